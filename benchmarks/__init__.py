@@ -1,0 +1,1 @@
+"""Measurements of headrace beside its peers. Run them with `python -m benchmarks`."""

@@ -1,0 +1,74 @@
+"""Runs the benchmarks and prints their tables."""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+
+from benchmarks import harness, photos, quality, standard_job
+
+
+class Suite:
+    def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
+        self.options = options
+        self.scratch = scratch
+        self.originals = photos.originals(options.photos)
+
+    @cached_property
+    def copies(self) -> Path:
+        return photos.write_copies(self.originals, self.options.files, self.scratch / "copies")
+
+    def speed(self) -> None:
+        names = ["headrace", *(self.options.peers or list(standard_job.CONTESTANTS)[1:])]
+        contestants = {name: ["benchmarks.standard_job", name, self.copies] for name in names}
+        title = (
+            f"The standard job: first epoch of {self.options.files:,} files, {standard_job.WORKERS} workers"
+        )
+        harness.print_rates(title, harness.race(contestants, self.options.rounds), "headrace")
+
+    def memory(self) -> None:
+        names, rows = sorted(path.name for path in self.copies.iterdir()), []
+        for lines, pause in ((40_000, 0), (40_000, 1), (400_000, 1)):
+            list_file = self.scratch / "train.list"
+            list_file.write_text("".join(f"copies/{names[i % len(names)]}\t{i % 10}\n" for i in range(lines)))
+            outcome = harness.run(["benchmarks.case_a", list_file, pause], interval=0.05)
+            if outcome.error:
+                raise SystemExit(outcome.error)
+            figures = outcome.median("held"), outcome.peak_mib, outcome.median("resident")
+            rows.append([f"{lines:,}", "pauses" if pause else "fast", *(f"{value:.0f}" for value in figures)])
+        header = ["Lines", "Consumer", "headrace's count, MiB", "peak PSS, MiB", "peak RSS, MiB"]
+        harness.print_table('40,000 images in batches of 64 under memory="256MiB"', header, rows)
+
+    def overhead(self) -> None:
+        (outcome,) = harness.race({"overhead": ["benchmarks.overhead"]}, self.options.rounds).values()
+        rows = [[name, f"{outcome.median(name):.1f}"] for name in outcome.reports[0]]
+        harness.print_table("The engine's cost with a trivial map", ["Shape", "microseconds a sample"], rows)
+
+    def quality(self) -> None:
+        quality.measure(self.originals)
+
+
+PARTS: dict[str, Callable[[Suite], None]] = {
+    part.__name__: part for part in (Suite.speed, Suite.memory, Suite.overhead, Suite.quality)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--photos", type=Path, help="a folder of JPEGs; synthetic ones by default")
+    parser.add_argument("--files", type=int, default=10_000, help="how many distinct copies to make")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--peers", nargs="+", choices=list(standard_job.CONTESTANTS)[1:])
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory(prefix="headrace-bench-") as scratch:
+        suite = Suite(options, Path(scratch))
+        for name in options.only:
+            PARTS[name](suite)
+
+
+if __name__ == "__main__":
+    main()

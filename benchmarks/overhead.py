@@ -1,0 +1,34 @@
+"""What the engine itself costs, in microseconds a sample, with a map that does nothing."""
+
+from __future__ import annotations
+
+import time
+
+import headrace as hr
+from benchmarks.harness import report
+
+SAMPLES = 300_000
+
+
+def main() -> None:
+    pipeline = hr.Pipeline(range(SAMPLES)).shuffle().map(lambda x: x)
+    stream = hr.Stream(lambda: range(SAMPLES)).map(lambda x: x)
+    loaders = {
+        "pipeline, batch 64": hr.Loader(pipeline.batch(64)),
+        "pipeline, batch 64, inline": hr.Loader(pipeline.batch(64), executor="inline"),
+        "pipeline, batch 8": hr.Loader(pipeline.batch(8)),
+        "pipeline, no batches": hr.Loader(pipeline),
+        "stream, batch 64": hr.Loader(stream.batch(64)),
+        "stream, no batches": hr.Loader(stream),
+    }
+    costs = {}
+    for name, loader in loaders.items():
+        began = time.perf_counter()
+        for _ in loader:
+            pass
+        costs[name] = (time.perf_counter() - began) / SAMPLES * 1e6
+    report(**costs)
+
+
+if __name__ == "__main__":
+    main()

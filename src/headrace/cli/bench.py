@@ -1,0 +1,85 @@
+"""`headrace bench`: how fast the user's own images load, and in how much memory."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+import headrace as hr
+from headrace import vision
+from headrace.cli.report import fail, peak_resident_bytes
+from headrace.core.sizes import format_size
+from headrace.vision import kernels
+
+_KERNELS = {
+    "avx2": "compiled, AVX2",
+    "portable": "compiled, without AVX2",
+    "fallback": "the slow path is in use: the C kernels were not built. Install a C compiler and reinstall.",
+}
+
+
+def bench(
+    path: Annotated[Path, typer.Argument(help="A folder of images, or a list of paths and labels.")],
+    root: Annotated[Path | None, typer.Option(help="Where the list's paths start.")] = None,
+    batch_size: Annotated[int, typer.Option(min=1, help="Images in a batch.")] = 64,
+    size: Annotated[int, typer.Option(min=1, help="The side of the crop, in pixels.")] = 224,
+    memory: Annotated[str | None, typer.Option(help="The budget, such as 256MiB.")] = None,
+    workers: Annotated[int | None, typer.Option(min=0, help="Threads; by default one a core.")] = None,
+    images: Annotated[
+        int, typer.Option(min=0, help="How many to load, repeating a smaller set; 0 is one epoch.")
+    ] = 5000,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+) -> None:
+    """Time a random crop, flip and normalisation of your images, and name the bottleneck.
+
+    Exits with 1 if any image failed, and with 2 if it could not run.
+    """
+    try:
+        records = hr.sources.image_folder(path) if path.is_dir() else hr.sources.image_list(path, root)
+        total = images or len(records)
+        # One long epoch, so that a small set is not timed on starting and stopping.
+        chosen = hr.concat(*[records.shuffle()] * -(-total // len(records)))[:total]
+        load = vision.Load(vision.RandomResizedCrop(size), vision.Flip(), vision.Normalize())
+        pipeline = chosen.map(load).batch(batch_size)
+        allowed = max(100, total // 2)
+        with hr.Loader(
+            pipeline, memory=memory, workers=workers, on_error="drop", max_failures=allowed
+        ) as loader:
+            _drain(loader, total)
+            stats = loader.stats()
+    except (OSError, ValueError, hr.BudgetError, hr.TooManyFailures) as error:
+        fail(error, 2)
+    failures = list(dict.fromkeys(map(str, loader.failures)))
+    if as_json:
+        extra = {
+            "records": len(records),
+            "images_per_second": stats.samples_per_second,
+            "process_peak_bytes": peak_resident_bytes(),
+            "kernels": kernels.IN_USE,
+            "failed": failures,
+        }
+        typer.echo(json.dumps(extra | dataclasses.asdict(stats), indent=2))
+    else:
+        typer.echo(
+            f"{stats.samples_per_second:,.0f} images/s from {len(records):,} files, {stats.workers} workers"
+        )
+        typer.echo(f"process    {format_size(peak_resident_bytes())} at peak")
+        typer.echo(f"kernels    {_KERNELS[kernels.IN_USE]}\n{stats}")
+        for failure in failures[:10]:
+            typer.echo(f"failed     {failure}")
+    raise typer.Exit(1 if failures else 0)
+
+
+def _drain(loader: hr.Loader, total: int) -> None:
+    console = Console(stderr=True)
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        bar = progress.add_task("Loading", total=total)
+        for batch in loader:
+            progress.advance(bar, len(batch["image"]))

@@ -1,0 +1,1 @@
+"""What every layer shares: samples, their sizes, their randomness and their errors."""

@@ -1,0 +1,85 @@
+"""What a stage may ask of whoever runs it: randomness, memory and a place for timings."""
+
+from __future__ import annotations
+
+import secrets
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from headrace.core.keys import Draws, derive
+
+
+class SampleContext:
+    """The sample being processed. The engine's subclass charges memory to a budget."""
+
+    def __init__(self, seed: int, epoch: int) -> None:
+        self.seed = seed
+        self.epoch = epoch
+        self.position = 0
+        self.stage_number = 0
+        self.attempt = 0
+        # Made on demand; whoever starts a stage clears both.
+        self.generator: np.random.Generator | None = None
+        self.dice: Draws | None = None
+
+    def key(self) -> int:
+        return derive(self.seed, self.epoch, self.position, self.stage_number, self.attempt)
+
+    def rng(self) -> np.random.Generator:
+        if self.generator is None:
+            self.generator = np.random.Generator(np.random.PCG64(self.key()))
+        return self.generator
+
+    def draws(self) -> Draws:
+        if self.dice is None:
+            self.dice = Draws(self.key())
+        return self.dice
+
+    def output(self, maker: object, field: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        """Room for a field of the result: a row of the batch, if `maker` is the last stage."""
+        return np.empty(shape, dtype)
+
+    @contextmanager
+    def scratch(self, size: int, unseen: int = 0) -> Iterator[NDArray[np.uint8]]:
+        """Lend `size` bytes, and set aside `unseen` more for what libraries allocate meanwhile.
+
+        Call `output` first, and do not nest: waiting for memory while holding some could deadlock.
+        """
+        yield np.empty(size, np.uint8)
+
+    def spent(self, part: str, seconds: float) -> None:
+        """Attribute some of the current stage's time to a part of it."""
+
+
+class _Active(threading.local):
+    context: SampleContext | None = None
+
+
+active = _Active()
+
+
+@contextmanager
+def activated(context: SampleContext) -> Iterator[None]:
+    outer, active.context = active.context, context
+    try:
+        yield
+    finally:
+        active.context = outer
+
+
+def current() -> SampleContext:
+    return active.context or SampleContext(secrets.randbits(64), 0)
+
+
+def rng() -> np.random.Generator:
+    """The NumPy generator of the sample being processed.
+
+    It depends on the seed, the epoch, the sample's position and the stage, and on nothing else.
+    Outside a pipeline it is a fresh, unseeded generator.
+    """
+    return current().rng()

@@ -1,0 +1,56 @@
+"""headrace's own exceptions, and the helpers that put a sample's name on anyone's."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+log = logging.getLogger("headrace")
+
+
+class BudgetError(MemoryError):
+    """A batch or a sample cannot fit in the loader's memory budget."""
+
+    def __init__(self, message: str, needed: int = 0) -> None:
+        super().__init__(message)
+        self.needed = needed
+
+
+class TooManyFailures(RuntimeError):
+    """More samples failed than `max_failures` allows. The first failure is the `__cause__`."""
+
+
+def add_note(error: BaseException, note: str) -> None:
+    if sys.version_info >= (3, 11):
+        error.add_note(note)
+    else:
+        error.__dict__.setdefault("__notes__", []).append(note)
+        log.error(note)  # Python 3.10 does not print notes
+
+
+def printable(text: object) -> str:
+    """Escape control characters, so that a user's text cannot drive the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def path_hint(sample: Any) -> str:
+    """The sample's path in brackets, if it has one."""
+    if isinstance(sample, Mapping) and "path" in sample:
+        return f" ({printable(sample['path'])})"
+    return ""
+
+
+def whole_number(name: str, value: Any, minimum: int = 0) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if int(value) < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, not {value}")
+    return int(value)
+
+
+def one_of(name: str, value: Any, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")

@@ -1,0 +1,145 @@
+"""Large buffers: mapped from the system so that freeing one really frees it, and recycled."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import sys
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from headrace.core.footprint import footprint
+from headrace.core.sizes import KiB, MiB
+from headrace.engine.budget import Budget
+
+# Smaller arrays are left to NumPy's allocator.
+SMALLEST_POOLED = 64 * KiB
+_MOST_IDLE_BLOCKS = 64
+_IDLE_SLACK = 8 * MiB
+
+
+def block_size(size: int) -> int:
+    return -(-max(size, 1) // mmap.PAGESIZE) * mmap.PAGESIZE
+
+
+def scratch_size(size: int) -> int:
+    """Scratch differs for every image. Four sizes an octave let blocks be used again."""
+    step = 1 << max(size.bit_length() - 3, 0)
+    return block_size(-(-size // step) * step)
+
+
+class Block:
+    # Set by whoever pinned the block for a device.
+    unpin: Callable[[], object] | None = None
+
+    def __init__(self, size: int) -> None:
+        if sys.platform == "win32":
+            memory = mmap.mmap(-1, size)
+        else:
+            memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+        if sys.platform == "linux" and size >= 4 * MiB:
+            with contextlib.suppress(OSError):
+                memory.madvise(mmap.MADV_HUGEPAGE)
+        self.size = size
+        self.bytes: NDArray[np.uint8] = np.frombuffer(memory, np.uint8)
+        self.address: int = self.bytes.__array_interface__["data"][0]
+
+    def __del__(self) -> None:
+        if self.unpin:
+            self.unpin()
+
+
+class Lease:
+    """The base of every array and tensor over a block. The block is recycled when the last one goes."""
+
+    def __init__(self, pool: Pool, block: Block, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self._pool = pool
+        self.block = block
+        self.leased_bytes = block.size
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (block.address, False),
+            "shape": shape,
+            "typestr": dtype.str,
+        }
+
+    def __del__(self) -> None:
+        # This can run in any thread, even one that holds the lock. Then the block is simply freed.
+        lock = self._pool.budget.lock
+        if lock.acquire(blocking=False):
+            try:
+                self._pool.put(self.block)
+            finally:
+                lock.release()
+
+
+class Pool:
+    """One loader's part of a budget: its counters, and the blocks that it may use again."""
+
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+        self.used = self.idle_bytes = self.peak = 0
+        self._busiest = 0
+        self._idle: list[Block] = []
+        self._closed = False
+        self._lent: dict[int, tuple[weakref.ref[NDArray[Any]], int]] = {}
+        with budget.lock:
+            budget.add(self)
+
+    @property
+    def lent_bytes(self) -> int:
+        return sum(size for _, size in list(self._lent.values()))
+
+    def lend(self, batch: Any) -> None:
+        """Count a delivered batch's arrays as the user's for as long as they live."""
+        roots: dict[int, NDArray[Any]] = {}
+        footprint(batch, roots)
+        lent = self._lent
+        for key, root in roots.items():
+            lent[key] = weakref.ref(root, lambda _, key=key: lent.pop(key, None)), root.nbytes  # type: ignore[misc]
+
+    def close(self) -> None:
+        self._closed = True
+        # A signal handler may call this in a thread that holds the lock.
+        if self.budget.lock.acquire(timeout=1):
+            try:
+                while self._idle:
+                    self.free_oldest()
+            finally:
+                self.budget.lock.release()
+
+    # The methods below expect the budget's lock to be held.
+
+    def note_peak(self) -> None:
+        self._busiest = max(self._busiest, self.used)
+        self.peak = max(self.peak, self.used + self.idle_bytes)
+
+    def take_idle(self, size: int) -> Block | None:
+        for i in reversed(range(len(self._idle))):
+            if self._idle[i].size == size:
+                return self._remove(i)
+        return None
+
+    def put(self, block: Block) -> None:
+        if self._closed:
+            return
+        self._idle.append(block)
+        self.idle_bytes += block.size
+        # A large budget is no reason to keep much more than was ever needed at once.
+        worth_keeping = self._busiest + max(block.size, self._busiest // 2) + _IDLE_SLACK
+        while len(self._idle) > _MOST_IDLE_BLOCKS or self.used + self.idle_bytes > worth_keeping:
+            self.free_oldest()
+        self.budget.trim()
+        self.note_peak()
+
+    def free_oldest(self) -> None:
+        self._remove(0)
+
+    def _remove(self, i: int) -> Block:
+        block = self._idle.pop(i)
+        self.idle_bytes -= block.size
+        return block

@@ -1,0 +1,108 @@
+"""Samples that failed: how they are recorded, counted and raised."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import traceback
+from collections import deque
+from dataclasses import dataclass, field
+
+from headrace.core.errors import TooManyFailures, add_note, log, printable
+
+KEPT_FAILURES = 1000
+_LOGGED_PER_EPOCH = 5
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A sample that was dropped or replaced."""
+
+    sample: str  # its index, list file, line and path, as far as they are known
+    index: int | None  # in its source; for a stream, the item's number
+    stage: str
+    epoch: int
+    error: BaseException
+    traceback: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.stage} failed on {self.sample}: {type(self.error).__name__}: {printable(self.error)}"
+
+
+@dataclass
+class Fault:
+    """An exception on its way from a worker to its place in the order."""
+
+    error: BaseException
+    stage: str
+    # Whether it ends the epoch whatever `on_error` says.
+    fatal: bool = False
+    slot: int = 0
+    attempt: int = 0
+    index: int | None = None
+    sample: str = ""
+
+    def to_raise(self, epoch: int) -> BaseException:
+        error = self.error
+        if isinstance(error, StopIteration):
+            # As it is, it would pass for the end of the epoch.
+            error = RuntimeError(f"{self.stage} raised StopIteration")
+            error.__cause__ = self.error
+        add_note(error, f"headrace: {self.stage} failed on {self.sample}, in epoch {epoch}")
+        return error
+
+
+class Ledger:
+    """Counts one epoch's failures against `max_failures`, in the order of their samples."""
+
+    def __init__(self, epoch: int, limit: int, count: int, history: deque[Failure]) -> None:
+        self.epoch = epoch
+        self.count = self._count_at_start = count
+        self._limit = limit
+        self._history = history
+        self._first: Failure | None = None
+
+    @property
+    def recorded(self) -> int:
+        return self.count - self._count_at_start
+
+    def record(self, fault: Fault) -> None:
+        text = "".join(traceback.format_exception(fault.error))
+        failure = Failure(fault.sample, fault.index, fault.stage, self.epoch, fault.error, text)
+        _forget_frames(fault.error)
+        self._history.append(failure)
+        self._first = self._first or failure
+        self.count += 1
+        if self.recorded <= _LOGGED_PER_EPOCH:
+            more = "; see loader.failures for any more" if self.recorded == _LOGGED_PER_EPOCH else ""
+            log.warning("headrace: left out a sample: %s%s", failure, more)
+        if self.count > self._limit:
+            raise self.too_many(f"more than max_failures={self._limit} samples failed")
+
+    def too_many(self, what: str) -> TooManyFailures:
+        assert self._first is not None
+        error = TooManyFailures(f"{what} in epoch {self.epoch}. The first: {self._first}")
+        error.__cause__ = self._first.error
+        add_note(error, f"headrace: the first failure's traceback:\n{self._first.traceback.rstrip()}")
+        return error
+
+
+def _forget_frames(error: BaseException | None) -> None:
+    """Frames keep their locals alive, and with them whole batches."""
+    seen: set[int] = set()
+    pending = [error]
+    while pending:
+        error = pending.pop()
+        if error is not None and id(error) not in seen:
+            seen.add(id(error))
+            error.__traceback__ = None
+            pending += [error.__cause__, error.__context__]
+
+
+def stall_error(thread: threading.Thread, timeout: float) -> TimeoutError:
+    frame = sys._current_frames().get(thread.ident or 0)
+    stack = "".join(traceback.format_stack(frame)).rstrip() if frame else "  (it has just moved on)"
+    return TimeoutError(
+        f"no result within timeout={timeout:g} seconds. If that is normal for this data, raise timeout=. "
+        f"The thread is at:\n{stack}"
+    )

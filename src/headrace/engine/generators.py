@@ -1,0 +1,30 @@
+"""Notices when threads draw from a global random generator, which breaks determinism."""
+
+from __future__ import annotations
+
+import random
+import sys
+import warnings
+
+
+def snapshot() -> dict[str, object]:
+    states: dict[str, object] = {"random": random.getstate()}
+    if numpy_random := sys.modules.get("numpy.random"):
+        state = numpy_random.get_state(legacy=False)["state"]
+        states["np.random"] = [getattr(part, "tobytes", part.__repr__)() for part in state.values()]
+    if get_state := getattr(sys.modules.get("torch"), "get_rng_state", None):
+        states["torch"] = get_state().numpy().tobytes()
+    return states
+
+
+def warn_if_moved(before: dict[str, object]) -> bool:
+    """Call this after a wait during which the training loop itself cannot have drawn."""
+    after = snapshot()
+    moved = [name for name, state in before.items() if after[name] != state]
+    if moved:
+        warnings.warn(
+            f"a function in this pipeline seems to draw from the global generator of {' and '.join(moved)}. "
+            "Threads take turns at it, so batches will differ between runs. Draw from hr.rng() instead.",
+            stacklevel=3,
+        )
+    return bool(moved)

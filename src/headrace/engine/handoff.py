@@ -1,0 +1,151 @@
+"""From NumPy to the user's framework and device. The frameworks' own parts subclass `Handoff`."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from headrace.core.collate import as_numpy
+from headrace.core.errors import add_note
+from headrace.core.footprint import is_tensor, root_of
+from headrace.core.nest import Path, field_name, map_leaves
+from headrace.engine.buffers import SMALLEST_POOLED, Lease
+from headrace.engine.workspace import Workspace
+from headrace.plan.stages import REJECTED
+
+
+class Handoff(ABC):
+    # Whether copies run in the background, so that starting one early hides it.
+    overlaps = False
+    # Whether they do so only from pinned memory.
+    pins = False
+
+    @abstractmethod
+    def owns(self, tensor: Any) -> bool:
+        """Whether the tensor is this framework's."""
+
+    @abstractmethod
+    def wrap(self, array: NDArray[Any]) -> Any:
+        """A tensor over the array's own memory, where the framework allows that."""
+
+    @abstractmethod
+    def send(self, tensor: Any) -> Any:
+        """Start the tensor on its way to the device, if there is one."""
+
+    def fence(self, tensors: list[Any]) -> Callable[[], object]:
+        """A function that returns once the tensors just sent are ready for use."""
+        return lambda: None
+
+    def pin(self, address: int, size: int) -> Callable[[], object] | None:
+        """Page-lock memory, and return how to undo that."""
+        return None
+
+
+@dataclass
+class _Transfer:
+    # The host arrays stay referenced, and so are not recycled, until the copy has ended.
+    source: Any
+    staging: list[Any]
+    result: Any
+    wait: Callable[[], object]
+
+
+class Courier:
+    """Converts batches as they are delivered, and starts the next one's copy ahead of time."""
+
+    def __init__(self, handoff: Handoff | None) -> None:
+        self._handoff = handoff
+        self._ahead: _Transfer | None = None
+        self.last_step = _into_pool if handoff and handoff.pins else None
+
+    def deliver(self, batch: Any, following: Callable[[], Any] | None = None) -> Any:
+        handoff = self._handoff
+        if handoff is None:
+            return batch
+        transfer, self._ahead = self._ahead, None
+        if transfer is None or transfer.source is not batch:
+            if transfer:
+                transfer.wait()
+            transfer = _start(handoff, batch)
+        transfer.wait()
+        if handoff.overlaps and following and (next_batch := following()) is not REJECTED:
+            try:
+                self._ahead = _start(handoff, next_batch)
+            except Exception:
+                self._ahead = None  # it fails again, at its own place in the order
+        return transfer.result
+
+    def close(self) -> None:
+        transfer, self._ahead = self._ahead, None
+        if transfer:
+            transfer.wait()
+
+
+def _start(handoff: Handoff, batch: Any) -> _Transfer:
+    staging: list[Any] = []
+    sent: list[Any] = []
+
+    def convert(path: Path, leaf: Any) -> Any:
+        try:
+            if not (is_tensor(leaf) and handoff.owns(leaf)):
+                array = as_numpy(leaf) if is_tensor(leaf) or isinstance(leaf, np.generic) else leaf
+                if not _is_numeric(array):
+                    return leaf
+                if handoff.pins and (lease := _lease_of(array)) and not lease.block.unpin:
+                    lease.block.unpin = handoff.pin(lease.block.address, lease.block.size)
+                leaf = handoff.wrap(_plain(array))
+            staging.append(leaf)
+            sent.append(handoff.send(leaf))
+        except Exception as error:
+            add_note(error, f"headrace: could not hand {field_name(path)} to the framework")
+            raise
+        return sent[-1]
+
+    result = map_leaves(convert, batch)
+    return _Transfer(batch, staging, result, handoff.fence(sent))
+
+
+def _is_numeric(leaf: Any) -> bool:
+    return isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufc"
+
+
+def _plain(array: NDArray[Any]) -> NDArray[Any]:
+    """Frameworks refuse, or misread, negative strides, foreign byte order and read-only memory."""
+    flags = array.flags
+    forwards = flags.c_contiguous and all(stride >= 0 for stride in array.strides)
+    if forwards and flags.writeable and flags.aligned and array.dtype.isnative:
+        return array
+    return np.array(array, array.dtype.newbyteorder("="), order="C")
+
+
+def _lease_of(array: NDArray[Any]) -> Lease | None:
+    owner: object = root_of(array).base
+    return owner if isinstance(owner, Lease) else None
+
+
+def _into_pool(batch: Any, space: Workspace) -> Any:
+    """Move large arrays that a user's function made into blocks, which can be pinned once and reused."""
+
+    def move(path: Path, leaf: Any) -> Any:
+        if not _is_numeric(leaf) or leaf.nbytes < SMALLEST_POOLED:
+            return leaf
+        if _lease_of(leaf) and leaf.flags.c_contiguous:
+            return leaf
+        pooled = space.allocate(leaf.shape, leaf.dtype)
+        pooled[...] = leaf
+        return pooled
+
+    return map_leaves(move, batch)
+
+
+def pin_with(cudart: Any, address: int, size: int) -> Callable[[], object]:
+    """Page-lock memory through a framework's binding of the CUDA runtime."""
+    portable = 1  # pinned for every device, not only the current one
+    if status := int(cudart.cudaHostRegister(address, size, portable)):
+        raise RuntimeError(f"CUDA could not pin {size:,} bytes (error {status}); leave device= out")
+    return lambda: cudart.cudaHostUnregister(address)

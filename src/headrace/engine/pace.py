@@ -1,0 +1,44 @@
+"""How much work to hand out at once, and how far to run ahead, judged by the jobs so far.
+
+None of this affects what is delivered.
+"""
+
+from __future__ import annotations
+
+from headrace.core.sizes import MiB
+
+# Long enough to hide the cost of claiming a task, short enough to share a batch among workers.
+_TASK_SECONDS = 0.004
+_LARGEST_TASK = 512
+_READY_BATCHES = 3
+# Small jobs may run further ahead, so that threads wake each other less often.
+_SMALL_JOBS, _SMALL_JOBS_BYTES = 16, 4 * MiB
+
+
+class Pace:
+    def __init__(self, workers: int, limit: int, share: int) -> None:
+        self._workers = workers
+        self._share = share
+        self.task_size = 1
+        # The most that a run of single samples should hold.
+        self.run_bytes = min(limit // 64, 2 * MiB)
+        # What a job is expected to need at its fullest, once one has finished.
+        self.peak: int | None = None
+        self._result_bytes = 0
+
+    def saw_task(self, samples: int, seconds: float) -> None:
+        fitting = int(_TASK_SECONDS * samples / max(seconds, 1e-9))
+        self.task_size = max(1, min(fitting, 4 * self.task_size, _LARGEST_TASK))
+
+    def saw_job(self, peak: int, result_bytes: int) -> None:
+        self.peak = max(peak, (self.peak or 0) * 3 // 4)
+        self._result_bytes = max(result_bytes, self._result_bytes * 3 // 4)
+
+    def depth(self, batch_size: int | None) -> int:
+        """How many jobs may exist at once."""
+        busy = -(-2 * self._workers // (batch_size or 1))
+        if self.peak is None:
+            return busy + 1
+        size = max(self._result_bytes, 1)
+        wanted = max(busy + _READY_BATCHES, min(_SMALL_JOBS, _SMALL_JOBS_BYTES // size))
+        return max(1 if batch_size else self._workers, min(wanted, self._share // size))

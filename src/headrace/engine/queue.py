@@ -1,0 +1,236 @@
+"""One section's jobs, in order: who opens them, when they may start, and when they give way.
+
+Every method expects the budget's lock to be held.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from headrace.engine.budget import Account, Cancelled, DoesNotFit
+from headrace.engine.buffers import Pool
+from headrace.engine.failures import Fault
+from headrace.engine.job import Job, Task
+from headrace.engine.overflow import batch_overflow
+from headrace.engine.pace import Pace
+from headrace.engine.settings import Settings
+from headrace.plan.schedule import Schedule, Work
+from headrace.plan.stream import Section
+
+
+class JobQueue:
+    def __init__(
+        self,
+        pool: Pool,
+        settings: Settings,
+        pace: Pace,
+        ceiling: int,
+        name: Callable[[int], str],
+        schedule: Schedule | None = None,
+    ) -> None:
+        self.pool = pool
+        self.budget = pool.budget
+        self.settings = settings
+        self.pace = pace
+        self._ceiling = ceiling
+        self._name = name
+        self._schedule = schedule
+        self.jobs: deque[Job] = deque()
+        self.downstream: JobQueue | None = None
+        self.work_ready = threading.Condition(self.budget.lock)
+        self.head_ready = threading.Condition(self.budget.lock)
+        self._room = threading.Condition(self.budget.lock)
+        self.ended = self.closed = False
+        # Raised after the last job, or at once if the engine itself broke.
+        self.last_error: BaseException | None = None
+        self.consumer_waiting = self.short_of_memory = False
+        self._parked = False
+        self._samples = 0
+        self._batch_size: int | None = None
+        self._served = self.budget.served
+
+    # As the budget's tenant
+
+    @property
+    def last_served(self) -> int:
+        return self.downstream.last_served if self.downstream else self._served
+
+    def is_urgent(self, account: Account) -> bool:
+        return bool(self.jobs) and self.jobs[0].account is account and self._is_awaited()
+
+    def give_way(self, account: Account) -> bool:
+        own = account.tenant is self
+        for i in reversed(range(len(self.jobs))):
+            job = self.jobs[i]
+            if (own and job.account.order <= account.order) or self.is_urgent(job.account):
+                break
+            if job.repeatable and job.account.reserved:
+                job.account.close()
+                self.jobs[i] = job.again()
+                self._parked = self._parked or not own
+                self.work_ready.notify()
+                return True
+        return False
+
+    def _is_awaited(self) -> bool:
+        below = self.downstream
+        return self.consumer_waiting and (
+            below is None or (below._is_awaited() and not (below.jobs and below.jobs[0].sealed))
+        )
+
+    # For workers
+
+    def claim(self) -> Task | None:
+        """The earliest task that can start now."""
+        self.short_of_memory = False
+        for job in self.jobs:
+            if job.has_task():
+                break
+            if job.fault:
+                return None
+        else:
+            if not self._open_planned():
+                return None
+            job = self.jobs[-1]
+        if not self._admit(job):
+            self.short_of_memory = True
+            return None
+        task = job.claim(self.pace.task_size)
+        self.work_ready.notify()  # there may be more
+        return task
+
+    def report(self, task: Task, reached: int, fault: Fault | None = None) -> None:
+        job = task.job
+        if job.account.closed or job.done:
+            return
+        if rest := job.report(task, reached, fault):
+            self.jobs.insert(self.jobs.index(job) + 1, rest)
+        self.review(job)
+
+    def review(self, job: Job) -> None:
+        if job.done:
+            job.account.settle()
+            self.pace.saw_job(job.account.peak, job.account.used)
+            if job is self.jobs[0]:
+                self.head_ready.notify()
+
+    def _open_planned(self) -> bool:
+        if self._schedule is None or self.ended or not self._has_room():
+            return False
+        work = self._schedule.next_work(self.pace.task_size)
+        if work is None:
+            self.end()
+            return False
+        self._open(work)
+        self._samples += len(work.inputs)
+        return True
+
+    def _open(self, work: Work) -> Job:
+        self._batch_size = work.batching.size if work.batching else None
+        job = Job(work, Account(self.pool, self, self._samples, self._ceiling), self.settings, self._name)
+        self.jobs.append(job)
+        return job
+
+    def _has_room(self) -> bool:
+        return len(self.jobs) < self.pace.depth(self._batch_size)
+
+    def _admit(self, job: Job) -> bool:
+        if not job.admitted and not self._parked:
+            first, peak = job is self.jobs[0], self.pace.peak
+            # A stream's batch cannot be taken back, so it does not start ahead on a blind guess.
+            if first or peak is not None or job.repeatable or not job.work.batching:
+                job.admitted = job.account.try_promise(min(peak or 0, self._ceiling))
+            job.admitted = job.admitted or self.is_urgent(job.account)
+        return job.admitted
+
+    # For a stream's feeder
+
+    def put(self, section: Section, position: int, value: Any, size: int) -> None:
+        """Add a sample, once there is room for it."""
+        job = self._job_to_fill(section)
+        while job.account.used + size > job.account.reserved:
+            self._wait_to_add(job, size)
+            job = self._job_to_fill(section)  # a worker may have claimed and sealed that one
+        account = job.account
+        account.use(size)
+        job.add(position, value, size, section.stages)
+        self._samples += 1
+        if section.batching:
+            job.sealed = len(job.results) == section.batching.size
+        else:
+            job.sealed = len(job.results) >= self.pace.task_size or account.used > self.pace.run_bytes
+        self.work_ready.notify()
+
+    def _wait_to_add(self, job: Job, size: int) -> None:
+        try:
+            job.account.make_room(size, lambda: job.sealed)
+        except DoesNotFit as error:
+            raise batch_overflow(job, error.needed, still_growing=True) from None
+
+    def _job_to_fill(self, section: Section) -> Job:
+        if self.closed or self.ended or (self.jobs and self.jobs[-1].fault):
+            raise Cancelled
+        if self.jobs and not self.jobs[-1].sealed:
+            return self.jobs[-1]
+        while not self._has_room():
+            self._room.wait()
+            if self.closed:
+                raise Cancelled
+        job = self._open(Work([], [], [], section.batching, section.batch_stages))
+        while not self._admit(job):
+            self.budget.changed.wait()
+            if self.closed:
+                raise Cancelled
+        return job
+
+    def end(self, error: BaseException | None = None) -> None:
+        """No more jobs will come."""
+        if self.ended or self.closed:
+            return
+        self.ended, self.last_error = True, error
+        if self.jobs and not (job := self.jobs[-1]).sealed and not job.done:
+            batching = job.work.batching
+            job.sealed = True
+            job.discarded = batching is not None and (error is not None or batching.drop_last)
+            job.review()
+            self.review(job)
+            self.work_ready.notify()
+        self.head_ready.notify()
+
+    # For the consumer
+
+    def begin_waiting(self) -> None:
+        self.consumer_waiting = True
+        if self.downstream is None:
+            self.budget.served += 1
+            self._served = self.budget.served
+        if self._parked or not self.can_take():
+            self._parked = False
+            self.budget.changed.notify_all()  # a waiter may now be urgent
+
+    def can_take(self) -> bool:
+        return self.closed or (self.jobs[0].done if self.jobs else self.ended)
+
+    def take(self) -> Job | None:
+        """The finished first job, whose account the caller closes, or None after the last."""
+        if self.closed:
+            raise self.last_error or Cancelled()
+        if not self.jobs:
+            if self.last_error:
+                raise self.last_error
+            return None
+        job = self.jobs.popleft()
+        self._room.notify()
+        self.work_ready.notify()
+        return job
+
+    def close(self, error: BaseException | None = None) -> None:
+        self.closed, self.last_error = True, error
+        for job in self.jobs:
+            job.account.close()
+        self.jobs.clear()
+        for condition in (self.work_ready, self.head_ready, self._room, self.budget.changed):
+            condition.notify_all()

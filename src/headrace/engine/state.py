@@ -1,0 +1,47 @@
+"""The saved form of a loader's place."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from headrace.core.errors import whole_number
+
+VERSION = 1
+
+
+class Place(NamedTuple):
+    epoch: int
+    # Samples delivered. For reordered batches and for streams: the elements delivered.
+    position: int = 0
+    failures: int = 0
+
+
+def encode(place: Place, seed: int, signature: str) -> dict[str, Any]:
+    return {"version": VERSION, "seed": seed, **place._asdict(), "order": _digest(signature)}
+
+
+def decode(state: Mapping[str, Any], signature: str, length: int | None) -> tuple[Place, int]:
+    """The place and the seed."""
+    if not isinstance(state, Mapping) or "version" not in state:
+        raise ValueError("this is not a headrace state: pass what loader.state_dict() returned")
+    if state["version"] != VERSION:
+        raise ValueError(
+            f"the state has version {state['version']!r}, but this headrace reads {VERSION}: upgrade it"
+        )
+    if missing := [name for name in ("seed", "order", *Place._fields) if name not in state]:
+        raise ValueError(f"the state is damaged: it lacks {', '.join(missing)}")
+    if state["order"] != _digest(signature):
+        raise ValueError(
+            "the state was saved from a pipeline with another length or order, so resuming would repeat or "
+            f"skip samples. To start its epoch again on this one, call loader.set_epoch({state['epoch']})."
+        )
+    place = Place(*(whole_number(f"the state's {name}", state[name]) for name in Place._fields))
+    if length is not None and place.position > length:
+        raise ValueError(f"the state is damaged: position {place.position} is past the end, {length}")
+    return place, whole_number("the state's seed", state["seed"])
+
+
+def _digest(signature: str) -> str:
+    return hashlib.sha256(signature.encode()).hexdigest()[:16]

@@ -1,0 +1,186 @@
+"""Runs one section of a plan: its threads, its watchdog, and its results in order."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from time import perf_counter
+from typing import Any, Protocol
+
+from headrace.core.sizes import KiB
+from headrace.engine.budget import Cancelled
+from headrace.engine.failures import Ledger
+from headrace.engine.feeder import Feeder
+from headrace.engine.handoff import Courier
+from headrace.engine.job import MOST_ATTEMPTS, Job
+from headrace.engine.queue import JobQueue
+from headrace.engine.stats import Meter
+from headrace.engine.worker import Worker
+from headrace.plan.stages import REJECTED
+
+# Smaller deliveries are not worth tracking as the user's bytes.
+_SMALLEST_TRACKED = 64 * KiB
+
+
+class Watched(Protocol):
+    def activity(self) -> object: ...
+    def give_up(self, thread: threading.Thread, timeout: float) -> bool: ...
+
+
+class Station:
+    def __init__(self, queue: JobQueue, meter: Meter, ledger: Ledger, courier: Courier | None) -> None:
+        """Only the last station has a courier."""
+        self.queue = queue
+        self.feeder: Feeder | None = None
+        self.threads: dict[Watched, threading.Thread] = {}
+        self._meter = meter
+        self._ledger = ledger
+        self._courier = courier
+        self._lock = queue.budget.lock
+        self._inline_worker: Worker | None = None
+        self._stalls: dict[Watched, tuple[object, float]] = {}
+
+    def start(self) -> None:
+        if self.queue.settings.inline:
+            self._inline_worker = self._new_worker()
+            return
+        if self.feeder:
+            self._spawn(self.feeder, self.feeder.serve, "feeder")
+        for _ in range(self.queue.settings.workers):
+            self._spawn_worker()
+
+    def outputs(self) -> Iterator[tuple[int, int, Any]]:
+        """Each result with its position, and the position that a resumed pipeline would start at."""
+        while job := self._take():
+            try:
+                if job.work.batching:
+                    self._raise_or_record(job)
+                    if job.value is not REJECTED:
+                        yield job.work.positions[0], job.work.end, self._release_batch(job)
+                else:
+                    yield from self._single_samples(job)
+            finally:
+                self._close_account(job)
+
+    def _release_batch(self, job: Job) -> Any:
+        # No name in `outputs` may refer to the batch: a paused generator would keep it alive.
+        batch, job.value = job.value, REJECTED
+        if self._courier:
+            self._meter.batches += 1
+            self._meter.samples += job.samples
+            if job.account.used >= _SMALLEST_TRACKED:
+                self.queue.pool.lend(batch)
+            batch = self._courier.deliver(batch, following=self._following_batch)
+        self._close_account(job)
+        return batch
+
+    def _following_batch(self) -> Any:
+        with self._lock:
+            jobs = self.queue.jobs
+            return jobs[0].value if jobs and jobs[0].done else REJECTED
+
+    def _single_samples(self, job: Job) -> Iterator[tuple[int, int, Any]]:
+        results, courier, meter = job.results, self._courier, self._meter
+        tracked = courier and job.account.used >= _SMALLEST_TRACKED * len(results)
+        troubled = job.failures or job.fault
+        results.reverse()
+        for slot, position in enumerate(job.work.positions):
+            if troubled:
+                self._raise_or_record(job, slot)
+            if results[-1] is REJECTED:
+                results.pop()
+                continue
+            if len(results) == 1:
+                self._close_account(job)
+            if tracked:
+                self.queue.pool.lend(results[-1])
+            if courier:
+                meter.samples += 1
+                yield position, position + 1, courier.deliver(results.pop())
+            else:
+                yield position, position + 1, results.pop()
+
+    def _raise_or_record(self, job: Job, only_slot: int | None = None) -> None:
+        fault, ledger = job.fault, self._ledger
+        for failure in sorted(job.failures, key=lambda failure: (failure.slot, failure.attempt)):
+            if only_slot in (None, failure.slot) and not (
+                fault and fault.fatal and failure.slot > fault.slot
+            ):
+                self._meter.failures += 1
+                ledger.record(failure)
+        if fault and only_slot in (None, fault.slot):
+            if fault.fatal:
+                raise fault.to_raise(ledger.epoch)
+            raise ledger.too_many(f"{MOST_ATTEMPTS} substitutes in a row failed")
+
+    def _close_account(self, job: Job) -> None:
+        if not job.account.closed:
+            with self._lock:
+                job.account.close()
+
+    def _take(self) -> Job | None:
+        queue = self.queue
+        with self._lock:
+            queue.begin_waiting()
+            try:
+                while not queue.can_take():
+                    if self._inline_worker:
+                        self._work_inline(self._inline_worker)
+                    else:
+                        self._wait_and_watch()
+            finally:
+                queue.consumer_waiting = False
+            return queue.take()
+
+    def _work_inline(self, worker: Worker) -> None:
+        task = self.queue.claim()
+        if self.queue.can_take():
+            return
+        self._lock.release()
+        try:
+            if task:
+                worker.do(task)
+            elif self.feeder:
+                self.feeder.feed_one()
+        finally:
+            self._lock.acquire()
+
+    def _wait_and_watch(self) -> None:
+        """Time is counted in ticks of waiting, so a suspended process blames no sample when it wakes."""
+        timeout = self.queue.settings.timeout
+        tick = min(0.25, (timeout or 1) / 4)
+        began = perf_counter()
+        self.queue.head_ready.wait(tick)
+        if timeout is None or self.queue.can_take():
+            return
+        elapsed = min(perf_counter() - began, 2 * tick)
+        for watched, thread in list(self.threads.items()):
+            activity, (before, stalled) = watched.activity(), self._stalls.get(watched, (None, 0.0))
+            stalled = stalled + elapsed if activity is not None and activity == before else 0.0
+            self._stalls[watched] = activity, stalled
+            if stalled >= timeout and watched.give_up(thread, timeout):
+                del self.threads[watched], self._stalls[watched]
+                if watched is not self.feeder:
+                    self._spawn_worker()
+
+    def _new_worker(self) -> Worker:
+        last_step = self._courier.last_step if self._courier else None
+        return Worker(self.queue, self._meter, self._ledger.epoch, last_step)
+
+    def _spawn_worker(self) -> None:
+        worker = self._new_worker()
+        self._spawn(worker, worker.serve, "worker")
+
+    def _spawn(self, watched: Watched, serve: Callable[[], None], role: str) -> None:
+        def guarded() -> None:
+            try:
+                serve()
+            except Cancelled:
+                pass
+            except BaseException as error:  # a fault of the engine's own must not become a hang
+                with self._lock:
+                    self.queue.close(error)
+
+        thread = threading.Thread(target=guarded, name=f"headrace-{role}", daemon=True)
+        thread.start()
+        self.threads[watched] = thread

@@ -1,0 +1,218 @@
+"""Does tasks: runs samples through their stages, and turns the results into batches."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from time import perf_counter, thread_time
+from typing import Any
+
+from headrace.core.collate import Collator
+from headrace.core.context import activated
+from headrace.core.footprint import footprint
+from headrace.core.sizes import KiB
+from headrace.engine.budget import Cancelled
+from headrace.engine.failures import Fault, stall_error
+from headrace.engine.job import Job, Task
+from headrace.engine.queue import JobQueue
+from headrace.engine.stats import Meter
+from headrace.engine.workspace import Workspace
+from headrace.plan.stages import REJECTED, Stage
+
+# A task that has run this long hands back its other samples, so that idle workers can help.
+_LONGEST_TASK_SECONDS = 0.02
+# Results are charged in lumps of this size, to keep small samples away from the lock.
+_LUMP = 64 * KiB
+_FINISHING = -1
+
+
+class Worker:
+    def __init__(
+        self, queue: JobQueue, meter: Meter, epoch: int, last_step: Callable[[Any, Workspace], Any] | None
+    ) -> None:
+        self._queue = queue
+        self._meter = meter
+        self._last_step = last_step
+        self._lock = queue.budget.lock
+        self.space = Workspace(queue.budget, queue.settings.seed, epoch)
+        self._task: Task | None = None
+        # Holds the slot in progress. Whoever pops it, this thread or the watchdog, reports on it.
+        self._live: dict[int, bool] = {}
+
+    def serve(self) -> None:
+        """Do tasks until the queue closes."""
+        queue = self._queue
+        while not self.space.abandoned:
+            with self._lock:
+                while not queue.closed and (task := queue.claim()) is None:
+                    if queue.short_of_memory:
+                        began = perf_counter()
+                        queue.budget.changed.wait(0.05)
+                        if queue.consumer_waiting:
+                            self._meter.blocked_seconds += perf_counter() - began
+                    else:
+                        queue.work_ready.wait()
+                if queue.closed or task is None:
+                    return
+            self.do(task)
+            del task
+
+    def do(self, task: Task) -> None:
+        space = self.space
+        self._task, space.job, space.attempt = task, task.job, task.attempt
+        try:
+            with activated(space):
+                (self._load if task.inputs else self._finish)(task)
+        except Cancelled:
+            pass
+        finally:
+            self._live.clear()
+            self._task = space.overflow = None
+            space.forget_sample()
+            del space.job
+
+    def activity(self) -> object:
+        """Equal for as long as one sample is being worked on; None if none is."""
+        slots = list(self._live)
+        return (id(self._task), self.space.position, slots[0]) if slots and not self.space.blocked else None
+
+    def give_up(self, thread: threading.Thread, timeout: float) -> bool:
+        """Report the sample in progress as timed out, unless it has just finished. The lock is held."""
+        task, slot = self._task, self.space.slot
+        fault = Fault(stall_error(thread, timeout), self.space.stage.name)
+        if task is None or not self._live.pop(slot, False):
+            return False
+        self.space.abandon()
+        if slot == _FINISHING:
+            self._report_finished(task.job, fault)
+        else:
+            self._queue.report(task, slot, fault)
+        return True
+
+    def _load(self, task: Task) -> None:
+        space, live, job = self.space, self._live, task.job
+        results, times, keep, account = job.results, space.times, space.keep, job.account
+        most_bytes = 1 << 62 if job.work.batching else self._queue.pace.run_bytes
+        slot, stop, uncharged, fault = task.start, task.stop, 0, None
+        cpu, began = thread_time(), perf_counter()
+        last, deadline = began, began + _LONGEST_TASK_SECONDS
+        for value, stages, space.position in zip(task.inputs, task.stages, task.positions, strict=True):
+            space.slot, space.holds_row = slot, False
+            space.last_stage = stages[-1] if stages else None
+            live[slot] = True
+            try:
+                for stage in stages:
+                    space.stage = stage
+                    value = stage.apply(value, space)
+                    now = perf_counter()
+                    times[stage.name] += now - last
+                    last = now
+                    if value is REJECTED:
+                        break
+                else:
+                    value, size = keep(value)
+                    uncharged += size
+                    if space.holds_row:
+                        last = perf_counter()
+            except Cancelled:
+                raise
+            except BaseException as error:
+                fault = Fault(error, space.stage.name, fatal=error is space.overflow)
+            if not live.pop(slot, False):
+                return
+            if fault:
+                break
+            stopping = slot + 1 == stop or last > deadline or account.used + uncharged > most_bytes
+            if stopping or uncharged > _LUMP:
+                fault, uncharged = self._charge(job, uncharged), 0
+                if fault:
+                    break
+            results[slot] = value
+            slot += 1
+            if stopping:
+                break
+        with self._lock:
+            self._queue.pace.saw_task(slot - task.start, perf_counter() - began)
+            self._meter.add_work(space, perf_counter() - began, thread_time() - cpu)
+            self._queue.report(task, slot, fault)
+
+    def _charge(self, job: Job, size: int) -> Fault | None:
+        with self._lock:
+            try:
+                self.space.charge(size, still_growing=True)
+            except MemoryError as error:
+                return Fault(error, "batch" if job.work.batching else self.space.stage.name, fatal=True)
+        return None
+
+    def _finish(self, task: Task) -> None:
+        space, job = self.space, task.job
+        space.slot, space.position, space.last_stage = _FINISHING, job.work.positions[0], None
+        cpu, began = thread_time(), perf_counter()
+        fault = None
+        self._live[_FINISHING] = True
+        try:
+            value = self._collate(job)
+            for stage in job.work.batch_stages:
+                if value is not REJECTED:
+                    value = self._transform(stage, value, job.account.used)
+                    self._hold(footprint(value))
+            if self._last_step and value is not REJECTED:
+                value = self._last_step(value, space)
+                self._hold(footprint(value))
+        except Cancelled:
+            raise
+        except BaseException as error:
+            value, fault = REJECTED, Fault(error, space.stage.name, fatal=True)
+        if self._live.pop(_FINISHING, False):
+            with self._lock:
+                job.value = value
+                self._meter.add_work(space, perf_counter() - began, thread_time() - cpu)
+                self._report_finished(job, fault)
+
+    def _collate(self, job: Job) -> Any:
+        batching, columns = job.work.batching, job.columns
+        assert batching is not None
+        slots = [slot for slot, result in enumerate(job.results) if result is not REJECTED]
+        if not slots:
+            return REJECTED
+        collate = batching.collate or Collator(
+            lambda i: job.describe(slots[i]),
+            lambda path, values: columns.stacked(path, slots, values) if columns else None,
+        )
+        to_copy = job.account.used - (columns.bytes if columns and not columns.unsafe else 0)
+        stage = Stage(collate, batching.number, "collate")
+        batch = self._transform(stage, [job.results[slot] for slot in slots], to_copy)
+        job.samples, job.results = len(slots), []
+        if columns:
+            columns.clear()
+        self._hold(footprint(batch))
+        return batch
+
+    def _transform(self, stage: Stage, value: Any, expected_bytes: int) -> Any:
+        space = self.space
+        space.stage = stage
+        if large := expected_bytes > _LUMP:
+            with self._lock:
+                space.expect(expected_bytes)
+        began = perf_counter()
+        result = stage.apply(value, space)
+        space.times[stage.name] += perf_counter() - began
+        if large:
+            self._hold(footprint((value, result)))
+        return result
+
+    def _hold(self, total: int) -> None:
+        """Correct the job's account to what it really holds."""
+        with self._lock:
+            account = self.space.job.account
+            if total > account.used:
+                self.space.charge(total - account.used)
+            else:
+                account.release(account.used - total)
+
+    def _report_finished(self, job: Job, fault: Fault | None) -> None:
+        if not job.account.closed:
+            if fault:
+                job.fail_as_a_whole(fault)
+            job.done = True
+            self._queue.review(job)

@@ -1,0 +1,1 @@
+"""What to load, and in which order. No I/O and no threads."""

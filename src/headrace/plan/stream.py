@@ -1,0 +1,137 @@
+"""`Stream`: an immutable description of what to load from data that can only be iterated."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from headrace.core.errors import whole_number
+from headrace.plan.nodes import Map, Node
+from headrace.plan.stages import Batching, Stage, Window
+
+
+@dataclass(frozen=True)
+class StreamContext:
+    """What `make_iterator` receives, if it takes an argument."""
+
+    epoch: int
+    rank: int
+    world_size: int
+    rng: np.random.Generator
+
+
+@dataclass(frozen=True)
+class Section:
+    """A stretch of a stream whose samples can be processed independently, in this order."""
+
+    window: Window | None = None
+    stages: tuple[Stage, ...] = ()
+    batching: Batching | None = None
+    batch_stages: tuple[Stage, ...] = ()
+
+    @property
+    def filters(self) -> bool:
+        return any(stage.is_filter for stage in (*self.stages, *self.batch_stages))
+
+
+class Stream:
+    """What to load from a function that returns an iterable. It is called once per epoch."""
+
+    def __init__(self, make_iterator: Callable[..., Iterable[Any]] | Node) -> None:
+        if not isinstance(make_iterator, Node) and not callable(make_iterator):
+            raise TypeError(
+                f"Stream takes a function that starts a new pass, not a {type(make_iterator).__name__}: "
+                "write hr.Stream(generate) rather than hr.Stream(generate())"
+            )
+        self._origin = make_iterator
+        self._steps: tuple[Stage | Window | Batching, ...] = ()
+
+    def map(self, fn: Callable[[Any], Any]) -> Stream:
+        """Transform each sample or, after `.batch`, each batch."""
+        return self._then(Stage.of("map", fn, self._next_number()))
+
+    def filter(self, predicate: Callable[[Any], Any]) -> Stream:
+        """Keep the samples for which `predicate` is true."""
+        return self._then(Stage.of("filter", predicate, self._next_number()))
+
+    def shuffle(self, window: int, *, seed: int | None = None) -> Stream:
+        """Draw each sample from a window of that many. What does not fit in memory waits on disk."""
+        own_seed = None if seed is None else whole_number("seed", seed)
+        return self._then(Window(whole_number("window", window, 1), own_seed, self._next_number()))
+
+    def batch(
+        self, size: int, drop_last: bool = False, collate: Callable[[list[Any]], Any] | None = None
+    ) -> Stream:
+        """Group `size` consecutive samples. `collate` turns their list into the batch."""
+        return self._then(Batching(size, drop_last, collate, self._next_number()))
+
+    def _next_number(self) -> int:
+        before = self._origin.last_stage_number if isinstance(self._origin, Node) else 0
+        return before + len(self._steps) + 1
+
+    def _then(self, step: Stage | Window | Batching) -> Stream:
+        stream = copy.copy(self)
+        if isinstance(self._origin, Node) and isinstance(step, Stage) and not self._steps:
+            stream._origin = Map(self._origin, step)
+        else:
+            stream._steps = (*self._steps, step)
+        return stream
+
+
+def origin_of(stream: Stream) -> Callable[..., Iterable[Any]] | Node:
+    return stream._origin
+
+
+def sections_of(stream: Stream, failures_leave_gaps: bool) -> list[Section]:
+    """Cut a stream wherever a step must see which samples came out of the one before."""
+    sections = [Section()]
+    for step in stream._steps:
+        last = sections[-1]
+        if isinstance(step, Window):
+            if last == Section():
+                sections.pop()
+            sections.append(Section(window=step))
+        elif isinstance(step, Batching):
+            if last.batching or last.filters or (last.stages and failures_leave_gaps):
+                sections.append(Section(batching=step))
+            else:
+                sections[-1] = replace(last, batching=step)
+        elif last.batching:
+            sections[-1] = replace(last, batch_stages=(*last.batch_stages, step))
+        else:
+            sections[-1] = replace(last, stages=(*last.stages, step))
+    return [] if isinstance(stream._origin, Node) and not stream._steps else sections
+
+
+def signature_of(stream: Stream) -> str:
+    """What decides the order, so that a state is never resumed on another."""
+    parts = [f"stream({stream._origin.signature() if isinstance(stream._origin, Node) else ''})"]
+    for step in stream._steps:
+        if isinstance(step, Window):
+            parts.append(f"shuffle({step.size},{step.seed})")
+        elif isinstance(step, Batching):
+            parts.append(f"batch({step.size})")
+    return ".".join(parts)
+
+
+def start_pass(make_iterator: Callable[..., Iterable[Any]], context: StreamContext) -> Iterator[Any]:
+    return iter(make_iterator(context) if _takes_context(make_iterator) else make_iterator())
+
+
+def _takes_context(make_iterator: Callable[..., Any]) -> bool:
+    try:
+        parameters = list(inspect.signature(make_iterator).parameters.values())
+    except (TypeError, ValueError):
+        return False
+    if not parameters or parameters[0].kind not in (
+        inspect.Parameter.POSITIONAL_ONLY,
+        inspect.Parameter.POSITIONAL_OR_KEYWORD,
+    ):
+        return False
+    first = parameters[0]
+    return first.default is first.empty or first.name in ("context", "ctx")

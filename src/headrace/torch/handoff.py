@@ -1,0 +1,63 @@
+"""Batches as torch tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+
+from headrace.engine.handoff import Handoff, pin_with
+
+
+def handoff_to(device: Any) -> Handoff:
+    if device is None:
+        return _Plain(None)
+    device = torch.device(device)
+    if device.type != "cuda":
+        return _Plain(device)
+    if not torch.cuda.is_available():
+        raise ValueError(f"device={str(device)!r} was asked for, but this torch sees no CUDA device")
+    return _Cuda(torch.device("cuda", torch.cuda.current_device()) if device.index is None else device)
+
+
+class _Plain(Handoff):
+    def __init__(self, device: Any) -> None:
+        self._device = device
+
+    def owns(self, tensor: Any) -> bool:
+        return isinstance(tensor, torch.Tensor)
+
+    def wrap(self, array: NDArray[Any]) -> Any:
+        return torch.from_numpy(array)
+
+    def send(self, tensor: Any) -> Any:
+        return tensor if self._device is None else tensor.to(self._device)
+
+
+class _Cuda(_Plain):
+    overlaps = pins = True
+
+    def __init__(self, device: Any) -> None:
+        super().__init__(device)
+        self._stream = torch.cuda.Stream(device)
+
+    def pin(self, address: int, size: int) -> Callable[[], object]:
+        with torch.cuda.device(self._device):
+            return pin_with(torch.cuda.cudart(), address, size)
+
+    def send(self, tensor: Any) -> Any:
+        with torch.cuda.stream(self._stream):
+            return tensor.to(self._device, non_blocking=True)
+
+    def fence(self, tensors: list[Any]) -> Callable[[], object]:
+        copied = self._stream.record_event()
+
+        def wait() -> None:
+            copied.synchronize()
+            for tensor in tensors:
+                # Otherwise the allocator could give its memory to a later copy while a step still reads it.
+                tensor.record_stream(torch.cuda.current_stream(self._device))
+
+        return wait

@@ -1,0 +1,64 @@
+"""An image's encoded bytes. Only the start of a large file is read before its memory is reserved."""
+
+from __future__ import annotations
+
+import io
+import os
+from typing import Any
+
+from headrace.core.errors import printable
+from headrace.core.sizes import KiB
+
+_HEAD = 256 * KiB
+
+
+class ImageError(OSError, ValueError):
+    """A file is empty, cut off, damaged, too large or no image."""
+
+
+class Encoded:
+    def __init__(self, name: Any, data: bytes | None = None) -> None:
+        """The file called `name`, unless its `data` are given."""
+        self.name = name
+        self._file: io.FileIO | None = None
+        self.data = bytearray(data or b"")
+        self.size = len(self.data)
+        if data is None:
+            self._file = io.FileIO(name)
+            try:
+                self.size = os.fstat(self._file.fileno()).st_size
+                self.read(_HEAD)
+            except BaseException:
+                self.close()
+                raise
+        if not self.size:
+            raise self.error("is empty")
+
+    def read(self, size: int) -> None:
+        """Make `data` that long, or the whole file."""
+        if self._file is None or size <= len(self.data):
+            return
+        data, have = bytearray(min(size, self.size)), len(self.data)
+        data[:have] = self.data
+        while have < len(data):
+            count = self._file.readinto(memoryview(data)[have:])
+            if not count:
+                raise self.error("became shorter while it was read")
+            have += count
+        self.data = data
+        if have == self.size:
+            self.close()
+
+    def as_file(self) -> io.BufferedReader | io.BytesIO:
+        if self._file is None:
+            return io.BytesIO(self.data)
+        self._file.seek(0)
+        return io.BufferedReader(self._file)
+
+    def error(self, what: str) -> ImageError:
+        return ImageError(f"{printable(self.name)} {what}")
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+            self._file = None

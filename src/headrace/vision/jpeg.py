@@ -1,0 +1,120 @@
+"""Ordinary JPEG files, through libjpeg-turbo."""
+
+from __future__ import annotations
+
+import simplejpeg
+
+from headrace.vision.exif import orientation_in
+from headrace.vision.files import Encoded
+from headrace.vision.kernels.types import Pixels
+
+_SEQUENTIAL, _PROGRESSIVE = (0xC0, 0xC1), 0xC2
+_START_OF_SCAN, _RESTART_INTERVAL, _EXIF = 0xDA, 0xDD, 0xE1
+_END = b"\xff\xd9"
+# Below this width, several of libjpeg's scales give the same size, and simplejpeg picks by size.
+_NARROWEST_REDUCED = 64
+# The warnings after which libjpeg would carry on with made-up pixels.
+_DAMAGE = ("premature end", "bad huffman", "instead of rst", "bad arithmetic")
+
+
+class UnusualJpeg(Exception):
+    """Something that Pillow may cope with."""
+
+
+class Jpeg:
+    """Raises UnusualJpeg for anything but an 8-bit grey or three-channel Huffman JPEG."""
+
+    height = width = 0
+    orientation = 1
+
+    def __init__(self, file: Encoded) -> None:
+        self._file = file
+        self._frame = self._scan = 0
+        self._restarts = False
+        self._read_header()
+        data, frame = file.data, self._frame
+        self.height, self.width = (
+            data[frame + 5] << 8 | data[frame + 6],
+            data[frame + 7] << 8 | data[frame + 8],
+        )
+        components = data[frame + 9]
+        if data[frame + 4] != 8 or components not in (1, 3) or not self.height or not self.width:
+            raise UnusualJpeg
+        self._one_scan = data[frame + 1] in _SEQUENTIAL and data[self._scan + 4] == components
+        self.can_reduce = self.width >= _NARROWEST_REDUCED
+
+    def unseen_bytes(self) -> int:
+        """What decoding allocates besides the pixels: the file, and a multi-scan file's coefficients."""
+        if self._one_scan:
+            return self._file.size + 128 * self.width
+        data, frame = self._file.data, self._frame
+        blocks = [
+            (byte >> 4) * (byte & 15) for byte in data[frame + 11 : frame + 10 + 3 * data[frame + 9] : 3]
+        ]
+        return self._file.size + 2 * self.height * self.width * sum(blocks) // max(*blocks, 1)
+
+    def buffer_bytes(self, reduction: int) -> int:
+        return 3 * -(-self.height // reduction) * -(-self.width // reduction)
+
+    def decode(self, buffer: Pixels, reduction: int, rows: int) -> Pixels:
+        """At least the first `rows` rows of the image made `reduction` times smaller."""
+        file, height = self._file, self.height
+        file.read(file.size)
+        data = file.data
+        ends = data.rfind(_END, self._scan) >= 0
+        if not ends and not self._one_scan:
+            raise file.error("is cut off: the JPEG data stop before their end")
+        if not ends:
+            data += _END  # some writers leave out just this; a real cut still fails below
+        elif self._one_scan and not self._restarts:
+            # Told that the image is shorter, libjpeg stops there. Chroma upsampling looks two rows ahead.
+            height = min(height, (rows + 2) * reduction)
+        shape = -(-height // reduction), -(-self.width // reduction), 3
+        height_field = slice(self._frame + 5, self._frame + 7)
+        data[height_field] = height.to_bytes(2, "big")
+        try:
+            simplejpeg.decode_jpeg(data, min_height=shape[0], min_width=shape[1], buffer=buffer)
+        except ValueError as error:
+            message = str(error)
+            if any(sign in message.lower() for sign in _DAMAGE):
+                raise file.error(f"is cut off or damaged ({message})") from None
+            # Bytes left before the end marker are found only once every row has been written.
+            if not (self._one_scan and message.endswith("extraneous bytes before marker 0xd9")):
+                raise UnusualJpeg from None
+        finally:
+            data[height_field] = self.height.to_bytes(2, "big")
+        return buffer[: shape[0] * shape[1] * 3].reshape(shape)
+
+    def _read_header(self) -> None:
+        file, at, oriented = self._file, 2, False
+        while not self._scan:
+            if at + 4 > len(file.data):
+                self._read_to(at + 4)
+            data = file.data
+            marker, end = data[at + 1], at + 2 + (data[at + 2] << 8 | data[at + 3])
+            if data[at] != 0xFF or marker < 0xC0 or 0xD0 <= marker <= 0xD9:
+                raise UnusualJpeg
+            if marker == 0xFF:  # padding
+                at += 1
+                continue
+            if end > len(data):
+                self._read_to(end)
+                data = file.data
+            if marker in _SEQUENTIAL or marker == _PROGRESSIVE:
+                if self._frame or end - at < 13:
+                    raise UnusualJpeg
+                self._frame = at
+            elif marker == _START_OF_SCAN:
+                if not self._frame or end - at < 10:
+                    raise UnusualJpeg
+                self._scan = at
+            elif marker == _RESTART_INTERVAL:
+                self._restarts = any(data[at + 4 : end])
+            elif marker == _EXIF and not oriented and data.startswith(b"Exif\0\0", at + 4):
+                self.orientation, oriented = orientation_in(data[at + 4 : end]), True
+            at = end
+
+    def _read_to(self, end: int) -> None:
+        if end > self._file.size:
+            raise self._file.error("is cut off: it ends inside its JPEG header")
+        self._file.read(2 * end)

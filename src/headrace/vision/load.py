@@ -1,0 +1,183 @@
+"""`Load`: from a record to its image, in one pass."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from headrace.core.context import SampleContext, current
+from headrace.core.errors import whole_number
+from headrace.plan.stages import function_name
+from headrace.vision.files import Encoded
+from headrace.vision.geometry import View
+from headrace.vision.jpeg import Jpeg, UnusualJpeg
+from headrace.vision.kernels.types import Levels, Pixels
+from headrace.vision.ops import ColorJitter, Normalize, Op
+from headrace.vision.pillow import PillowImage, to_rgb
+from headrace.vision.recipe import Recipe
+
+MAX_PIXELS = 250_000_000
+
+ImageFunction = Callable[[Pixels], Any]
+
+
+class Load:
+    """Reads a record's `image`, `bytes` or `path`, applies `ops`, and sets `image`.
+
+    The result is upright uint8 HWC RGB, or float32 CHW if the last op is `Normalize`. Any function of
+    a uint8 image may stand between the ops. `full_decode` forbids decoding at reduced scale, and a
+    file of more than `max_pixels` is refused before it is decoded.
+    """
+
+    def __init__(
+        self, *ops: Op | ImageFunction, full_decode: bool = False, max_pixels: int = MAX_PIXELS
+    ) -> None:
+        self._full_decode = full_decode
+        self._max_pixels = whole_number("max_pixels", max_pixels, 1)
+        self._levels = ops[-1].levels if ops and isinstance(ops[-1], Normalize) else None
+        self._moves_pixels = any(
+            isinstance(op, Op) and not isinstance(op, (Normalize, ColorJitter)) for op in ops
+        )
+        # The user's functions need real pixels, so they cut the ops into passes.
+        self._passes: list[list[Op]] = [[]]
+        self._functions: list[ImageFunction] = []
+        for op in ops[:-1] if self._levels else ops:
+            if isinstance(op, Normalize):
+                raise ValueError("Normalize must be Load's last op: the others work on uint8 images")
+            if isinstance(op, Op):
+                self._passes[-1].append(op)
+            elif isinstance(op, type) or not callable(op):
+                raise TypeError(f"Load takes ops such as Flip() and functions of an image, not {op!r}")
+            else:
+                self._functions.append(op)
+                self._passes.append([])
+
+    def __call__(self, sample: Mapping[str, Any] | str | os.PathLike[str]) -> dict[str, Any]:
+        record = self._record(sample)
+        context = current()
+        if "image" in record:
+            image = self._redraw(_as_pixels(record["image"], "the record's image is"), 0, context)
+        else:
+            image = self._read(record, context)
+        for number, function in enumerate(self._functions, 1):
+            began = perf_counter()
+            image = _as_pixels(function(image), f"{function_name(function)} returned")
+            context.spent(function_name(function), perf_counter() - began)
+            image = self._redraw(image, number, context)
+        record["image"] = image
+        return record
+
+    def _record(self, sample: Any) -> dict[str, Any]:
+        if not isinstance(sample, Mapping):
+            if isinstance(sample, (str, os.PathLike)):
+                return {"path": os.fspath(sample)}
+            raise TypeError(
+                f"Load takes a path, or a dict with 'path', 'bytes' or 'image', not {type(sample)}"
+            )
+        if not ("path" in sample or "bytes" in sample or "image" in sample):
+            raise KeyError(f"Load needs 'path', 'bytes' or 'image', but the record has {list(sample)}")
+        if "boxes" in sample and self._moves_pixels:
+            raise ValueError("these ops move pixels but not boxes, so the record's 'boxes' would be wrong")
+        return dict(sample)
+
+    def _read(self, record: dict[str, Any], context: SampleContext) -> NDArray[Any]:
+        began = perf_counter()
+        data = record.pop("bytes", None)
+        file = (
+            Encoded(os.fspath(record["path"]))
+            if data is None
+            else Encoded(record.get("path", "the image"), data)
+        )
+        try:
+            source = _open(file)
+            if source.height * source.width > self._max_pixels:
+                raise file.error(
+                    f"has {source.width}x{source.height} pixels, past the limit of {self._max_pixels:,}. "
+                    "If it is meant to, pass max_pixels= to Load."
+                )
+            context.spent("read", perf_counter() - began)
+            recipe = _plan(self._passes[0], View.of(source.height, source.width, source.orientation), context)
+            out, levels = self._output(recipe, 0, context)
+            try:
+                self._decode(source, recipe, out, levels, context)
+            except UnusualJpeg:
+                self._decode(PillowImage(file), recipe, out, levels, context)
+            return out
+        finally:
+            file.close()
+
+    def _decode(
+        self,
+        source: Jpeg | PillowImage,
+        recipe: Recipe,
+        out: NDArray[Any],
+        levels: Levels | None,
+        context: SampleContext,
+    ) -> None:
+        view = recipe.first_view
+        reduction = view.allowed_reduction() if source.can_reduce and not self._full_decode else 1
+        rows = view.stored_axes[0].span(view.filter, reduction).high
+        size = source.buffer_bytes(reduction)
+        with context.scratch(size, source.unseen_bytes() + recipe.scratch_bytes(size // 3)) as buffer:
+            began = perf_counter()
+            pixels = source.decode(buffer, reduction, rows)
+            decoded = perf_counter()
+            recipe.render(pixels, reduction, out, levels)
+            context.spent("decode", decoded - began)
+            context.spent("transform", perf_counter() - decoded)
+
+    def _redraw(self, image: Pixels, number: int, context: SampleContext) -> NDArray[Any]:
+        """Apply pass `number` to pixels that may be someone else's."""
+        height, width = image.shape[:2]
+        recipe = _plan(self._passes[number], View.of(height, width), context)
+        out, levels = self._output(recipe, number, context)
+        with context.scratch(0, recipe.scratch_bytes(height * width)):
+            began = perf_counter()
+            recipe.render(image, 1, out, levels)
+            context.spent("transform", perf_counter() - began)
+        return out
+
+    def _output(
+        self, recipe: Recipe, number: int, context: SampleContext
+    ) -> tuple[NDArray[Any], Levels | None]:
+        size = recipe.view.size
+        if size[0] * size[1] > self._max_pixels:
+            raise ValueError(f"the ops would make this image {size[1]}x{size[0]}, past max_pixels")
+        if number < len(self._functions):
+            return np.empty((*size, 3), np.uint8), None
+        if self._levels:
+            return context.output(self, "image", (3, *size), np.float32), self._levels
+        return context.output(self, "image", (*size, 3), np.uint8), None
+
+
+def _open(file: Encoded) -> Jpeg | PillowImage:
+    if file.data.startswith(b"\xff\xd8"):
+        try:
+            return Jpeg(file)
+        except UnusualJpeg:
+            pass
+    return PillowImage(file)
+
+
+def _plan(ops: Sequence[Op], view: View, context: SampleContext) -> Recipe:
+    recipe, draws = Recipe(view), context.draws()
+    for op in ops:
+        op.plan(recipe, draws)
+    return recipe
+
+
+def _as_pixels(image: Any, subject: str) -> Pixels:
+    if isinstance(image, Image.Image):
+        image = to_rgb(image)
+    if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.size:
+        channels = image[..., None] if image.ndim == 2 else image
+        if channels.ndim == 3 and channels.shape[2] in (1, 3):
+            return np.ascontiguousarray(np.broadcast_to(channels, (*channels.shape[:2], 3)))
+    found = f"{image.dtype} of shape {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__
+    raise TypeError(f"{subject} {found}, but Load works on uint8 arrays of shape (height, width, 3)")
