@@ -51,7 +51,7 @@ class Job:
         self.input_sizes: list[int] = []
         self.admitted = self.done = self.discarded = False
         self.value: Any = REJECTED
-        self.samples = 0
+        self.samples = self.prepaid = 0
         self.failures: list[Fault] = []
         self.fault: Fault | None = None
         self.columns: Columns | None = None
@@ -62,7 +62,8 @@ class Job:
         self._substitutes: dict[int, tuple[int, Route, int]] = {}
         self._finishing = self._must_fill = False
 
-    def add(self, position: int, value: Any, size: int, stages: tuple[Stage, ...]) -> None:
+    def add(self, position: int, value: Any, size: int, stages: tuple[Stage, ...]) -> int:
+        """Returns the number of samples."""
         work = self.work
         work.inputs.append(value)
         work.stages.append(stages)
@@ -70,6 +71,7 @@ class Job:
         self.input_sizes.append(size)
         self.results.append(PENDING)
         self.unfinished += 1
+        return len(self.results)
 
     def has_task(self) -> bool:
         if self.done or self._finishing:
@@ -137,7 +139,7 @@ class Job:
 
     def fail_as_a_whole(self, fault: Fault) -> None:
         first = next((slot for slot, result in enumerate(self.results) if result is not REJECTED), 0)
-        fault.slot = len(self.results)
+        fault.slot, fault.fatal = len(self.results), True
         fault.sample = f"the batch that starts with {self.describe(first)}"
         self.fault, self.done = fault, True
 

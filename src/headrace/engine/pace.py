@@ -10,6 +10,7 @@ from headrace.core.sizes import MiB
 # Long enough to hide the cost of claiming a task, short enough to share a batch among workers.
 _TASK_SECONDS = 0.004
 _LARGEST_TASK = 512
+_LIGHT_SECONDS = 15e-6
 _READY_BATCHES = 3
 # Small jobs may run further ahead, so that threads wake each other less often.
 _SMALL_JOBS, _SMALL_JOBS_BYTES = 16, 4 * MiB
@@ -20,15 +21,20 @@ class Pace:
         self._workers = workers
         self._share = share
         self.task_size = 1
+        # Whether samples are so quick that a second thread would only fight the first for the GIL.
+        self.light = False
         # The most that a run of single samples should hold.
         self.run_bytes = min(limit // 64, 2 * MiB)
         # What a job is expected to need at its fullest, once one has finished.
         self.peak: int | None = None
-        self._result_bytes = 0
+        self._result_bytes = self._slow_tasks = 0
 
     def saw_task(self, samples: int, seconds: float) -> None:
         fitting = int(_TASK_SECONDS * samples / max(seconds, 1e-9))
         self.task_size = max(1, min(fitting, 4 * self.task_size, _LARGEST_TASK))
+        # One slow task proves little: the thread may have lost the GIL in the middle of it.
+        self._slow_tasks = self._slow_tasks + 1 if seconds > _LIGHT_SECONDS * (samples + 2) else 0
+        self.light = self._slow_tasks == 0 or (self.light and self._slow_tasks < 3)
 
     def saw_job(self, peak: int, result_bytes: int) -> None:
         self.peak = max(peak, (self.peak or 0) * 3 // 4)

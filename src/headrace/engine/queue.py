@@ -20,6 +20,8 @@ from headrace.engine.settings import Settings
 from headrace.plan.schedule import Schedule, Work
 from headrace.plan.stream import Section
 
+_PREPAYMENT = 4096
+
 
 class JobQueue:
     def __init__(
@@ -40,7 +42,7 @@ class JobQueue:
         self._schedule = schedule
         self.jobs: deque[Job] = deque()
         self.downstream: JobQueue | None = None
-        self.work_ready = threading.Condition(self.budget.lock)
+        self._work_ready = threading.Condition(self.budget.lock)
         self.head_ready = threading.Condition(self.budget.lock)
         self._room = threading.Condition(self.budget.lock)
         self.ended = self.closed = False
@@ -48,7 +50,7 @@ class JobQueue:
         self.last_error: BaseException | None = None
         self.consumer_waiting = self.short_of_memory = False
         self._parked = False
-        self._samples = 0
+        self._samples = self._sleepers = 0
         self._batch_size: int | None = None
         self._served = self.budget.served
 
@@ -71,7 +73,7 @@ class JobQueue:
                 job.account.close()
                 self.jobs[i] = job.again()
                 self._parked = self._parked or not own
-                self.work_ready.notify()
+                self.call_worker()
                 return True
         return False
 
@@ -99,7 +101,7 @@ class JobQueue:
             self.short_of_memory = True
             return None
         task = job.claim(self.pace.task_size)
-        self.work_ready.notify()  # there may be more
+        self.call_worker()  # there may be more
         return task
 
     def report(self, task: Task, reached: int, fault: Fault | None = None) -> None:
@@ -116,6 +118,17 @@ class JobQueue:
             self.pace.saw_job(job.account.peak, job.account.used)
             if job is self.jobs[0]:
                 self.head_ready.notify()
+
+    def sleep(self) -> None:
+        """Wait until there may be a task."""
+        self._sleepers += 1
+        self._work_ready.wait()
+
+    def call_worker(self) -> None:
+        all_asleep = self._sleepers >= self.settings.workers
+        if self._sleepers and (all_asleep or not self.pace.light):
+            self._sleepers -= 1
+            self._work_ready.notify()
 
     def _open_planned(self) -> bool:
         if self._schedule is None or self.ended or not self._has_room():
@@ -138,10 +151,11 @@ class JobQueue:
         return len(self.jobs) < self.pace.depth(self._batch_size)
 
     def _admit(self, job: Job) -> bool:
-        if not job.admitted and not self._parked:
-            first, peak = job is self.jobs[0], self.pace.peak
+        if not job.admitted:
+            peak = self.pace.peak
             # A stream's batch cannot be taken back, so it does not start ahead on a blind guess.
-            if first or peak is not None or job.repeatable or not job.work.batching:
+            blind = peak is None and job.work.batching and not job.repeatable and job is not self.jobs[0]
+            if not blind and (self.consumer_waiting or not self._parked):
                 job.admitted = job.account.try_promise(min(peak or 0, self._ceiling))
             job.admitted = job.admitted or self.is_urgent(job.account)
         return job.admitted
@@ -151,18 +165,29 @@ class JobQueue:
     def put(self, section: Section, position: int, value: Any, size: int) -> None:
         """Add a sample, once there is room for it."""
         job = self._job_to_fill(section)
+        if size > job.prepaid:
+            job = self._pay_for(section, job, size)
+        job.prepaid -= size
+        count = job.add(position, value, size, section.stages)
+        self._samples += 1
+        batching, pace = section.batching, self.pace
+        if batching:
+            job.sealed = count == batching.size
+        else:
+            job.sealed = count >= pace.task_size or job.account.used > pace.run_bytes
+        if job.sealed or not pace.light or (count == 1 and not batching and job is self.jobs[0]):
+            self.call_worker()
+
+    def _pay_for(self, section: Section, job: Job, size: int) -> Job:
         while job.account.used + size > job.account.reserved:
             self._wait_to_add(job, size)
             job = self._job_to_fill(section)  # a worker may have claimed and sealed that one
         account = job.account
-        account.use(size)
-        job.add(position, value, size, section.stages)
-        self._samples += 1
-        if section.batching:
-            job.sealed = len(job.results) == section.batching.size
-        else:
-            job.sealed = len(job.results) >= self.pace.task_size or account.used > self.pace.run_bytes
-        self.work_ready.notify()
+        # Small samples are paid for several at a time, which is quicker.
+        payment = max(size, min(_PREPAYMENT, account.reserved - account.used))
+        account.use(payment)
+        job.prepaid += payment
+        return job
 
     def _wait_to_add(self, job: Job, size: int) -> None:
         try:
@@ -171,10 +196,11 @@ class JobQueue:
             raise batch_overflow(job, error.needed, still_growing=True) from None
 
     def _job_to_fill(self, section: Section) -> Job:
-        if self.closed or self.ended or (self.jobs and self.jobs[-1].fault):
+        last = self.jobs[-1] if self.jobs else None
+        if self.closed or self.ended or (last and last.fault):
             raise Cancelled
-        if self.jobs and not self.jobs[-1].sealed:
-            return self.jobs[-1]
+        if last and not last.sealed:
+            return last
         while not self._has_room():
             self._room.wait()
             if self.closed:
@@ -197,7 +223,7 @@ class JobQueue:
             job.discarded = batching is not None and (error is not None or batching.drop_last)
             job.review()
             self.review(job)
-            self.work_ready.notify()
+            self.call_worker()
         self.head_ready.notify()
 
     # For the consumer
@@ -210,6 +236,7 @@ class JobQueue:
         if self._parked or not self.can_take():
             self._parked = False
             self.budget.changed.notify_all()  # a waiter may now be urgent
+            self.call_worker()
 
     def can_take(self) -> bool:
         return self.closed or (self.jobs[0].done if self.jobs else self.ended)
@@ -224,7 +251,7 @@ class JobQueue:
             return None
         job = self.jobs.popleft()
         self._room.notify()
-        self.work_ready.notify()
+        self.call_worker()
         return job
 
     def close(self, error: BaseException | None = None) -> None:
@@ -232,5 +259,5 @@ class JobQueue:
         for job in self.jobs:
             job.account.close()
         self.jobs.clear()
-        for condition in (self.work_ready, self.head_ready, self._room, self.budget.changed):
+        for condition in (self._work_ready, self.head_ready, self._room, self.budget.changed):
             condition.notify_all()

@@ -6,6 +6,7 @@ import _thread
 import atexit
 import itertools
 import os
+import sys
 import threading
 import time
 from collections import deque
@@ -162,8 +163,11 @@ class Run:
 
         def add_station(schedule: Schedule | None) -> Station:
             last = len(self._stations) == count - 1
-            share = limit if last else int(limit * _EARLIER_SHARE / (count - 1))
             ceiling = limit - int(limit * (kept + _EARLIER_SHARE * (last and count > 1)))
+            if not last:
+                share = int(limit * _EARLIER_SHARE / (count - 1))
+            else:
+                share = ceiling if ceiling < limit else sys.maxsize
             pace = Pace(max(settings.workers, 1), limit, share)
             queue = JobQueue(self._pool, settings, pace, ceiling, name, schedule)
             if self._stations:

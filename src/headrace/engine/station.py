@@ -151,7 +151,11 @@ class Station:
         tick = min(0.25, (timeout or 1) / 4)
         began = perf_counter()
         self.queue.head_ready.wait(tick)
-        if timeout is None or self.queue.can_take():
+        if self.queue.can_take():
+            return
+        self.queue.pace.light = False
+        self.queue.call_worker()
+        if timeout is None:
             return
         elapsed = min(perf_counter() - began, 2 * tick)
         for watched, thread in list(self.threads.items()):

@@ -47,11 +47,11 @@ class Worker:
                 while not queue.closed and (task := queue.claim()) is None:
                     if queue.short_of_memory:
                         began = perf_counter()
-                        queue.budget.changed.wait(0.05)
+                        queue.budget.changed.wait(0.25)
                         if queue.consumer_waiting:
                             self._meter.blocked_seconds += perf_counter() - began
                     else:
-                        queue.work_ready.wait()
+                        queue.sleep()
                 if queue.closed or task is None:
                     return
             self.do(task)
@@ -162,7 +162,7 @@ class Worker:
         except Cancelled:
             raise
         except BaseException as error:
-            value, fault = REJECTED, Fault(error, space.stage.name, fatal=True)
+            value, fault = REJECTED, Fault(error, space.stage.name)
         if self._live.pop(_FINISHING, False):
             with self._lock:
                 job.value = value

@@ -30,7 +30,7 @@ _SMALLEST_PLACED = 16 * KiB
 
 class Workspace(SampleContext):
     job: Job
-    stage: Stage
+    stage = Stage(lambda sample: sample, 0, "batch")  # until one runs
     last_stage: Stage | None = None
 
     def __init__(self, budget: Budget, seed: int, epoch: int) -> None:

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
+import numpy as np
 import simplejpeg
+from PIL import Image
 
 from headrace.vision.exif import orientation_in
 from headrace.vision.files import Encoded
@@ -22,7 +26,7 @@ class UnusualJpeg(Exception):
 
 
 class Jpeg:
-    """Raises UnusualJpeg for anything but an 8-bit grey or three-channel Huffman JPEG."""
+    """Raises UnusualJpeg for anything but an 8-bit Huffman JPEG."""
 
     height = width = 0
     orientation = 1
@@ -38,23 +42,25 @@ class Jpeg:
             data[frame + 7] << 8 | data[frame + 8],
         )
         components = data[frame + 9]
-        if data[frame + 4] != 8 or components not in (1, 3) or not self.height or not self.width:
+        if data[frame + 4] != 8 or components not in (1, 3, 4) or not self.height or not self.width:
             raise UnusualJpeg
         self._one_scan = data[frame + 1] in _SEQUENTIAL and data[self._scan + 4] == components
+        self._channels = max(components, 3)
         self.can_reduce = self.width >= _NARROWEST_REDUCED
 
     def unseen_bytes(self) -> int:
         """What decoding allocates besides the pixels: the file, and a multi-scan file's coefficients."""
+        size = self._file.size + 128 * self.width + 14 * self.height * self.width * (self._channels == 4)
         if self._one_scan:
-            return self._file.size + 128 * self.width
+            return size
         data, frame = self._file.data, self._frame
         blocks = [
             (byte >> 4) * (byte & 15) for byte in data[frame + 11 : frame + 10 + 3 * data[frame + 9] : 3]
         ]
-        return self._file.size + 2 * self.height * self.width * sum(blocks) // max(*blocks, 1)
+        return size + 2 * self.height * self.width * sum(blocks) // max(*blocks, 1)
 
     def buffer_bytes(self, reduction: int) -> int:
-        return 3 * -(-self.height // reduction) * -(-self.width // reduction)
+        return self._channels * -(-self.height // reduction) * -(-self.width // reduction)
 
     def decode(self, buffer: Pixels, reduction: int, rows: int) -> Pixels:
         """At least the first `rows` rows of the image made `reduction` times smaller."""
@@ -62,28 +68,36 @@ class Jpeg:
         file.read(file.size)
         data = file.data
         ends = data.rfind(_END, self._scan) >= 0
-        if not ends and not self._one_scan:
+        # An interrupted download can leave zeros, which decode without complaint.
+        if not ends and (not self._one_scan or data.endswith(bytes(16))):
             raise file.error("is cut off: the JPEG data stop before their end")
         if not ends:
             data += _END  # some writers leave out just this; a real cut still fails below
         elif self._one_scan and not self._restarts:
             # Told that the image is shorter, libjpeg stops there. Chroma upsampling looks two rows ahead.
             height = min(height, (rows + 2) * reduction)
-        shape = -(-height // reduction), -(-self.width // reduction), 3
+        shape = -(-height // reduction), -(-self.width // reduction), self._channels
+        colours = "RGB" if self._channels == 3 else "CMYK"
         height_field = slice(self._frame + 5, self._frame + 7)
         data[height_field] = height.to_bytes(2, "big")
         try:
-            simplejpeg.decode_jpeg(data, min_height=shape[0], min_width=shape[1], buffer=buffer)
+            simplejpeg.decode_jpeg(data, colours, min_height=shape[0], min_width=shape[1], buffer=buffer)
         except ValueError as error:
             message = str(error)
             if any(sign in message.lower() for sign in _DAMAGE):
                 raise file.error(f"is cut off or damaged ({message})") from None
             # Bytes left before the end marker are found only once every row has been written.
-            if not (self._one_scan and message.endswith("extraneous bytes before marker 0xd9")):
+            left_over = message.endswith("extraneous bytes before marker 0xd9")
+            if not (left_over and self._one_scan):
                 raise UnusualJpeg from None
         finally:
             data[height_field] = self.height.to_bytes(2, "big")
-        return buffer[: shape[0] * shape[1] * 3].reshape(shape)
+        pixels = buffer[: math.prod(shape)].reshape(shape)
+        if colours == "CMYK":  # stored inverted, as Adobe's programs do
+            return np.asarray(
+                Image.frombytes("CMYK", shape[1::-1], pixels.data, "raw", "CMYK;I").convert("RGB")
+            )
+        return pixels
 
     def _read_header(self) -> None:
         file, at, oriented = self._file, 2, False

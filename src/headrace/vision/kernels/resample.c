@@ -205,10 +205,16 @@ AVX2 static int emit_avx2(const uint8_t *row, const Output *out, size_t y) {
     for (int c = 0; c < 3; c++) {
         const __m256 scale = _mm256_set1_ps(out->scale[c]), bias = _mm256_set1_ps(out->bias[c]);
         float *plane = out->planes[c] + start;
+        /* A batch is larger than the cache, so reading its lines in just to overwrite them is wasted. */
+        const int streaming = (uintptr_t)plane % 32 == 0 && width % 8 == 0;
         for (x = 0; x + 8 <= width; x += 8) {
             __m256i pixels = _mm256_loadu_si256((const __m256i *)(row + 4 * x));
             __m256i channel = _mm256_and_si256(_mm256_srli_epi32(pixels, 8 * c), _mm256_set1_epi32(255));
-            _mm256_storeu_ps(plane + x, _mm256_add_ps(_mm256_mul_ps(_mm256_cvtepi32_ps(channel), scale), bias));
+            __m256 values = _mm256_add_ps(_mm256_mul_ps(_mm256_cvtepi32_ps(channel), scale), bias);
+            if (streaming)
+                _mm256_stream_ps(plane + x, values);
+            else
+                _mm256_storeu_ps(plane + x, values);
         }
     }
     return (int)x;
@@ -261,6 +267,9 @@ int headrace_resample(const Image *source, const Axis *y, const Axis *x, int fil
             down(window, weights, count, length, finished);
         emit(finished, out, target, done);
     }
+#ifdef HAVE_AVX2
+    _mm_sfence(); /* streamed stores must land before another thread is told of them */
+#endif
     free(ring);
     free(window);
     free_taps(&columns);

@@ -1,0 +1,55 @@
+PYTHON ?= python3
+# The framework that `make run` installs and trains with: paddle, torch or jax.
+FRAMEWORK ?= paddle
+BENCH_ENV ?= .venv-bench
+
+package_paddle := paddlepaddle
+package_torch := torch==2.13.0
+package_jax := jax
+# What a reinstall depends on: the dependencies, and the C kernels.
+BUILT_FROM := pyproject.toml setup.py $(wildcard src/headrace/vision/kernels/*.[ch])
+
+# DATA is a path. It reaches the shell as a variable, so that no character in it means anything.
+override DATA := $(value DATA)
+export DATA
+
+.PHONY: run test lint test-gpu bench clean
+
+run: .venv-run/$(FRAMEWORK)-installed
+	@.venv-run/bin/python examples/classify_$(FRAMEWORK).py $${DATA:+"$$DATA"}
+
+test: lint
+	.venv/bin/pytest
+
+lint: .venv/installed
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+test-gpu: .venv/installed
+	.venv/bin/pytest -m gpu -rs
+
+bench: $(BENCH_ENV)/installed
+	$(BENCH_ENV)/bin/python -m benchmarks $${DATA:+--photos "$$DATA"} $(ARGS)
+
+clean:
+	rm -rf .venv .venv-run .venv-bench build dist src/*.egg-info src/headrace/vision/kernels/*.so
+
+.venv-run/%-installed: $(BUILT_FROM)
+	$(if $(package_$*),,$(error FRAMEWORK must be paddle, torch or jax))
+	$(PYTHON) -m venv .venv-run
+	.venv-run/bin/pip install --quiet --editable . $(package_$*)
+	@touch $@
+
+.venv/installed: $(BUILT_FROM)
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --editable '.[dev]'
+	@touch $@
+
+# A peer that has no wheel for this machine is left out, and the benchmark says so.
+$(BENCH_ENV)/installed: $(BUILT_FROM) benchmarks/peers.txt
+	$(PYTHON) -m venv $(BENCH_ENV)
+	$(BENCH_ENV)/bin/pip install --quiet --editable .
+	while read -r peer; do $(BENCH_ENV)/bin/pip install --quiet $$peer || true; done < benchmarks/peers.txt
+	@touch $@

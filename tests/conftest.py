@@ -1,0 +1,26 @@
+import gc
+import os
+from pathlib import Path
+
+import pytest
+from support import headrace_threads, wait_until
+
+os.environ.pop("HEADRACE_MEMORY", None)
+os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=2")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The public sets that cannot be redistributed."""
+    folder = os.environ.get("HEADRACE_TEST_DATA")
+    if not folder:
+        pytest.skip("HEADRACE_TEST_DATA is not set")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(autouse=True)
+def no_thread_is_left():
+    yield
+    if not wait_until(lambda: not headrace_threads(), 0.2):
+        gc.collect()
+        assert wait_until(lambda: not headrace_threads()), headrace_threads()

@@ -1,0 +1,121 @@
+"""Every executor equals the inline one, at any worker count and budget, resumed from every step."""
+
+import json
+import time
+
+import numpy as np
+import pytest
+from support import photo, plain, save
+
+import headrace as hr
+from headrace import vision
+
+EXECUTORS = ["threads"]
+
+
+def noisy(x):
+    rng = hr.rng()
+    if x % 7 == 0:
+        time.sleep(0.001)
+    return {"id": x, "big": rng.random(5000), "small": rng.integers(0, 9, 3), "name": f"n{x}"}
+
+
+def fragile(x):
+    if x % 5 == 0 or 10 <= x < 19:
+        raise ValueError(x)
+    return x
+
+
+def jiggle(batch):
+    return {**batch, "big": batch["big"] + hr.rng().random()}
+
+
+def lucky(_):
+    return hr.rng().random() < 0.7
+
+
+def generate(context):
+    yield from context.rng.permutation(29).tolist()
+
+
+NUMBERS, STREAM = hr.Pipeline(range(29)), hr.Stream(generate)
+PLANS = {
+    "batches": (NUMBERS.shuffle().map(noisy).batch(4).map(jiggle), "raise"),
+    "drop_last": (NUMBERS.map(noisy).shuffle().batch(4, drop_last=True), "raise"),
+    "single samples": (NUMBERS[:9].shuffle().map(noisy), "raise"),
+    "own collate": (NUMBERS.shuffle().map(noisy).batch(4, collate=list), "raise"),
+    "sampled": (hr.concat(NUMBERS, NUMBERS.map(abs)).sample(range(58), 21).map(noisy).batch(4), "raise"),
+    "shuffled batches": (hr.concat(*[NUMBERS[:9].shuffle().map(noisy).batch(4)] * 2).shuffle(), "raise"),
+    "drop": (NUMBERS.map(fragile).map(noisy).batch(4), "drop"),
+    "replace": (NUMBERS.shuffle().map(fragile).map(noisy).batch(4), "replace"),
+    "single drop": (NUMBERS[:12].map(fragile).map(noisy), "drop"),
+    "single replace": (NUMBERS[:12].map(fragile).map(noisy), "replace"),
+    "filtered": (NUMBERS[:12].shuffle().map(noisy).filter(lucky), "raise"),
+    "filtered batches": (NUMBERS.shuffle().map(noisy).filter(lucky).batch(4), "raise"),
+    "stream": (STREAM.shuffle(8).map(noisy).batch(4).map(jiggle), "raise"),
+    "spilling stream": (STREAM.map(noisy).filter(lucky).shuffle(20).batch(4).filter(lucky), "raise"),
+    "stream drop": (STREAM.map(fragile).map(noisy).batch(4, drop_last=True), "drop"),
+    "single stream": (STREAM.map(fragile).map(noisy), "drop"),
+}
+SETTINGS = [(1, "64MiB"), (2, "600KiB"), (3, None), (8, "1MiB")]
+
+
+def read(loader, last_epoch=1):
+    """Batches to the end of that epoch, with a marker at each end, and the state before each."""
+    events, states = [], [loader.state_dict()]
+    while loader.epoch <= last_epoch:
+        for batch in loader:
+            events.append(plain(batch))
+            states.append(loader.state_dict())
+        events.append("end")
+        states.append(loader.state_dict())
+    return events, states
+
+
+@pytest.mark.parametrize("executor", EXECUTORS)
+@pytest.mark.parametrize("name", PLANS)
+def test_resumed_from_every_step(name, executor):
+    plan, on_error = PLANS[name]
+    with hr.Loader(plan, executor="inline", seed=5, on_error=on_error) as inline:
+        expected, states = read(inline)
+    assert len(expected) > 6
+    for number, (workers, memory) in enumerate(SETTINGS):
+        with hr.Loader(plan, executor=executor, workers=workers, memory=memory, on_error=on_error) as loader:
+            for step, state in enumerate(states):
+                if executor == "threads" or step % len(SETTINGS) == number:
+                    loader.load_state_dict(json.loads(json.dumps(state)))
+                    assert read(loader) == (expected[step:], states[step:]), (workers, memory, step)
+            # A stream's samples cannot be made again, so they may overshoot by one for each thread.
+            allowance = (workers + 1) * 41_000 if isinstance(plan, hr.Stream) else 0
+            assert loader.stats().peak_bytes <= loader.stats().memory_limit + allowance
+
+
+@pytest.mark.parametrize("executor", EXECUTORS)
+def test_images_do_not_depend_on_workers_or_budget(tmp_path, executor):
+    sizes = [(90, 120), (400, 300), (700, 900), (64, 64)]
+    paths = [
+        save(tmp_path / f"{i}.{'png' if i % 5 == 0 else 'jpg'}", photo(*sizes[i % 4], i)) for i in range(20)
+    ]
+    ops = (
+        vision.RandomResizedCrop(96),
+        vision.Flip(),
+        vision.Rotate(5),
+        vision.ColorJitter(0.3, 0.3, 0.3, 0.1),
+    )
+    plan = hr.Pipeline(paths).shuffle().map(vision.Load(*ops, vision.Normalize())).batch(6)
+    expected = read(hr.Loader(plan, executor="inline"))
+    for workers, memory in ((1, None), (2, "8MiB"), (7, "8MiB")):
+        with hr.Loader(plan, executor=executor, workers=workers, memory=memory) as loader:
+            assert read(loader) == expected
+
+
+@pytest.mark.parametrize("workers", [0, 1, 2, 5, 16])
+def test_drop_last_gives_the_same_count_at_any_worker_count(workers):
+    loader = hr.Loader(hr.Pipeline(range(103)).batch(10, drop_last=True), workers=workers)
+    assert len(loader) == 10
+    assert np.concatenate(list(loader)).tolist() == list(range(100))
+
+
+def test_a_plain_generator_is_read_once_whatever_the_workers():
+    loader = hr.Loader(hr.Stream(lambda: (i for i in range(100))).map(lambda x: x), workers=4)
+    assert list(loader) == list(loader) == list(range(100))

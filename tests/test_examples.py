@@ -1,0 +1,27 @@
+import re
+
+import pytest
+from support import ROOT, photo, run_command, save
+
+
+@pytest.mark.parametrize("framework", ["paddle", "torch", "jax"])
+def test_the_classifier_learns(framework):
+    result = run_command(ROOT / f"examples/classify_{framework}.py", "--epochs", 5)
+    assert result.returncode == 0, result.stderr
+    assert float(re.search(r"accuracy: +([\d.]+)%", result.stdout)[1]) > 75
+
+
+def test_a_flat_folder_still_reports_speed_and_memory(tmp_path):
+    for i in range(10):
+        save(tmp_path / f"{i}.jpg", photo(60, 80, i))
+    result = run_command(ROOT / "examples/classify_paddle.py", tmp_path, "--epochs", 1)
+    assert re.search(r"no classes\nspeed: .* images/s.*\npeak memory: \d+ MiB.*\n$", result.stdout), (
+        result.stderr
+    )
+
+
+def test_the_benchmarks_run():
+    arguments = "--only", "speed", "quality", "--files", 128, "--rounds", 1, "--peers", "spdl"
+    result = run_command("-m", "benchmarks", *arguments, cwd=ROOT)
+    assert re.search(r"\| headrace \| [\d,]+ \|", result.stdout), result.stderr
+    assert "full-scale decode" in result.stdout
