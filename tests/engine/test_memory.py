@@ -89,7 +89,8 @@ def test_records_cost_little_more_than_their_text_and_epochs_add_nothing(tmp_pat
 @linux_only
 def test_short_epochs_and_abandoned_iterators_leave_everything_flat(tmp_path):
     script = """
-    loader = hr.Loader(hr.Pipeline(range(16)).shuffle().map(lambda x: np.full(20_000, x)).batch(4), memory="8MiB")
+    plan = hr.Pipeline(range(16)).shuffle().map(lambda x: np.full(20_000, x)).batch(4)
+    loader = hr.Loader(plan, memory="8MiB")
 
     def exercise(epochs, abandoned):
         for _ in range(epochs): list(loader)

@@ -36,6 +36,7 @@ DIALECTS = {
     "title and header": written('"{}",{}', before="My photos\n\nFile name,Class\n"),
     "label first": written('{1},x,"{0}"', before="label,note,image\n"),
     "comment": written(before="# made on Monday\n"),
+    "savetxt labels": written("{} {:.18e}"),
     "float labels": written("{}\t{}.0"),
     **{name: written().encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-16-le", "gbk")},
 }
@@ -62,13 +63,14 @@ def test_a_bad_line_gives_the_file_the_line_and_what_was_expected(tmp_path, line
     [
         ("", "lists no images"),
         ("what is this\na.jpg 1\n", "line 1: expected a path and an integer label"),
+        ("a.jpg,1\nTotal,1\n", "line 2: expected an image's path"),
         ("a.jpg\nb.jpg 1\n", "line 2: expected a path alone"),
         ("a.jpg 1\ncafés.jpg 2\n".encode("cp1252"), "line 2: expected utf-8 text.*encoding="),
         (b"\xff\xd8\xff\xe0\x00\x10JFIF", "Is this the list file"),
         ("x" * (2 << 20), "at most 1,048,576 characters"),
         ("a.jpg 1\n\x1b[2Jb.jpg x\n", r"\\x1b\[2J"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_what_is_no_list_is_explained(tmp_path, content, message):
     with pytest.raises(ValueError, match=message):
@@ -76,12 +78,15 @@ def test_what_is_no_list_is_explained(tmp_path, content, message):
 
 
 def test_encoding_root_and_absolute_paths(tmp_path):
-    content = f"cafés.jpg -1\n{tmp_path}/b 2\n".encode("cp1252")
-    assert read(tmp_path, content, root=tmp_path / "r", encoding="cp1252") == [("r/cafés.jpg", -1), ("b", 2)]
+    content = f"cafés.jpg -1\n{tmp_path}/b.x 2\n".encode("cp1252")
+    assert read(tmp_path, content, root=tmp_path / "r", encoding="cp1252") == [
+        ("r/cafés.jpg", -1),
+        ("b.x", 2),
+    ]
 
 
 def test_paths_alone_have_no_labels(tmp_path):
-    assert read(tmp_path, "a b.jpg\nc.png\n") == [("a b.jpg", None), ("c.png", None)]
+    assert read(tmp_path, "path\na b.jpg\nc.png\n") == [("a b.jpg", None), ("c.png", None)]
 
 
 def test_public_lists(real_data):

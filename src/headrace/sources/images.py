@@ -9,6 +9,7 @@ from headrace.core.errors import log, printable
 from headrace.plan.pipeline import Pipeline
 from headrace.sources.labelled_paths import IMAGE_SUFFIXES, labelled_paths
 from headrace.sources.records import ImageRecords
+from headrace.sources.text import line_error
 
 StrPath = str | os.PathLike[str]
 
@@ -25,8 +26,14 @@ def image_list(file: StrPath, root: StrPath | None = None, *, encoding: str | No
     if os.path.isdir(file):
         raise IsADirectoryError(f"{printable(file)} is a folder, not a list: use hr.sources.image_folder")
     records = ImageRecords(os.path.abspath(os.path.dirname(file) if root is None else root), file)
+    named_like_images = None
     for number, path, label in labelled_paths(file, encoding):
         records.paths.append(path.replace("\\", "/"))
+        if named_like_images is None:
+            named_like_images = path.lower().endswith(IMAGE_SUFFIXES)
+        # A spreadsheet's "Total" row must not become a record.
+        if named_like_images and "." not in path and not os.path.exists(records.path_of(len(records) - 1)):
+            raise line_error(file, number, "an image's path", path)
         records.lines.append(number)
         if label is not None:
             records.labels.append(label)

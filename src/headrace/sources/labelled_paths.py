@@ -7,6 +7,7 @@ import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from decimal import Decimal
 
 from headrace.sources.text import line_error, read_lines
 
@@ -21,7 +22,7 @@ _PATH_HEADING = re.compile(
 _LABEL_HEADING = re.compile(
     r"(label|class|target|category)s?([ _]?(id|index|idx))?|y|标签|类别", re.IGNORECASE
 )
-_LABEL = re.compile(r"([+-]?\d{1,18})(\.0*)?")
+_NUMBER = re.compile(r"[+-]?\d{1,18}(\.\d*)?([eE][+-]?0?\d)?")
 _TRAILING_NUMBER = re.compile(r"[\s,;|][+-]?\d+$")
 _SEPARATORS = "\t,;|"
 _HEADER_WITHIN = 10
@@ -64,6 +65,12 @@ def _find_layout(lines: list[str]) -> tuple[_Layout, int]:
     for count, line in enumerate(lines, 1):
         if _SUFFIX.search(line):
             break
+        if (
+            _PATH_HEADING.fullmatch(_unquoted(line))
+            and count == 1
+            and lines[-1].lower().endswith(IMAGE_SUFFIXES)
+        ):
+            return _Layout("\t", columns=1), count
         for separator in (*_SEPARATORS, " "):
             names = line.split() if separator == " " else _fields(line, separator)
             paths = [i for i, name in enumerate(names) if name and _PATH_HEADING.fullmatch(name)]
@@ -91,7 +98,9 @@ def _fields(line: str, separator: str) -> list[str]:
 def _parse(file: str, number: int, line: str, layout: _Layout) -> tuple[str, int | None]:
     if layout.columns == 1:
         if "\t" in line or _TRAILING_NUMBER.search(line):
-            raise line_error(file, number, "a path alone, as on the first line", line)
+            raise line_error(
+                file, number, "a path alone", line, "The first record has no label: does it lack one?"
+            )
         return _unquoted(line), None
     if layout == _Layout(layout.separator):
         fields = _path_and_rest(line, layout.separator)
@@ -100,11 +109,10 @@ def _parse(file: str, number: int, line: str, layout: _Layout) -> tuple[str, int
     expected = "a path and an integer label"
     if not max(layout.path, layout.label) < len(fields) <= layout.columns or not fields[layout.path]:
         raise line_error(file, number, expected, line)
-    if not (label := _LABEL.fullmatch(fields[layout.label])):
-        raise line_error(
-            file, number, expected, line, f"The label {fields[layout.label][:40]!r} is no integer."
-        )
-    return fields[layout.path], int(label[1])
+    label = Decimal(text) if _NUMBER.fullmatch(text := fields[layout.label]) else None
+    if label is None or label != int(label) or abs(label) >= 1 << 63:
+        raise line_error(file, number, expected, line, f"The label {text[:40]!r} is no integer.")
+    return fields[layout.path], int(label)
 
 
 def _path_and_rest(line: str, separator: str) -> list[str]:

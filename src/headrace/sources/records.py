@@ -42,9 +42,12 @@ class ImageRecords:
         return len(self.paths)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        path = os.path.join(self._root, self.paths[index])
+        path = self.path_of(index)
         return {"path": path, "label": self.labels[index]} if self.labels else {"path": path}
 
+    def path_of(self, index: int) -> str:
+        return os.path.join(self._root, self.paths[index])
+
     def describe_record(self, index: int) -> str:
-        path = self[index]["path"]
+        path = self.path_of(index)
         return printable(f"{self._list_file} line {self.lines[index]} ({path})" if self._list_file else path)
