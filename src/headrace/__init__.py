@@ -3,6 +3,7 @@
 from headrace import sources
 from headrace.core.context import rng
 from headrace.core.errors import BudgetError, TooManyFailures
+from headrace.core.pad import Pad
 from headrace.engine.failures import Failure
 from headrace.engine.stats import Stats
 from headrace.loader import Loader
@@ -15,6 +16,7 @@ __all__ = [
     "BudgetError",
     "Failure",
     "Loader",
+    "Pad",
     "Pipeline",
     "Stats",
     "Stream",

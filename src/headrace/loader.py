@@ -3,28 +3,28 @@
 from __future__ import annotations
 
 import importlib
+import sys
+import warnings
 import weakref
-from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from time import perf_counter
 from typing import Any, Literal
 
 from headrace.core.errors import one_of, whole_number
-from headrace.core.sizes import parse_size
-from headrace.engine import generators, host, state
-from headrace.engine.budget import Budget, Cancelled, shared_budget
-from headrace.engine.buffers import Pool
-from headrace.engine.failures import KEPT_FAILURES, Failure
+from headrace.engine import host, state
+from headrace.engine.epoch import Epoch
+from headrace.engine.failures import Failure
 from headrace.engine.handoff import Handoff
-from headrace.engine.run import Origin, Run
+from headrace.engine.layout import Plan
+from headrace.engine.resources import Resources
+from headrace.engine.run import Run
 from headrace.engine.settings import Settings
 from headrace.engine.state import Place
-from headrace.engine.stats import Meter, Stats
+from headrace.engine.stats import Stats
 from headrace.plan.nodes import Node
 from headrace.plan.pipeline import Pipeline, node_of
 from headrace.plan.schedule import counted_node
-from headrace.plan.stream import Section, Stream, origin_of, sections_of, signature_of
+from headrace.plan.stream import Stream, origin_of, sections_of, signature_of
 
 
 class Loader:
@@ -34,7 +34,7 @@ class Loader:
         memory: Bytes, or a size such as "512MiB". Loaders without it share one budget a process.
         seed: Keys every shuffle and `hr.rng()`.
         workers: How many samples are processed at once; by default, one for each core.
-        executor: "threads", or "inline" to run in the calling thread for debugging.
+        executor: "threads"; "processes" for functions that hold the GIL or may crash; "inline" to debug.
         on_error: What a failing sample does: "raise", "drop" or "replace".
         max_failures: How many samples may be dropped or replaced in one epoch.
         timeout: The seconds that one sample may take, or None for no limit.
@@ -49,48 +49,46 @@ class Loader:
         memory: int | str | None = None,
         seed: int = 0,
         workers: int | None = None,
-        executor: Literal["threads", "inline"] = "threads",
+        executor: Literal["threads", "processes", "inline"] = "threads",
         on_error: Literal["raise", "drop", "replace"] = "raise",
         max_failures: int = 100,
         timeout: float | None = 300,
         to: Literal["numpy", "paddle", "torch", "jax"] = "numpy",
         device: Any = None,
     ) -> None:
+        if executor == "processes" and sys.platform == "win32":
+            warnings.warn('executor="processes" does not work on Windows, so threads are used', stacklevel=2)
+            executor = "threads"
         workers = host.default_workers() if workers is None else workers
         self._settings = Settings(seed, workers, executor, on_error, max_failures, timeout)
-        self._origin: Origin
-        self._sections: list[Section] = []
         self._length: int | None = None
+        self._positions: int | None = None
         if isinstance(pipeline, Pipeline):
-            self._origin, self._length = node_of(pipeline), len(pipeline)
+            self._plan, self._length = Plan(node_of(pipeline)), len(pipeline)
         elif isinstance(pipeline, Stream):
-            self._origin, self._sections = origin_of(pipeline), sections_of(pipeline, on_error != "raise")
+            self._plan = Plan(origin_of(pipeline), sections_of(pipeline, on_error != "raise"))
         else:
             raise TypeError(
                 f"Loader takes a Pipeline or a Stream, not a {type(pipeline).__name__}: "
                 "wrap it in hr.Pipeline(data) or hr.Stream(make_iterator)"
             )
-        self._positions: int | None = None
-        if isinstance(pipeline, Stream) and self._sections:
+        if isinstance(pipeline, Stream) and self._plan.sections:
             self._signature = signature_of(pipeline)
-        elif isinstance(self._origin, Node):
-            counted = counted_node(self._origin)
+        elif isinstance(self._plan.origin, Node):
+            counted = counted_node(self._plan.origin)
             self._signature, self._positions = counted.signature(), counted.length
         self._handoff = _handoff_for(to, device)
-        self._pool = Pool(shared_budget() if memory is None else Budget(parse_size(memory)))
-        self._meter = Meter()
-        self._failures: deque[Failure] = deque(maxlen=KEPT_FAILURES)
+        self._resources = Resources(memory)
+        weakref.finalize(self, self._resources.close, wait=False)
         self._next_start = Place(0)
         self._latest: Run | None = None
-        self._runs: weakref.WeakSet[Run] = weakref.WeakSet()
-        self._closed = False
-        self._watch_generators = not self._settings.inline
 
     def __iter__(self) -> Iterator[Any]:
         """Start the next epoch."""
-        self._latest = self._new_run(self._meter, self._failures)
+        self._latest = Run(self._plan, self._next_start, self._settings, self._resources, self._handoff)
         self._next_start = Place(self._next_start.epoch + 1)
-        return _Epoch(self, self._latest)
+        threaded = self._settings.executor == "threads" and not self._settings.inline
+        return Epoch(self, self._latest, self._resources, watch_generators=threaded)
 
     def __len__(self) -> int:
         if self._length is None:
@@ -114,7 +112,7 @@ class Loader:
     @property
     def failures(self) -> list[Failure]:
         """The latest 1,000 samples that were dropped or replaced."""
-        return list(self._failures)
+        return list(self._resources.failures)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that epoch. A loaded state keeps its place if it is in that epoch."""
@@ -136,7 +134,7 @@ class Loader:
 
     def peek(self) -> Any:
         """The batch that the next pass will start with. Nothing moves."""
-        run = self._new_run(Meter(), deque())
+        run = Run(self._plan, self._next_start, self._settings, self._resources, self._handoff, counted=False)
         try:
             return run.next()
         except StopIteration:
@@ -146,62 +144,11 @@ class Loader:
 
     def stats(self) -> Stats:
         """Memory, time per stage and the bottleneck, over all epochs so far."""
-        return self._meter.read(self._pool, 0 if self._settings.inline else self._settings.workers)
+        return self._resources.stats(0 if self._settings.inline else self._settings.workers)
 
     def close(self) -> None:
         """Stop the workers and free the buffers. Delivered batches stay valid."""
-        self._closed = True
-        for run in list(self._runs):
-            run.close(wait=True)
-        self._pool.close()
-
-    def _new_run(self, meter: Meter, failures: deque[Failure]) -> Run:
-        if self._closed:
-            raise RuntimeError("this loader is closed")
-        run = Run(
-            self._origin,
-            self._sections,
-            self._next_start,
-            self._settings,
-            self._pool,
-            meter,
-            failures,
-            self._handoff,
-        )
-        self._runs.add(run)
-        return run
-
-
-class _Epoch(Iterator[Any]):
-    """No thread refers to this object, so dropping it is what ends an abandoned epoch."""
-
-    def __init__(self, loader: Loader, run: Run) -> None:
-        self._loader = loader
-        self._meter = loader._meter
-        self._run = run
-        self._steps = 0
-        weakref.finalize(self, run.close, wait=False)
-
-    def __next__(self) -> Any:
-        run, loader = self._run, self._loader
-        if run.closed:
-            if loader._closed and not run.completed:
-                raise RuntimeError("this loader is closed")
-            raise StopIteration
-        before = generators.snapshot() if not self._steps and loader._watch_generators else None
-        began = perf_counter()
-        try:
-            batch = run.next()
-        except Cancelled:
-            raise RuntimeError("this loader is closed") from None
-        finally:
-            self._meter.wait_seconds += (waited := perf_counter() - began)
-        if not self._steps:
-            self._meter.first_wait_seconds += waited
-            if before and generators.warn_if_moved(before):
-                loader._watch_generators = False
-        self._steps += 1
-        return batch
+        self._resources.close(wait=True)
 
 
 def _handoff_for(framework: str, device: Any) -> Handoff | None:

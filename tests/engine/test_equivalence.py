@@ -10,7 +10,7 @@ from support import photo, plain, save
 import headrace as hr
 from headrace import vision
 
-EXECUTORS = ["threads"]
+EXECUTORS = ["threads", "processes"]
 
 
 def noisy(x):
@@ -80,9 +80,11 @@ def test_resumed_from_every_step(name, executor):
         expected, states = read(inline)
     assert len(expected) > 6
     for number, (workers, memory) in enumerate(SETTINGS):
+        if executor == "processes" and workers not in (2, 3):
+            continue  # each takes a moment to start
         with hr.Loader(plan, executor=executor, workers=workers, memory=memory, on_error=on_error) as loader:
             for step, state in enumerate(states):
-                if executor == "threads" or step % len(SETTINGS) == number:
+                if executor == "threads" or step % 2 == number % 2:
                     loader.load_state_dict(json.loads(json.dumps(state)))
                     assert read(loader) == (expected[step:], states[step:]), (workers, memory, step)
             # A stream's samples cannot be made again, so they may overshoot by one for each thread.

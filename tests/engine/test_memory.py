@@ -1,5 +1,6 @@
 """The budget, judged by the operating system's figures wherever a child process can give them."""
 
+import dataclasses
 import gc
 import re
 import threading
@@ -263,3 +264,32 @@ def test_default_workers_follow_a_cpu_quota(machine):
 )
 def test_sizes(text, size):
     assert parse_size(text) == size
+
+
+@dataclasses.dataclass(frozen=True)
+class Boxed:
+    row: np.ndarray
+
+
+def test_views_of_a_large_array_are_charged_as_the_copies_that_they_become():
+    large = np.zeros((4096, 1024))
+    plans = (
+        hr.Pipeline(range(64)).map(lambda i: Boxed(large[i])).batch(8, collate=lambda s: s[0].row),
+        hr.Pipeline(range(64)).batch(8).map(lambda i: large[i[0] : i[-1]]),
+    )
+    for plan in plans:
+        assert [batch.base for batch in hr.Loader(plan, memory="2MiB")] == [None] * 8
+
+
+@linux_only
+def test_full_size_images_between_ops_are_in_the_budget(tmp_path):
+    save(tmp_path / "a.jpg", np.zeros((3000, 4000, 3), np.uint8))
+    script = """
+    from headrace.vision import *
+    load = Load(lambda image: time.sleep(0.1) or image, Resize((224, 224)))
+    before = resident()
+    for batch in hr.Loader(hr.Pipeline(["a.jpg"] * 16).map(load).batch(8), memory="128MiB", workers=8):
+        pass
+    answer(growth=peak() - before)
+    """
+    assert run_script(tmp_path, script)["growth"] < 140 * MiB

@@ -2,6 +2,7 @@ import itertools
 import queue
 import tempfile
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -113,3 +114,34 @@ def test_resuming_does_not_run_the_last_maps_on_what_was_delivered():
     loader.load_state_dict(loader.state_dict() | {"position": 2})
     assert [batch.tolist() for batch in loader] == [[8, 9, 10, 11]]
     assert sorted(seen) == [8, 9, 10, 11]
+
+
+def test_an_abandoned_epochs_generator_has_stopped_before_the_next_starts(tmp_path):
+    (tmp_path / "numbers").write_text("".join(f"{i}\n" for i in range(20)))
+    with open(tmp_path / "numbers") as shared:
+
+        def generate():
+            shared.seek(0)
+            for _ in range(20):
+                time.sleep(0.01)
+                yield int(shared.readline())
+
+        loader = hr.Loader(hr.Stream(generate))
+        next(iter(loader))
+        assert list(loader) == list(range(20))
+
+
+def test_a_generator_that_is_used_up_is_no_empty_epoch():
+    only = (i for i in range(3))
+    loader = hr.Loader(hr.Stream(lambda: only))
+    assert list(loader) == [0, 1, 2]
+    with pytest.raises(ValueError, match="used up"):
+        list(loader)
+
+
+@pytest.mark.parametrize("then", [lambda stream: stream, lambda stream: stream.filter(np.any)])
+def test_a_stream_that_has_shrunk_cannot_be_resumed(then):
+    loader = hr.Loader(then(hr.Stream(lambda: range(8)).batch(4)))
+    loader.load_state_dict(loader.state_dict() | {"position": 3})
+    with pytest.raises(ValueError, match="ended before the place"):
+        list(loader)

@@ -88,6 +88,12 @@ def test_a_short_slice_does_not_keep_its_long_tensor(ones, storage):
     assert all(storage(tensor) <= 4096 for tensor in loader.peek())
 
 
+@pytest.mark.parametrize("half", [torch.ones(3).bfloat16(), paddle.ones([3]).astype("bfloat16")])
+def test_bfloat16_samples_become_float32(half):
+    batch = hr.Loader(hr.Pipeline([half, half]).batch(2)).peek()
+    assert (batch.dtype, batch.tolist()) == (np.float32, [[1, 1, 1]] * 2)
+
+
 def test_integers_that_jax_would_wrap_are_refused_at_their_place():
     batches = iter(hr.Loader(hr.Pipeline([{"id": 1}, {"id": 2**40}]).batch(1), to="jax", device="cpu"))
     assert next(batches)["id"].tolist() == [1]

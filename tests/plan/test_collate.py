@@ -44,6 +44,11 @@ def test_mixed_numbers_are_promoted():
     assert batch_of([1, 2.5]).tolist() == [1, 2.5]
 
 
+def test_large_integers_keep_their_values():
+    for ids in ([2**63 + 1, 12345678901234567], [2**63 + 1, -1]):
+        assert batch_of(ids).tolist() == ids
+
+
 @pytest.mark.parametrize("length", [5, 50_000])
 def test_unequal_shapes_name_the_field_and_both_samples(length):
     samples = [{"path": f"{i}.wav", "audio": np.zeros(length + (i == 2))} for i in range(3)]
@@ -51,8 +56,11 @@ def test_unequal_shapes_name_the_field_and_both_samples(length):
         batch_of(samples)
     message = str(caught.value)
     assert f"sample 0 has shape ({length},), sample 2 has ({length + 1},)" in message
-    assert "index 0 (0.wav)" in message
-    assert "index 2 (2.wav)" in message
+    assert message.splitlines()[1:] == [
+        "  sample 0 is index 0 (0.wav)",
+        "  sample 2 is index 2 (2.wav)",
+        "  Only the last axis differs. To pad it, pass collate=headrace.Pad().",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,7 @@ DIALECTS = {
     "header": written(before="path\tlabel\n"),
     "title and header": written('"{}",{}', before="My photos\n\nFile name,Class\n"),
     "label first": written('{1},x,"{0}"', before="label,note,image\n"),
+    "an id column": written('7,"{}",{},cat', before="id,filename,label,class\n"),
     "comment": written(before="# made on Monday\n"),
     "savetxt labels": written("{} {:.18e}"),
     "float labels": written("{}\t{}.0"),

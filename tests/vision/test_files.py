@@ -55,10 +55,19 @@ def test_a_broken_file_is_named_whatever_part_is_wanted(tmp_path, name, ops):
         load(tmp_path, data, *ops)
 
 
-@pytest.mark.parametrize("mode", ["RGB", "CMYK"])
-def test_half_a_jpeg_with_an_end_marker_gives_no_grey_pixels(tmp_path, mode):
+@pytest.mark.parametrize(
+    "data",
+    [
+        encoded(),
+        encoded(mode="CMYK"),
+        encoded().replace(b"JFIF\0\1", b"JFIF\0\2"),
+        encoded().replace(b"\xff\xdb", b"ab\xff\xdb", 1),
+    ],
+    ids=["plain", "CMYK", "odd version", "stray bytes"],
+)
+def test_half_a_jpeg_with_an_end_marker_gives_no_grey_pixels(tmp_path, data):
     with pytest.raises(ImageError, match="cut off or damaged"):
-        load(tmp_path, half(encoded(mode=mode)) + b"\xff\xd9")
+        load(tmp_path, half(data) + b"\xff\xd9")
 
 
 def test_a_missing_file_is_named_with_its_line(tmp_path):
@@ -121,6 +130,8 @@ def test_float_images_outside_0_to_1_are_refused(tmp_path):
     assert Load()(save(tmp_path / "a.tiff", np.full((2, 2), 0.2, "f4")))["image"].max() == 51
     with pytest.raises(ImageError, match="outside 0 to 1"):
         Load()(save(tmp_path / "b.tiff", np.full((2, 2), 300, "f4")))
+    with pytest.raises(ImageError, match="32-bit"):
+        Load()(save(tmp_path / "c.tiff", np.full((2, 2), 200, "i4")))
 
 
 def test_the_pixel_limit_holds_before_any_decoding(tmp_path):

@@ -53,7 +53,10 @@ def bench(
         ) as loader:
             _drain(loader, total)
             stats = loader.stats()
-    except (OSError, ValueError, hr.BudgetError, hr.TooManyFailures) as error:
+    except hr.TooManyFailures as error:
+        advice = "" if path.is_dir() else "\nIf the list's paths start elsewhere, pass --root."
+        fail(RuntimeError(f"{error}{advice}"), 2)
+    except (OSError, ValueError, hr.BudgetError) as error:
         fail(error, 2)
     failures = list(dict.fromkeys(map(str, loader.failures)))
     if as_json:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from headrace.core.context import active
 from headrace.core.footprint import is_tensor
 from headrace.core.nest import Path, field_name, rebuild
 
@@ -16,6 +17,8 @@ _PYTHON_DTYPES: dict[type, type] = {int: np.int64, float: np.float64, bool: np.b
 
 
 def as_numpy(value: Any) -> NDArray[Any]:
+    if is_tensor(value) and "bfloat16" in str(value.dtype).lower():  # NumPy has no such type
+        value = value.astype("float32") if hasattr(value, "astype") else value.float()
     if hasattr(value, "detach"):
         return np.asarray(value.detach().cpu().numpy())
     return np.asarray(value)
@@ -31,73 +34,94 @@ def kind_of(value: Any) -> str:
     return "None" if value is None else "object"
 
 
-class Collator:
-    """Stacks arrays, numbers and lists of numbers; keeps dicts and tuples; lists everything else.
+class CollateError(ValueError):
+    """Two samples cannot share a batch. Whoever knows their names calls `naming`."""
 
-    `describe(i)` names sample i in errors. `stacked(path, values)` may return a field that is
-    already in place.
-    """
+    def __init__(self, problem: str, first: int, other: int, fix: str) -> None:
+        super().__init__(problem, first, other, fix)
 
-    def __init__(
-        self,
-        describe: Callable[[int], str] = "sample {}".format,
-        stacked: Callable[[Path, Sequence[Any]], NDArray[Any] | None] | None = None,
-    ) -> None:
-        self._describe = describe
-        self._stacked = stacked
+    def __str__(self) -> str:
+        return f"{self.args[0]}\n  {self.args[3]}"
 
-    def __call__(self, values: Sequence[Any], path: Path = ()) -> Any:
-        first = values[0]
-        if len(set(map(type, values))) > 1:
-            self._require_same(values, path, kind_of, lambda v: f"is {_type_name(v)}")
-        elif dtype := _PYTHON_DTYPES.get(type(first)):
-            try:
-                return np.array(values, dtype)
-            except OverflowError:
-                return np.array(values)
-        kind = kind_of(first)
-        if kind == "array":
-            return self._stack(values, path)
-        if kind == "dict":
-            self._require_same(values, path, lambda v: v.keys(), lambda v: f"has keys {list(v)}")
-            return {key: self([value[key] for value in values], (*path, key)) for key in first}
-        if kind == "sequence":
-            if all(isinstance(value, list) and holds_numbers(value) for value in values):
-                return self._stack(values, path)
-            self._require_same(values, path, len, lambda v: f"has {len(v)} items")
-            columns = zip(*values, strict=True)
-            return rebuild(first, (self(column, (*path, i)) for i, column in enumerate(columns)))
-        return list(values)
+    def naming(self, describe: Callable[[int], str]) -> ValueError:
+        problem, first, other, fix = self.args
+        names = [f"sample {i} is {describe(i)}" for i in dict.fromkeys((first, other))]
+        return ValueError("\n  ".join([problem, *names, fix]))
 
-    def _stack(self, values: Sequence[Any], path: Path) -> NDArray[Any]:
-        if self._stacked and (ready := self._stacked(path, values)) is not None:
-            return ready
-        arrays = [value if type(value) is np.ndarray else as_numpy(value) for value in values]
-        shape = arrays[0].shape
-        for i, array in enumerate(arrays):
-            if array.shape != shape:
-                facts = f"has shape {shape}", f"has {array.shape}"
-                self._refuse(path, i, facts, "Give them one shape in a map, or pass collate= to .batch().")
-        if arrays[0].dtype.hasobject:
-            return np.stack(arrays)
-        return np.array(arrays)  # several times faster than np.stack on small arrays
 
-    def _require_same(
-        self, values: Sequence[Any], path: Path, trait: Callable[[Any], Any], fact: Callable[[Any], str]
-    ) -> None:
-        expected = trait(values[0])
-        for i, value in enumerate(values):
-            if trait(value) != expected:
-                facts = fact(values[0]), fact(value)
-                self._refuse(path, i, facts, "Give every sample one structure, or pass collate= to .batch().")
+def collate(values: Sequence[Any], path: Path = ()) -> Any:
+    """Stack arrays, numbers and lists of numbers; keep dicts and tuples; list everything else."""
+    first = values[0]
+    if dtype := _PYTHON_DTYPES.get(type(first)) if len(set(map(type, values))) == 1 else None:
+        try:
+            return np.array(values, dtype)
+        except OverflowError:  # left to choose, NumPy would round them to floats
+            return np.array(values, np.uint64 if min(values) >= 0 and max(values) >> 64 == 0 else object)
+    kind = common_kind(values, path)
+    if kind == "array" or all(isinstance(value, list) and holds_numbers(value) for value in values):
+        return stack(values, path)
+    if kind == "dict":
+        return {key: collate(field, (*path, key)) for key, field in fields_of(values, path).items()}
+    if kind == "sequence":
+        return rebuild(first, (collate(field, (*path, i)) for i, field in fields_of(values, path).items()))
+    return list(values)
 
-    def _refuse(self, path: Path, other: int, facts: tuple[str, str], fix: str) -> NoReturn:
-        raise ValueError(
-            f"cannot stack {field_name(path)}: sample 0 {facts[0]}, sample {other} {facts[1]}\n"
-            f"  sample 0 of the batch is {self._describe(0)}\n"
-            f"  sample {other} of the batch is {self._describe(other)}\n"
-            f"  {fix}"
+
+def common_kind(values: Sequence[Any], path: Path) -> str:
+    if len(set(map(type, values))) > 1:
+        _require_same(
+            values, path, kind_of, lambda v: "is None" if v is None else f"is of type {type(v).__name__}"
         )
+    return kind_of(values[0])
+
+
+def fields_of(values: Sequence[Any], path: Path) -> dict[Any, Sequence[Any]]:
+    """Each field's values, from mappings or sequences that must all have the same fields."""
+    if isinstance(values[0], Mapping):
+        _require_same(values, path, lambda v: v.keys(), lambda v: f"has keys {list(v)}")
+        return {key: [value[key] for value in values] for key in values[0]}
+    _require_same(values, path, len, lambda v: f"has {len(v)} items")
+    return dict(enumerate(zip(*values, strict=True)))
+
+
+def stack(values: Sequence[Any], path: Path, keyword: str = "collate") -> NDArray[Any]:
+    context = active.context
+    if context and (ready := context.stacked(values)) is not None:
+        return ready
+    arrays = [value if type(value) is np.ndarray else as_numpy(value) for value in values]
+    require_one_shape([array.shape for array in arrays], path, keyword)
+    if arrays[0].dtype.hasobject:
+        return np.stack(arrays)
+    return np.array(arrays)  # several times faster than np.stack on small arrays
+
+
+def require_one_shape(shapes: list[tuple[int, ...]], path: Path, keyword: str) -> None:
+    """`keyword` is the argument that takes a collate function, for the advice."""
+    if len(distinct := set(shapes)) == 1:
+        return
+    first, fix = shapes[0], "Give them one shape first, by resizing or cropping."
+    other = next(i for i, shape in enumerate(shapes) if shape != first)
+    if all(len(shape) == len(first) for shape in distinct):
+        axis, *more = [axis for axis in range(len(first)) if any(s[axis] != first[axis] for s in distinct)]
+        if not more and axis == len(first) - 1:
+            fix = f"Only the last axis differs. To pad it, pass {keyword}=headrace.Pad()."
+        elif not more:
+            choice = f"{{{path[-1]!r}: {axis}}}" if path else axis
+            fix = f"Only axis {axis} differs. To pad it, pass {keyword}=headrace.Pad(axis={choice})."
+    problem = (
+        f"cannot stack {field_name(path)}: sample 0 has shape {first}, sample {other} has {shapes[other]}"
+    )
+    raise CollateError(problem, 0, other, fix)
+
+
+def _require_same(
+    values: Sequence[Any], path: Path, trait: Callable[[Any], Any], fact: Callable[[Any], str]
+) -> None:
+    expected = trait(values[0])
+    for i, value in enumerate(values):
+        if trait(value) != expected:
+            problem = f"cannot stack {field_name(path)}: sample 0 {fact(values[0])}, sample {i} {fact(value)}"
+            raise CollateError(problem, 0, i, "Give every sample one structure, or collate them yourself.")
 
 
 def holds_numbers(items: list[Any]) -> bool:
@@ -105,7 +129,3 @@ def holds_numbers(items: list[Any]) -> bool:
     if items and all(isinstance(item, list) for item in items):
         return len(set(map(len, items))) == 1 and all(map(holds_numbers, items))
     return all(issubclass(kind, _NUMBERS) for kind in set(map(type, items)))
-
-
-def _type_name(value: Any) -> str:
-    return "None" if value is None else f"of type {type(value).__name__}"

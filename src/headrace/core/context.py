@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -23,6 +23,8 @@ class SampleContext:
         self.position = 0
         self.stage_number = 0
         self.attempt = 0
+        # Raised by work that is long but alive, so that it is not taken for a stall.
+        self.pulses = 0
         # Made on demand; whoever starts a stage clears both.
         self.generator: np.random.Generator | None = None
         self.dice: Draws | None = None
@@ -45,12 +47,20 @@ class SampleContext:
         return np.empty(shape, dtype)
 
     @contextmanager
-    def scratch(self, size: int, unseen: int = 0) -> Iterator[NDArray[np.uint8]]:
+    def scratch(self, size: int, unseen: int = 0, kept: int = 0) -> Iterator[NDArray[np.uint8]]:
         """Lend `size` bytes, and set aside `unseen` more for what libraries allocate meanwhile.
 
+        `kept` more stay set aside until the sample is finished, for a result that is no row of the batch.
         Call `output` first, and do not nest: waiting for memory while holding some could deadlock.
         """
         yield np.empty(size, np.uint8)
+
+    def stacked(self, values: Sequence[Any]) -> NDArray[Any] | None:
+        """A field of the batch being collated, if its values already lie side by side."""
+        return None
+
+    def notice(self, text: str) -> None:
+        """Warn the user, once for each loader, from whichever process this is."""
 
     def spent(self, part: str, seconds: float) -> None:
         """Attribute some of the current stage's time to a part of it."""

@@ -43,6 +43,13 @@ def path_hint(sample: Any) -> str:
     return ""
 
 
+def plain_hint(sample: Any) -> str:
+    """A short sample of plain values, such as a path and a label, in brackets."""
+    parts = sample if isinstance(sample, (tuple, list)) else [sample]
+    plain = len(parts) <= 8 and all(isinstance(part, (str, int, float)) for part in parts)
+    return f" ({repr(sample)[:300]})" if plain and any(isinstance(part, str) for part in parts) else ""
+
+
 def whole_number(name: str, value: Any, minimum: int = 0) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be a whole number, not {value!r}")

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
+from copy import copy as shallow_copy
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.core.nest import is_flat, rebuild
+from headrace.core.nest import is_flat, map_leaves, rebuild, refill
 
 _NUMBER_BYTES = 32
 _ARRAY_HEADER_BYTES = 128
@@ -22,6 +23,10 @@ def root_of(array: NDArray[Any]) -> NDArray[Any]:
     while isinstance(array.base, np.ndarray):
         array = array.base
     return array
+
+
+def is_numeric(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
 
 
 def is_tensor(value: Any) -> bool:
@@ -46,7 +51,7 @@ def weigh(sample: Any) -> tuple[Any, int]:
             if kept is not value:
                 copy = copy or dict(sample)
                 copy[key] = kept
-        return copy or sample, total
+        return refill(sample, copy) if copy else sample, total
     if isinstance(sample, (tuple, list)):
         if is_flat(sample):
             return sample, sys.getsizeof(sample) + sum(map(sys.getsizeof, sample))
@@ -55,6 +60,9 @@ def weigh(sample: Any) -> tuple[Any, int]:
         return rebuild(sample, items) if changed else sample, sys.getsizeof(sample) + sum(sizes)
     if is_tensor(sample):
         return _weigh_tensor(sample)
+    if views := {name: part for name, part in getattr(sample, "__dict__", {}).items() if _is_wasteful(part)}:
+        sample = shallow_copy(sample)
+        vars(sample).update({name: _own_copy(view) for name, view in views.items()})
     return sample, _object_bytes(sample)
 
 
@@ -62,13 +70,30 @@ def _weigh_array(array: NDArray[Any]) -> tuple[Any, int]:
     size = array.nbytes
     if array.dtype.hasobject:
         size += sum(map(_object_bytes, array.flat))
-    elif array.base is not None:
-        alive = _bytes_behind(array)
-        if alive is None or alive > size + max(_SLACK_BYTES, size // 8):
-            array = np.array(array)
-        else:
-            size = max(size, alive)
+    elif _is_wasteful(array):
+        array = _own_copy(array)
     return array, size + _ARRAY_HEADER_BYTES
+
+
+def _is_wasteful(array: Any) -> bool:
+    if not isinstance(array, np.ndarray) or array.base is None:
+        return False
+    alive = _bytes_behind(array)
+    return alive is None or alive > array.nbytes + max(_SLACK_BYTES, array.nbytes // 8)
+
+
+def _own_copy(array: NDArray[Any]) -> NDArray[Any]:
+    return np.array(array, subok=not isinstance(array, np.memmap))
+
+
+def without_wasteful_views(batch: Any) -> Any:
+    """Like `weigh`, for a batch. Views of the loader's own buffers stay."""
+
+    def detach(_: object, leaf: Any) -> Any:
+        wasteful = _is_wasteful(leaf) and not hasattr(root_of(leaf).base, "leased_bytes")
+        return _own_copy(leaf) if wasteful else leaf
+
+    return map_leaves(detach, batch)
 
 
 def _bytes_behind(view: NDArray[Any]) -> int | None:
@@ -105,7 +130,7 @@ def _weigh_tensor(tensor: Any) -> tuple[Any, int]:
 def _object_bytes(value: Any, depth: int = 3) -> int:
     """An estimate for what is neither a nest nor an array: a Pillow image, a dataclass."""
     if isinstance(value, np.ndarray):
-        return root_of(value).nbytes + _ARRAY_HEADER_BYTES
+        return value.nbytes + _ARRAY_HEADER_BYTES
     if is_tensor(value):
         return _tensor_bytes(value) + _ARRAY_HEADER_BYTES
     if hasattr(type(value), "getbands"):

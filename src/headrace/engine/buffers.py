@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.core.footprint import footprint
+from headrace.core.footprint import footprint, root_of
 from headrace.core.sizes import KiB, MiB
+from headrace.engine.arena import Arena
 from headrace.engine.budget import Budget
 
 # Smaller arrays are left to NumPy's allocator.
@@ -36,21 +37,27 @@ class Block:
     # Set by whoever pinned the block for a device.
     unpin: Callable[[], object] | None = None
 
-    def __init__(self, size: int) -> None:
-        if sys.platform == "win32":
-            memory = mmap.mmap(-1, size)
-        else:
-            memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-        if sys.platform == "linux" and size >= 4 * MiB:
-            with contextlib.suppress(OSError):
-                memory.madvise(mmap.MADV_HUGEPAGE)
-        self.size = size
-        self.bytes: NDArray[np.uint8] = np.frombuffer(memory, np.uint8)
-        self.address: int = self.bytes.__array_interface__["data"][0]
+    def __init__(self, memory: NDArray[np.uint8], offset: int | None = None) -> None:
+        self.bytes = memory
+        self.size = memory.nbytes
+        self.address: int = memory.__array_interface__["data"][0]
+        # Its place in the arena, if worker processes can reach it.
+        self.offset = offset
 
     def __del__(self) -> None:
         if self.unpin:
             self.unpin()
+
+
+def _private_memory(size: int) -> NDArray[np.uint8]:
+    if sys.platform == "win32":
+        memory = mmap.mmap(-1, size)
+    else:
+        memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    if sys.platform == "linux" and size >= 4 * MiB:
+        with contextlib.suppress(OSError):
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, np.uint8)
 
 
 class Lease:
@@ -77,6 +84,11 @@ class Lease:
                 lock.release()
 
 
+def lease_of(array: NDArray[Any]) -> Lease | None:
+    owner: object = root_of(array).base
+    return owner if isinstance(owner, Lease) else None
+
+
 class Pool:
     """One loader's part of a budget: its counters, and the blocks that it may use again."""
 
@@ -86,6 +98,8 @@ class Pool:
         self._busiest = 0
         self._idle: list[Block] = []
         self._closed = False
+        # Set once there are worker processes. Blocks are then shared memory.
+        self.arena: Arena | None = None
         self._lent: dict[int, tuple[weakref.ref[NDArray[Any]], int]] = {}
         with budget.lock:
             budget.add(self)
@@ -102,8 +116,11 @@ class Pool:
         for key, root in roots.items():
             lent[key] = weakref.ref(root, lambda _, key=key: lent.pop(key, None)), root.nbytes  # type: ignore[misc]
 
+    def new_block(self, size: int) -> Block:
+        return Block(*self.arena.allocate(size)) if self.arena else Block(_private_memory(size))
+
     def close(self) -> None:
-        self._closed = True
+        self._closed, self.arena = True, None
         # A signal handler may call this in a thread that holds the lock.
         if self.budget.lock.acquire(timeout=1):
             try:
@@ -120,7 +137,7 @@ class Pool:
 
     def take_idle(self, size: int) -> Block | None:
         for i in reversed(range(len(self._idle))):
-            if self._idle[i].size == size:
+            if self._idle[i].size == size and (self._idle[i].offset is None) == (self.arena is None):
                 return self._remove(i)
         return None
 

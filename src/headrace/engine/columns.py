@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from headrace.core.nest import Path
 from headrace.engine.budget import Account
-from headrace.engine.buffers import SMALLEST_POOLED, Block, Lease, block_size
+from headrace.engine.buffers import SMALLEST_POOLED, Lease, block_size
 
 
 def array_cost(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
@@ -22,12 +22,12 @@ def array_cost(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
 def allocate(account: Account, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     """An array charged to `account`, which has room for it. The lock must be held."""
     size = array_cost(shape, dtype)
-    if size < SMALLEST_POOLED:
+    if size < SMALLEST_POOLED and not account.pool.arena:
         account.use(size)
         return np.empty(shape, dtype)
-    block = account.pool.take_idle(size)
+    block = account.pool.take_idle(block_size(size))
     account.use(size)
-    return np.asarray(Lease(account.pool, block or Block(size), shape, dtype))
+    return np.asarray(Lease(account.pool, block or account.pool.new_block(block_size(size)), shape, dtype))
 
 
 class Columns:
@@ -37,7 +37,6 @@ class Columns:
         self.arrays: dict[Path, NDArray[Any]] = {}
         # Set when an abandoned thread holds a row and might yet write to it.
         self.unsafe = False
-        self._given: dict[tuple[Path, int], NDArray[Any]] = {}
 
     def add(self, account: Account, path: Path, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self.arrays[path] = allocate(account, (self.rows, *shape), dtype)
@@ -49,20 +48,19 @@ class Columns:
         if self.unsafe or column is None or column.shape[1:] != shape or column.dtype != dtype:
             return None
         row: NDArray[Any] = column[slot]
-        self._given[path, slot] = row
         return row
 
-    def stacked(self, path: Path, slots: Sequence[int], values: Sequence[Any]) -> NDArray[Any] | None:
-        """The finished field, if every value is in its row. Gaps left by dropped samples are closed."""
-        if self.unsafe or path not in self.arrays:
+    def stacked(self, values: Sequence[Any]) -> NDArray[Any] | None:
+        """The finished field, if every value is a row of one column. Gaps of dropped samples are closed."""
+        base = getattr(values[0], "base", None)
+        column: NDArray[Any] | None = next((array for array in self.arrays.values() if array is base), None)
+        if self.unsafe or column is None or any(getattr(value, "base", None) is not base for value in values):
             return None
-        if any(self._given.get((path, slot)) is not value for slot, value in zip(slots, values, strict=True)):
-            return None
-        column = self.arrays[path]
-        for target, slot in enumerate(slots):
-            if target != slot:
-                column[target] = column[slot]
-        return column if len(slots) == self.rows else column[: len(slots)]
+        if len(values) == self.rows:
+            return column
+        for target, value in enumerate(values):
+            column[target] = value  # NumPy skips a row that is in its place already
+        return column[: len(values)]
 
     def clear(self) -> None:
-        self.arrays, self._given, self.bytes = {}, {}, 0
+        self.arrays, self.bytes = {}, 0

@@ -99,10 +99,28 @@ def _forget_frames(error: BaseException | None) -> None:
             pending += [error.__cause__, error.__context__]
 
 
-def stall_error(thread: threading.Thread, timeout: float) -> TimeoutError:
+class LoaderTimeout(TimeoutError, RuntimeError):
+    """A RuntimeError, as torch's DataLoader raises."""
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A time limit that has run out."""
+
+    seconds: float
+    on_batch: bool = False
+
+    def error(self, stack: str) -> TimeoutError:
+        if self.on_batch:
+            return LoaderTimeout(
+                f"DataLoader timed out after {self.seconds:g} seconds. The worker is at:\n{stack}"
+            )
+        return TimeoutError(
+            f"no result within the timeout of {self.seconds:g} seconds. If that is normal for this data, "
+            f"raise it. The worker is at:\n{stack}"
+        )
+
+
+def stack_of(thread: threading.Thread) -> str:
     frame = sys._current_frames().get(thread.ident or 0)
-    stack = "".join(traceback.format_stack(frame)).rstrip() if frame else "  (it has just moved on)"
-    return TimeoutError(
-        f"no result within timeout={timeout:g} seconds. If that is normal for this data, raise timeout=. "
-        f"The thread is at:\n{stack}"
-    )
+    return "".join(traceback.format_stack(frame)).rstrip() if frame else "  (it has just moved on)"

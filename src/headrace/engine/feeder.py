@@ -12,11 +12,13 @@ from headrace.core.context import SampleContext, active
 from headrace.core.errors import add_note
 from headrace.core.footprint import weigh
 from headrace.engine.budget import Cancelled
-from headrace.engine.failures import stall_error
+from headrace.engine.failures import Limit, stack_of
 from headrace.engine.queue import JobQueue
 from headrace.engine.stats import Meter
 from headrace.engine.window import Item, ShuffleWindow
 from headrace.plan.stream import Section, StreamContext, start_pass
+
+ENDED_EARLY = "the stream ended before the place in the loaded state: it no longer yields what it did then"
 
 
 class Reader:
@@ -24,17 +26,17 @@ class Reader:
 
     def __init__(self, make_iterator: Callable[..., Iterable[Any]], seed: int, epoch: int, meter: Meter):
         self._make_iterator = make_iterator
-        self._context = SampleContext(seed, epoch)
+        self.context = SampleContext(seed, epoch)
         self._seconds = meter.stage_seconds
         # The number of the item that the generator is working on, if it is.
         self.reading: int | None = None
 
     def note(self, error: BaseException, number: int) -> BaseException:
-        add_note(error, f"headrace: the stream failed at item {number}, in epoch {self._context.epoch}")
+        add_note(error, f"headrace: the stream failed at item {number}, in epoch {self.context.epoch}")
         return error
 
     def items(self) -> Generator[Item, None, None]:
-        context, seconds, end = self._context, self._seconds, object()
+        context, seconds, end = self.context, self._seconds, object()
         iterator: Iterator[Any] | None = None
         try:
             for number in itertools.count():
@@ -79,7 +81,8 @@ class Feeder:
         self._section = section
         self._reader = reader
         self._generators = [window.shuffle(items), items] if window else [items]
-        self._items = itertools.islice(self._generators[0], skip, None)
+        self._items = self._generators[0]
+        self._skip = skip
 
     def serve(self) -> None:
         try:
@@ -91,6 +94,8 @@ class Feeder:
     def feed_one(self) -> bool:
         queue, error = self._queue, None
         try:
+            if self._skip:
+                self._skip_delivered()
             if item := next(self._items, None):
                 with queue.budget.lock:
                     queue.put(self._section, *item)
@@ -103,16 +108,23 @@ class Feeder:
             queue.end(error)
         return False
 
+    def _skip_delivered(self) -> None:
+        wanted, self._skip = self._skip, 0
+        last_batch = self._section.batching.size if self._section.batching else 1
+        if sum(1 for _ in itertools.islice(self._items, wanted)) <= wanted - last_batch:
+            raise ValueError(ENDED_EARLY)
+
     def close(self) -> None:
         """Run the generators' clean-up. Only the thread that feeds may call this."""
         for generator in self._generators:
             generator.close()
 
     def activity(self) -> object:
-        return self._reader.reading if self._reader else None
+        reader = self._reader
+        return (reader.reading, reader.context.pulses) if reader and reader.reading is not None else None
 
-    def give_up(self, thread: threading.Thread, timeout: float) -> bool:
+    def give_up(self, thread: threading.Thread, limit: Limit) -> bool:
         if self._reader is None or (number := self._reader.reading) is None:
             return False
-        self._queue.end(self._reader.note(stall_error(thread, timeout), number))
+        self._queue.end(self._reader.note(limit.error(stack_of(thread)), number))
         return True

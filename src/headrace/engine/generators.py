@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import random
 import sys
-import warnings
 
 
 def snapshot() -> dict[str, object]:
@@ -17,14 +16,12 @@ def snapshot() -> dict[str, object]:
     return states
 
 
-def warn_if_moved(before: dict[str, object]) -> bool:
+def complaint(before: dict[str, object]) -> str | None:
     """Call this after a wait during which the training loop itself cannot have drawn."""
     after = snapshot()
-    moved = [name for name, state in before.items() if after[name] != state]
-    if moved:
-        warnings.warn(
+    if moved := [name for name, state in before.items() if after[name] != state]:
+        return (
             f"a function in this pipeline seems to draw from the global generator of {' and '.join(moved)}. "
-            "Threads take turns at it, so batches will differ between runs. Draw from hr.rng() instead.",
-            stacklevel=3,
+            "Threads take turns at it, so batches will differ between runs. Draw from hr.rng() instead."
         )
-    return bool(moved)
+    return None

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from headrace.core.collate import as_numpy
 from headrace.core.errors import add_note
-from headrace.core.footprint import is_tensor, root_of
+from headrace.core.footprint import is_numeric, is_tensor
 from headrace.core.nest import Path, field_name, map_leaves
-from headrace.engine.buffers import SMALLEST_POOLED, Lease
+from headrace.engine.buffers import SMALLEST_POOLED, lease_of
 from headrace.engine.workspace import Workspace
 from headrace.plan.stages import REJECTED
 
@@ -94,9 +94,9 @@ def _start(handoff: Handoff, batch: Any) -> _Transfer:
         try:
             if not (is_tensor(leaf) and handoff.owns(leaf)):
                 array = as_numpy(leaf) if is_tensor(leaf) or isinstance(leaf, np.generic) else leaf
-                if not _is_numeric(array):
+                if not is_numeric(array):
                     return leaf
-                if handoff.pins and (lease := _lease_of(array)) and not lease.block.unpin:
+                if handoff.pins and (lease := lease_of(array)) and not lease.block.unpin:
                     lease.block.unpin = handoff.pin(lease.block.address, lease.block.size)
                 leaf = handoff.wrap(_plain(array))
             staging.append(leaf)
@@ -110,10 +110,6 @@ def _start(handoff: Handoff, batch: Any) -> _Transfer:
     return _Transfer(batch, staging, result, handoff.fence(sent))
 
 
-def _is_numeric(leaf: Any) -> bool:
-    return isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufc"
-
-
 def _plain(array: NDArray[Any]) -> NDArray[Any]:
     """Frameworks refuse, or misread, negative strides, foreign byte order and read-only memory."""
     flags = array.flags
@@ -123,18 +119,13 @@ def _plain(array: NDArray[Any]) -> NDArray[Any]:
     return np.array(array, array.dtype.newbyteorder("="), order="C")
 
 
-def _lease_of(array: NDArray[Any]) -> Lease | None:
-    owner: object = root_of(array).base
-    return owner if isinstance(owner, Lease) else None
-
-
 def _into_pool(batch: Any, space: Workspace) -> Any:
     """Move large arrays that a user's function made into blocks, which can be pinned once and reused."""
 
     def move(path: Path, leaf: Any) -> Any:
-        if not _is_numeric(leaf) or leaf.nbytes < SMALLEST_POOLED:
+        if not is_numeric(leaf) or leaf.nbytes < SMALLEST_POOLED:
             return leaf
-        if _lease_of(leaf) and leaf.flags.c_contiguous:
+        if lease_of(leaf) and leaf.flags.c_contiguous:
             return leaf
         pooled = space.allocate(leaf.shape, leaf.dtype)
         pooled[...] = leaf

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from headrace.core.errors import path_hint
+from numpy.typing import NDArray
+
+from headrace.core.collate import CollateError
+from headrace.core.errors import path_hint, plain_hint
 from headrace.engine.budget import Account
 from headrace.engine.columns import Columns
 from headrace.engine.failures import Fault
@@ -16,8 +20,12 @@ from headrace.plan.schedule import Work, describe_record
 from headrace.plan.stages import REJECTED, Stage
 
 PENDING = object()
+# A finished sample that stays in a worker process until its batch is made there.
+HELD = object()
 # Ends the search for a substitute even under a huge max_failures.
 MOST_ATTEMPTS = 1000
+
+_serials = itertools.count()
 
 
 @dataclass(eq=False)
@@ -35,6 +43,10 @@ class Task:
     def stop(self) -> int:
         return self.start + len(self.inputs)
 
+    def from_slot(self, slot: int) -> Task:
+        rest = slice(slot - self.start, None)
+        return Task(self.job, slot, self.inputs[rest], self.stages[rest], self.positions[rest], self.attempt)
+
 
 class Job:
     """Only `results[slot]` and the columns' rows are touched without the budget's lock."""
@@ -47,7 +59,14 @@ class Job:
         self.results: list[Any] = [PENDING] * len(work.inputs)
         self.unfinished = len(work.inputs)
         # A pipeline's job can be thrown away and done again. A stream's is filled by `add`.
-        self.repeatable = self.sealed = work.order is not None
+        self.repeatable = work.order is not None
+        self.sealed = bool(work.inputs)
+        # A job whose samples stay in one worker process belongs to that worker.
+        self.owner = work.worker
+        self.serial = next(_serials)
+        # The slots that worker processes died on, and the arrays that they were given, by offset.
+        self.deaths: list[int] = []
+        self.shared: dict[int, NDArray[Any]] = {}
         self.input_sizes: list[int] = []
         self.admitted = self.done = self.discarded = False
         self.value: Any = REJECTED
@@ -55,12 +74,17 @@ class Job:
         self.failures: list[Fault] = []
         self.fault: Fault | None = None
         self.columns: Columns | None = None
-        if work.batching and work.batching.collate is None:
+        if work.batching and work.batching.stacks_in_place:
             self.columns = Columns(len(work.inputs) or work.batching.size)
         self._unclaimed = 0
         self._handed_back: list[tuple[int, int]] = []
         self._substitutes: dict[int, tuple[int, Route, int]] = {}
         self._finishing = self._must_fill = False
+
+    @property
+    def can_restart(self) -> bool:
+        """Whether a new process could do it. An iterable dataset's place dies with its worker."""
+        return self.repeatable or self.work.worker is None
 
     def add(self, position: int, value: Any, size: int, stages: tuple[Stage, ...]) -> int:
         """Returns the number of samples."""
@@ -114,16 +138,29 @@ class Job:
         if fault:
             self._fail(reached, task.attempt, fault)
             reached += 1
-        if self.input_sizes and reached > task.start:
+        if self.input_sizes and self.owner is None and reached > task.start:
             self.work.inputs[task.start : reached] = [None] * (reached - task.start)
             self.account.release(sum(self.input_sizes[task.start : reached]))
         rest = None
-        if reached < task.stop and not self.work.batching:
+        if reached < task.stop == len(self.results) and reached and not self.work.batching:
             rest = self._cut(reached)
-        elif reached < task.stop:
-            self._handed_back.append((reached, task.stop))
+        else:
+            self.hand_back(reached, task.stop)
         self.review()
         return rest
+
+    def hand_back(self, start: int, stop: int) -> None:
+        if start < stop:
+            self._handed_back.append((start, stop))
+
+    def lose_held(self) -> None:
+        """The worker process is gone, and with it the samples that it held."""
+        self._finishing = False
+        for slot, result in enumerate(self.results):
+            if result is HELD:
+                self.results[slot] = PENDING
+                self.unfinished += 1
+                self.hand_back(slot, slot + 1)
 
     def review(self) -> None:
         """See whether the job has ended, or needs a substitute to keep its batch from being empty."""
@@ -138,9 +175,11 @@ class Job:
                 self._substitute(0, 1)
 
     def fail_as_a_whole(self, fault: Fault) -> None:
-        first = next((slot for slot, result in enumerate(self.results) if result is not REJECTED), 0)
+        slots = [slot for slot, result in enumerate(self.results) if result is not REJECTED] or [0]
+        if isinstance(fault.error, CollateError):
+            fault.error = fault.error.naming(lambda i: self.describe(slots[i]))
         fault.slot, fault.fatal = len(self.results), True
-        fault.sample = f"the batch that starts with {self.describe(first)}"
+        fault.sample = f"the batch that starts with {self.describe(slots[0])}"
         self.fault, self.done = fault, True
 
     def again(self) -> Job:
@@ -154,7 +193,11 @@ class Job:
         if self.repeatable:
             return describe_record(work.routes[slot], work.inputs[slot])
         name = self._name(work.positions[slot])
-        hint = path_hint(work.inputs[slot]) or path_hint(self.results[slot] if self.results else None)
+        hint = (
+            path_hint(work.inputs[slot])
+            or plain_hint(work.inputs[slot])
+            or path_hint(self.results[slot] if self.results else None)
+        )
         return name if hint in name else name + hint
 
     def _fail(self, slot: int, attempt: int, fault: Fault) -> None:
@@ -186,7 +229,6 @@ class Job:
 
     def _cut(self, count: int) -> Job:
         rest = Job(self.work.cut(count), self._new_account(count), self._settings, self._name)
-        rest.sealed = True
         del self.results[count:]
         self._unclaimed = count
         self.unfinished -= rest.unfinished

@@ -17,7 +17,8 @@ from headrace.engine.job import Job, Task
 from headrace.engine.overflow import batch_overflow
 from headrace.engine.pace import Pace
 from headrace.engine.settings import Settings
-from headrace.plan.schedule import Schedule, Work
+from headrace.plan.schedule import Planner, Work
+from headrace.plan.stages import REJECTED
 from headrace.plan.stream import Section
 
 _PREPAYMENT = 4096
@@ -31,7 +32,7 @@ class JobQueue:
         pace: Pace,
         ceiling: int,
         name: Callable[[int], str],
-        schedule: Schedule | None = None,
+        planner: Planner | None = None,
     ) -> None:
         self.pool = pool
         self.budget = pool.budget
@@ -39,7 +40,7 @@ class JobQueue:
         self.pace = pace
         self._ceiling = ceiling
         self._name = name
-        self._schedule = schedule
+        self.planner = planner
         self.jobs: deque[Job] = deque()
         self.downstream: JobQueue | None = None
         self._work_ready = threading.Condition(self.budget.lock)
@@ -50,6 +51,7 @@ class JobQueue:
         self.last_error: BaseException | None = None
         self.consumer_waiting = self.short_of_memory = False
         self._parked = False
+        self._has_owners = bool(planner and planner.assigns_workers)
         self._samples = self._sleepers = 0
         self._batch_size: int | None = None
         self._served = self.budget.served
@@ -85,24 +87,30 @@ class JobQueue:
 
     # For workers
 
-    def claim(self) -> Task | None:
-        """The earliest task that can start now."""
+    def claim(self, worker: int = 0, keeps_batches: bool = False) -> Task | None:
+        """The earliest task that this worker can start now.
+
+        A worker that `keeps_batches` takes whole those that the user's code will finish.
+        """
         self.short_of_memory = False
-        for job in self.jobs:
-            if job.has_task():
-                break
-            if job.fault:
+        number = 0
+        while number < len(self.jobs) or self._open_planned():
+            job, number = self.jobs[number], number + 1
+            if not job.has_task():
+                if job.fault:
+                    return None
+            elif not self._admit(job):
+                self.short_of_memory = True
                 return None
-        else:
-            if not self._open_planned():
-                return None
-            job = self.jobs[-1]
-        if not self._admit(job):
-            self.short_of_memory = True
-            return None
-        task = job.claim(self.pace.task_size)
-        self.call_worker()  # there may be more
-        return task
+            elif job.owner in (None, worker):
+                work = job.work
+                if keeps_batches and work.batching and (work.batching.collate or work.batch_stages):
+                    job.owner, self._has_owners = worker, True
+                task = job.claim(self.pace.task_size if job.owner is None else len(job.results))
+                if work.worker is None:
+                    self.call_worker()  # there may be more
+                return task
+        return None
 
     def report(self, task: Task, reached: int, fault: Fault | None = None) -> None:
         job = task.job
@@ -112,8 +120,21 @@ class JobQueue:
             self.jobs.insert(self.jobs.index(job) + 1, rest)
         self.review(job)
 
+    def report_loss(self, task: Task, slot: int, fault: Fault | None) -> None:
+        """A process is gone with all that it had done, at `slot` if there is a fault."""
+        job = task.job
+        if job.can_restart:
+            job.lose_held()
+            job.hand_back(task.start, slot)
+            task = task.from_slot(slot)
+        elif not job.done:
+            job.results[task.start : slot] = [REJECTED] * (slot - task.start)
+        self.report(task, slot, fault)
+
     def review(self, job: Job) -> None:
         if job.done:
+            if not job.fault:  # after a fault, another process may still be writing to them
+                job.shared.clear()
             job.account.settle()
             self.pace.saw_job(job.account.peak, job.account.used)
             if job is self.jobs[0]:
@@ -126,16 +147,23 @@ class JobQueue:
 
     def call_worker(self) -> None:
         all_asleep = self._sleepers >= self.settings.workers
-        if self._sleepers and (all_asleep or not self.pace.light):
+        if self._sleepers and self._has_owners:
+            self._sleepers = 0
+            self._work_ready.notify_all()
+        elif self._sleepers and (all_asleep or not self.pace.light):
             self._sleepers -= 1
             self._work_ready.notify()
 
     def _open_planned(self) -> bool:
-        if self._schedule is None or self.ended or not self._has_room():
+        planner = self.planner
+        # A planner that assigns workers sets its own depth.
+        if planner is None or self.ended or self.closed or not (planner.assigns_workers or self._has_room()):
             return False
-        work = self._schedule.next_work(self.pace.task_size)
+        complete = planner.is_complete
+        work = planner.next_work(self.pace.task_size)
         if work is None:
-            self.end()
+            if complete:
+                self.end()
             return False
         self._open(work)
         self._samples += len(work.inputs)

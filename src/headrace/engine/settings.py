@@ -16,11 +16,15 @@ class Settings:
     on_error: str
     max_failures: int
     timeout: float | None
+    # The drop-ins' `timeout`: how long the consumer may wait for one batch.
+    patience: float | None = None
+    # The readers' buffer size: how many single samples may be ahead of the consumer.
+    ahead: int | None = None
 
     def __post_init__(self) -> None:
         for name in ("seed", "workers", "max_failures"):
             object.__setattr__(self, name, whole_number(name, getattr(self, name)))
-        one_of("executor", self.executor, ("threads", "inline"))
+        one_of("executor", self.executor, ("threads", "processes", "inline"))
         one_of("on_error", self.on_error, ("raise", "drop", "replace"))
         timeout: object = self.timeout
         if timeout is not None and not (isinstance(timeout, Real) and float(timeout) > 0):

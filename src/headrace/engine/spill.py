@@ -7,39 +7,49 @@ import errno
 import pickle
 import shutil
 import tempfile
+from array import array
 from collections import defaultdict
-from typing import IO, Any
+from io import BufferedRandom
+from typing import Any
 
 from headrace.core.sizes import MiB, format_size
 
-_HEADER = 8
 # Left free, so that spilling is not what stops a checkpoint from being written.
 _RESERVE = 64 * MiB
 
 
 class SpillFile:
     def __init__(self) -> None:
-        self._file: IO[bytes] | None = None
+        self._file: BufferedRandom | None = None
         self._end = self._checked_until = 0
         self._gaps: defaultdict[int, list[int]] = defaultdict(list)
 
     def write(self, value: Any) -> int:
-        data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-        room = _rounded(len(data))
+        """Arrays go to the file from where they are, and come back without a copy either."""
+        buffers: list[pickle.PickleBuffer] = []
+        data = pickle.dumps(value, 5, buffer_callback=buffers.append)
+        parts = [memoryview(data), *(buffer.raw() for buffer in buffers)]
+        header = array("q", [len(parts), *map(len, parts)])
+        room = _rounded(8 * len(header) + sum(header[1:]))
         offset = self._gaps[room].pop() if self._gaps[room] else self._extend(room)
         if self._file is None:
             self._file = tempfile.TemporaryFile(prefix="headrace-")  # noqa: SIM115
         self._file.seek(offset)
-        self._file.write(len(data).to_bytes(_HEADER, "little"))
-        self._file.write(data)
+        self._file.writelines([header, *parts])
         return offset
 
-    def take(self, offset: int) -> Any:
-        assert self._file is not None
-        self._file.seek(offset)
-        length = int.from_bytes(self._file.read(_HEADER), "little")
-        self._gaps[_rounded(length)].append(offset)
-        return pickle.loads(self._file.read(length))
+    def read(self, offset: int, keep: bool = False) -> Any:
+        file = self._file
+        assert file is not None
+        file.seek(offset)
+        (count,) = array("q", file.read(8))
+        sizes = array("q", file.read(8 * count))
+        parts = [bytearray(size) for size in sizes]
+        for part in parts:
+            file.readinto(part)
+        if not keep:
+            self._gaps[_rounded(8 * (count + 1) + sum(sizes))].append(offset)
+        return pickle.loads(parts[0], buffers=parts[1:])
 
     def close(self) -> None:
         if self._file:
@@ -63,5 +73,5 @@ class SpillFile:
 
 def _rounded(length: int) -> int:
     """Eight sizes an octave, so that the gap which one sample leaves fits another."""
-    step = 1 << max((length + _HEADER).bit_length() - 4, 0)
-    return -(-(length + _HEADER) // step) * step
+    step = 1 << max(length.bit_length() - 4, 0)
+    return -(-length // step) * step

@@ -7,12 +7,15 @@ from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any, Protocol
 
+from headrace.core.context import active
 from headrace.core.sizes import KiB
 from headrace.engine.budget import Cancelled
-from headrace.engine.failures import Ledger
+from headrace.engine.failures import Ledger, Limit
 from headrace.engine.feeder import Feeder
 from headrace.engine.handoff import Courier
 from headrace.engine.job import MOST_ATTEMPTS, Job
+from headrace.engine.processes.crew import Crew
+from headrace.engine.processes.proxy import ProcessWorker
 from headrace.engine.queue import JobQueue
 from headrace.engine.stats import Meter
 from headrace.engine.worker import Worker
@@ -24,12 +27,15 @@ _SMALLEST_TRACKED = 64 * KiB
 
 class Watched(Protocol):
     def activity(self) -> object: ...
-    def give_up(self, thread: threading.Thread, timeout: float) -> bool: ...
+    def give_up(self, thread: threading.Thread, limit: Limit) -> bool: ...
 
 
 class Station:
-    def __init__(self, queue: JobQueue, meter: Meter, ledger: Ledger, courier: Courier | None) -> None:
-        """Only the last station has a courier."""
+    def __init__(
+        self, queue: JobQueue, meter: Meter, ledger: Ledger, courier: Courier | None, crew: Crew | None
+    ) -> None:
+        """Only the last station has a courier, and only one with worker processes a crew."""
+        self.crew = crew
         self.queue = queue
         self.feeder: Feeder | None = None
         self.threads: dict[Watched, threading.Thread] = {}
@@ -38,16 +44,19 @@ class Station:
         self._courier = courier
         self._lock = queue.budget.lock
         self._inline_worker: Worker | None = None
+        self._waited = 0.0
         self._stalls: dict[Watched, tuple[object, float]] = {}
 
     def start(self) -> None:
         if self.queue.settings.inline:
-            self._inline_worker = self._new_worker()
+            self._inline_worker = self._new_worker(0)
             return
+        if self.crew:
+            self.crew.start()
         if self.feeder:
             self._spawn(self.feeder, self.feeder.serve, "feeder")
-        for _ in range(self.queue.settings.workers):
-            self._spawn_worker()
+        for number in range(self.queue.settings.workers):
+            self._spawn_worker(number)
 
     def outputs(self) -> Iterator[tuple[int, int, Any]]:
         """Each result with its position, and the position that a resumed pipeline would start at."""
@@ -57,6 +66,8 @@ class Station:
                     self._raise_or_record(job)
                     if job.value is not REJECTED:
                         yield job.work.positions[0], job.work.end, self._release_batch(job)
+                    elif self.queue.planner:
+                        self.queue.planner.came_empty(job.work)
                 else:
                     yield from self._single_samples(job)
             finally:
@@ -119,7 +130,9 @@ class Station:
                 job.account.close()
 
     def _take(self) -> Job | None:
-        queue = self.queue
+        queue, self._waited = self.queue, 0.0
+        if queue.planner:
+            queue.planner.refill()
         with self._lock:
             queue.begin_waiting()
             try:
@@ -147,32 +160,46 @@ class Station:
 
     def _wait_and_watch(self) -> None:
         """Time is counted in ticks of waiting, so a suspended process blames no sample when it wakes."""
-        timeout = self.queue.settings.timeout
-        tick = min(0.25, (timeout or 1) / 4)
+        queue, timeout, patience = self.queue, self.queue.settings.timeout, self.queue.settings.patience
+        tick = min(1, timeout or 1, patience or 1) / 4
         began = perf_counter()
-        self.queue.head_ready.wait(tick)
-        if self.queue.can_take():
+        queue.head_ready.wait(tick)
+        if queue.can_take():
             return
-        self.queue.pace.light = False
-        self.queue.call_worker()
-        if timeout is None:
-            return
+        queue.pace.light = False
+        queue.call_worker()
+        if active.context:
+            active.context.pulses += 1  # this loader feeds another, and watches its own workers
         elapsed = min(perf_counter() - began, 2 * tick)
-        for watched, thread in list(self.threads.items()):
+        self._waited += elapsed
+        for watched in list(self.threads):
             activity, (before, stalled) = watched.activity(), self._stalls.get(watched, (None, 0.0))
             stalled = stalled + elapsed if activity is not None and activity == before else 0.0
             self._stalls[watched] = activity, stalled
-            if stalled >= timeout and watched.give_up(thread, timeout):
-                del self.threads[watched], self._stalls[watched]
-                if watched is not self.feeder:
-                    self._spawn_worker()
+            if timeout and stalled >= timeout:
+                self._give_up(watched, Limit(timeout))
+            elif patience and self._waited >= patience and activity is not None and self._delays(watched):
+                self._give_up(watched, Limit(patience, on_batch=True))
 
-    def _new_worker(self) -> Worker:
+    def _delays(self, watched: Watched) -> bool:
+        jobs = self.queue.jobs
+        return isinstance(watched, Worker) and bool(jobs) and watched.is_working_on(jobs[0])
+
+    def _give_up(self, watched: Watched, limit: Limit) -> None:
+        self._waited = 0.0
+        del self._stalls[watched]
+        if watched.give_up(self.threads[watched], limit):
+            del self.threads[watched]
+            if isinstance(watched, Worker):
+                self._spawn_worker(watched.number)
+
+    def _new_worker(self, number: int) -> Worker:
         last_step = self._courier.last_step if self._courier else None
-        return Worker(self.queue, self._meter, self._ledger.epoch, last_step)
+        arguments = self.queue, self._meter, self._ledger.epoch, last_step
+        return ProcessWorker(*arguments, self.crew, number) if self.crew else Worker(*arguments)
 
-    def _spawn_worker(self) -> None:
-        worker = self._new_worker()
+    def _spawn_worker(self, number: int) -> None:
+        worker = self._new_worker(number)
         self._spawn(worker, worker.serve, "worker")
 
     def _spawn(self, watched: Watched, serve: Callable[[], None], role: str) -> None:

@@ -61,6 +61,8 @@ class Meter:
         self._part_seconds: defaultdict[tuple[str, str], float] = defaultdict(float)
         self._busy_seconds = self._cpu_seconds = self._past_seconds = 0.0
         self._running = 0
+        # Warnings, and whether each has been given.
+        self.notices: dict[str, bool] = {}
         self._since = 0.0
 
     def epoch_began(self) -> None:
@@ -81,6 +83,8 @@ class Meter:
         self._busy_seconds += seconds - space.blocked_seconds
         self._cpu_seconds += cpu_seconds
         self.blocked_seconds += space.blocked_seconds
+        while space.notices:
+            self.notices.setdefault(space.notices.pop(), False)
         space.times.clear()
         space.parts.clear()
         space.blocked_seconds = 0.0

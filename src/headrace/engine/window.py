@@ -6,6 +6,7 @@ from array import array
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
+from headrace.core.context import active
 from headrace.core.errors import add_note
 from headrace.core.keys import Draws
 from headrace.engine.budget import Account, Cancelled
@@ -16,6 +17,8 @@ Item = tuple[int, Any, int]
 
 # The window takes memory from the budget in steps of this size, to stay away from the lock.
 _STEP = 1 << 16
+# The part of the budget that windows may keep in memory.
+WINDOWS_SHARE = 1 / 4
 _IN_MEMORY = -1
 
 
@@ -35,6 +38,7 @@ class ShuffleWindow:
         try:
             for item in items:
                 self._add(*item)
+                del item  # it may be on disk now
                 if len(self._values) == self._size:
                     yield self._draw()
             while self._values:
@@ -48,6 +52,8 @@ class ShuffleWindow:
     def _add(self, position: int, value: Any, size: int) -> None:
         if self._account.closed:
             raise Cancelled
+        if active.context:
+            active.context.pulses += 1  # filling may take long, and feed a watched loader
         offset = _IN_MEMORY
         if self._fits(size):
             self._bytes += size
@@ -74,7 +80,7 @@ class ShuffleWindow:
             column[slot] = column[-1]
             column.pop()
         if offset != _IN_MEMORY:
-            return position, self._spill.take(offset), size
+            return position, self._spill.read(offset), size
         self._bytes -= size
         account = self._account
         if account.used - self._bytes > 2 * (size + _STEP):

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from time import perf_counter, thread_time
 from typing import Any
 
-from headrace.core.collate import Collator
+from headrace.core.collate import collate
 from headrace.core.context import activated
-from headrace.core.footprint import footprint
+from headrace.core.footprint import footprint, without_wasteful_views
 from headrace.core.sizes import KiB
 from headrace.engine.budget import Cancelled
-from headrace.engine.failures import Fault, stall_error
+from headrace.engine.failures import Fault, Limit, stack_of
 from headrace.engine.job import Job, Task
 from headrace.engine.queue import JobQueue
 from headrace.engine.stats import Meter
@@ -23,13 +23,16 @@ from headrace.plan.stages import REJECTED, Stage
 _LONGEST_TASK_SECONDS = 0.02
 # Results are charged in lumps of this size, to keep small samples away from the lock.
 _LUMP = 64 * KiB
-_FINISHING = -1
+FINISHING = -1
+
+LastStep = Callable[[Any, Workspace], Any]
 
 
 class Worker:
-    def __init__(
-        self, queue: JobQueue, meter: Meter, epoch: int, last_step: Callable[[Any, Workspace], Any] | None
-    ) -> None:
+    number = 0
+    keeps_batches = False
+
+    def __init__(self, queue: JobQueue, meter: Meter, epoch: int, last_step: LastStep | None) -> None:
         self._queue = queue
         self._meter = meter
         self._last_step = last_step
@@ -44,7 +47,7 @@ class Worker:
         queue = self._queue
         while not self.space.abandoned:
             with self._lock:
-                while not queue.closed and (task := queue.claim()) is None:
+                while not queue.closed and (task := queue.claim(self.number, self.keeps_batches)) is None:
                     if queue.short_of_memory:
                         began = perf_counter()
                         queue.budget.changed.wait(0.25)
@@ -60,6 +63,7 @@ class Worker:
     def do(self, task: Task) -> None:
         space = self.space
         self._task, space.job, space.attempt = task, task.job, task.attempt
+        space.columns = task.job.columns
         try:
             with activated(space):
                 (self._load if task.inputs else self._finish)(task)
@@ -67,23 +71,29 @@ class Worker:
             pass
         finally:
             self._live.clear()
-            self._task = space.overflow = None
-            space.forget_sample()
+            self._task = None
+            space.forget_task()
             del space.job
+
+    def is_working_on(self, job: Job) -> bool:
+        return self._task is not None and self._task.job is job
 
     def activity(self) -> object:
         """Equal for as long as one sample is being worked on; None if none is."""
         slots = list(self._live)
         return (id(self._task), self.space.position, slots[0]) if slots and not self.space.blocked else None
 
-    def give_up(self, thread: threading.Thread, timeout: float) -> bool:
-        """Report the sample in progress as timed out, unless it has just finished. The lock is held."""
+    def give_up(self, thread: threading.Thread, limit: Limit) -> bool:
+        """Report the sample in progress as timed out, unless it has just finished. The lock is held.
+
+        Returns whether the thread is lost, and has to be replaced.
+        """
         task, slot = self._task, self.space.slot
-        fault = Fault(stall_error(thread, timeout), self.space.stage.name)
+        fault = Fault(limit.error(stack_of(thread)), self.space.stage.name)
         if task is None or not self._live.pop(slot, False):
             return False
         self.space.abandon()
-        if slot == _FINISHING:
+        if slot == FINISHING:
             self._report_finished(task.job, fault)
         else:
             self._queue.report(task, slot, fault)
@@ -120,6 +130,9 @@ class Worker:
                 fault = Fault(error, space.stage.name, fatal=error is space.overflow)
             if not live.pop(slot, False):
                 return
+            if space.scratch_bytes:
+                with self._lock:
+                    space.release_scratch()
             if fault:
                 break
             stopping = slot + 1 == stop or last > deadline or account.used + uncharged > most_bytes
@@ -146,10 +159,10 @@ class Worker:
 
     def _finish(self, task: Task) -> None:
         space, job = self.space, task.job
-        space.slot, space.position, space.last_stage = _FINISHING, job.work.positions[0], None
+        space.slot, space.position, space.last_stage = FINISHING, job.work.positions[0], None
         cpu, began = thread_time(), perf_counter()
         fault = None
-        self._live[_FINISHING] = True
+        self._live[FINISHING] = True
         try:
             value = self._collate(job)
             for stage in job.work.batch_stages:
@@ -163,9 +176,10 @@ class Worker:
             raise
         except BaseException as error:
             value, fault = REJECTED, Fault(error, space.stage.name)
-        if self._live.pop(_FINISHING, False):
+        if self._live.pop(FINISHING, False):
             with self._lock:
                 job.value = value
+                space.release_scratch()
                 self._meter.add_work(space, perf_counter() - began, thread_time() - cpu)
                 self._report_finished(job, fault)
 
@@ -173,16 +187,12 @@ class Worker:
         batching, columns = job.work.batching, job.columns
         assert batching is not None
         slots = [slot for slot, result in enumerate(job.results) if result is not REJECTED]
-        if not slots:
+        if not slots or (batching.only_full and len(slots) < batching.size):
             return REJECTED
-        collate = batching.collate or Collator(
-            lambda i: job.describe(slots[i]),
-            lambda path, values: columns.stacked(path, slots, values) if columns else None,
-        )
         to_copy = job.account.used - (columns.bytes if columns and not columns.unsafe else 0)
-        stage = Stage(collate, batching.number, "collate")
-        batch = self._transform(stage, [job.results[slot] for slot in slots], to_copy)
+        batch = self._transform(batching.stage, [job.results[slot] for slot in slots], to_copy)
         job.samples, job.results = len(slots), []
+        job.shared.clear()
         if columns:
             columns.clear()
         self._hold(footprint(batch))
@@ -196,6 +206,8 @@ class Worker:
                 space.expect(expected_bytes)
         began = perf_counter()
         result = stage.apply(value, space)
+        if stage.fn is not collate:
+            result = without_wasteful_views(result)
         space.times[stage.name] += perf_counter() - began
         if large:
             self._hold(footprint((value, result)))
@@ -205,6 +217,7 @@ class Worker:
         """Correct the job's account to what it really holds."""
         with self._lock:
             account = self.space.job.account
+            self.space.release_scratch()
             if total > account.used:
                 self.space.charge(total - account.used)
             else:

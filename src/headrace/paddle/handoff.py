@@ -10,6 +10,7 @@ import paddle
 from numpy.typing import NDArray
 
 from headrace.engine.handoff import Handoff, pin_with
+from headrace.paddle.tensors import from_array
 
 # Paddle would take uint16 for bfloat16, and has almost no kernels for the other two.
 _WIDER: dict[str, type] = {"uint16": np.int32, "uint32": np.int64, "uint64": np.int64}
@@ -37,9 +38,7 @@ class _Plain(Handoff):
             if array.size and array.max() > np.iinfo(np.int64).max:
                 raise OverflowError(f"Paddle has no integer type that holds {array.max()}")
             array = array.astype(wider)
-        if not array.size or not array.ndim:
-            return paddle.to_tensor(array, place=paddle.CPUPlace())
-        return paddle.utils.dlpack.from_dlpack(array)
+        return from_array(array)
 
     def send(self, tensor: Any) -> Any:
         return tensor if self._place is None else tensor._copy_to(self._place, True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from headrace.core.collate import Collator
+from headrace.core.collate import CollateError
 from headrace.core.context import SampleContext, activated
 from headrace.core.errors import add_note
 from headrace.plan.nodes import Batch, EpochKey, Node
@@ -29,6 +29,8 @@ def evaluate(node: Node, index: int) -> Any:
         for stage in stages:
             try:
                 value = stage.apply(value, context)
+            except CollateError as error:
+                raise error.naming(describe) from None
             except Exception as error:
                 add_note(error, f"headrace: {stage.name} failed on {describe(slot)}")
                 raise
@@ -38,5 +40,4 @@ def evaluate(node: Node, index: int) -> Any:
         samples = [run(value, work.stages[slot], slot) for slot, value in enumerate(work.inputs)]
         if work.batching is None:
             return samples[0]
-        collate = Stage(work.batching.collate or Collator(describe), work.batching.number, "collate")
-        return run(samples, (collate, *work.batch_stages), 0)
+        return run(samples, (work.batching.stage, *work.batch_stages), 0)

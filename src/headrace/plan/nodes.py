@@ -74,7 +74,10 @@ class Source(Node):
     def __init__(self, data: Any) -> None:
         self.data = data
         self.length = len(data)
-        self.routes = (Route(self, (Stage(data.__getitem__, 0, "source"),)),)
+        in_memory = type(data) in (list, tuple, range, np.ndarray, np.memmap) or hasattr(
+            data, "describe_record"
+        )
+        self.routes = (Route(self, (Stage(data.__getitem__, 0, "source", is_lookup=in_memory),)),)
         self.stable = True
 
     def resolve(self, positions: Indices, key: EpochKey) -> tuple[Indices, Indices]:

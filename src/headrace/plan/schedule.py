@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -19,6 +20,11 @@ _POSITIONS_PER_STEP = 1 << 24
 _SUBSTITUTE_SALT = 0x5B57
 
 
+class Substitutes(Protocol):
+    def substitute(self, position: int, attempt: int) -> tuple[Route, Any]:
+        """The route and the index of the element that stands in for a failed one."""
+
+
 @dataclass
 class Work:
     """Consecutive samples: one batch, or a run of single samples if `batching` is None."""
@@ -30,8 +36,10 @@ class Work:
     batch_stages: tuple[Stage, ...] = ()
     # The rest is for pipelines, whose inputs are record indices.
     routes: Sequence[Route] = ()
-    order: Order | None = None
+    order: Substitutes | None = None
     end: int = 0
+    # The worker that must do it, where a drop-in's original fixes that.
+    worker: int | None = None
 
     def cut(self, count: int) -> Work:
         """Keep the first `count` single samples, and return the others."""
@@ -66,14 +74,16 @@ class Order:
         return route, index
 
     def substitute(self, position: int, attempt: int) -> tuple[Route, int]:
-        """The element that stands in for a failed one."""
-        key = derive(self._key.seed, self._key.epoch, position, attempt, _SUBSTITUTE_SALT)
-        return self.at(key % self._node.length)
+        return self.at(substitute_key(self._key, position, attempt) % self._node.length)
 
     def _resolve(self, start: int, stop: int) -> tuple[list[Route], list[int]]:
         numbers, indices = self._node.resolve(np.arange(start, stop, dtype=np.int64), self._key)
         routes = self._node.routes
         return [routes[number] for number in numbers.tolist()], indices.tolist()
+
+
+def substitute_key(key: EpochKey, position: int, attempt: int) -> int:
+    return derive(key.seed, key.epoch, position, attempt, _SUBSTITUTE_SALT)
 
 
 def counted_node(root: Node) -> Node:
@@ -84,8 +94,30 @@ def counted_node(root: Node) -> Node:
     return node.parent if isinstance(node, Batch) else root
 
 
-class Schedule:
-    """Hands out an epoch's work in order, from `position` on."""
+class Planner(ABC):
+    """Hands out an epoch's work in order."""
+
+    # Whether `next_work` returning None means the end, and not just a pause until `refill`.
+    is_complete = True
+    # Whether each piece of work names its worker.
+    assigns_workers = False
+
+    @abstractmethod
+    def next_work(self, single_samples: int = 1) -> Work | None:
+        """The next batch or, if there are no batches, up to that many samples."""
+
+    @abstractmethod
+    def describe(self, position: int) -> str: ...
+
+    def refill(self) -> None:  # noqa: B027
+        """Called in the consumer's thread before each step, where the user's code may run."""
+
+    def came_empty(self, work: Work) -> None:  # noqa: B027
+        """Called there too, for a batch that turned out to have no samples."""
+
+
+class Schedule(Planner):
+    """A pipeline's work, from `position` on."""
 
     def __init__(self, root: Node, key: EpochKey, position: int = 0, look_ahead: bool = True) -> None:
         self.position = position
@@ -95,7 +127,6 @@ class Schedule:
         self._order = Order(self._counted, key, _BLOCK if look_ahead else 0)
 
     def next_work(self, single_samples: int = 1) -> Work | None:
-        """The next batch or, if the pipeline has none, up to that many samples. None at the end."""
         start, left = self.position, self._counted.length - self.position
         if left <= 0:
             return None

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+from headrace.core.collate import collate
 from headrace.core.context import SampleContext
 from headrace.core.errors import whole_number
 
 
 class _Rejected:
     """What a filter leaves in place of a sample."""
+
+    def __reduce__(self) -> str:
+        return "REJECTED"
 
 
 REJECTED = _Rejected()
@@ -25,6 +30,9 @@ class Stage:
     number: int
     name: str
     is_filter: bool = False
+    may_return_none: bool = False
+    # A look-up in memory, which is cheaper done in the main process than the data are to copy.
+    is_lookup: bool = False
 
     @classmethod
     def of(cls, verb: str, fn: Callable[[Any], Any], number: int) -> Stage:
@@ -38,10 +46,10 @@ class Stage:
         result = self.fn(value)
         if self.is_filter:
             return value if result else REJECTED
-        if result is None:
+        if result is None and not self.may_return_none:
             raise TypeError(
                 f"{self.name} returned None. If it catches errors, let them through and choose on_error=; "
-                "to leave samples out, use .select() or .filter()."
+                "None cannot stand for a sample that is left out."
             )
         return result
 
@@ -52,11 +60,22 @@ class Batching:
     drop_last: bool
     collate: Callable[[list[Any]], Any] | None
     number: int
+    # For inputs whose end shows only as they are read: whether a short batch is left out.
+    only_full: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "size", whole_number("the batch size", self.size, 1))
         if self.collate is not None and not callable(self.collate):
             raise TypeError(f"collate must be a function of a list of samples, not {self.collate!r}")
+
+    @property
+    def stacks_in_place(self) -> bool:
+        """Whether the collation takes fields that were written straight into the batch."""
+        return self.collate is None or getattr(self.collate, "stacks_in_place", False)
+
+    @cached_property
+    def stage(self) -> Stage:
+        return Stage(self.collate or collate, self.number, "collate", may_return_none=True)
 
     def count(self, samples: int) -> int:
         return samples // self.size if self.drop_last else -(-samples // self.size)

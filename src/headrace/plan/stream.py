@@ -120,7 +120,10 @@ def signature_of(stream: Stream) -> str:
 
 
 def start_pass(make_iterator: Callable[..., Iterable[Any]], context: StreamContext) -> Iterator[Any]:
-    return iter(make_iterator(context) if _takes_context(make_iterator) else make_iterator())
+    iterator = iter(make_iterator(context) if _takes_context(make_iterator) else make_iterator())
+    if inspect.isgenerator(iterator) and inspect.getgeneratorstate(iterator) == inspect.GEN_CLOSED:
+        raise ValueError("the stream's function returned a generator that is used up; it must make a new one")
+    return iterator
 
 
 def _takes_context(make_iterator: Callable[..., Any]) -> bool:

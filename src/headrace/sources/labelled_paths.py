@@ -75,7 +75,18 @@ def _find_layout(lines: list[str]) -> tuple[_Layout, int]:
             names = line.split() if separator == " " else _fields(line, separator)
             paths = [i for i, name in enumerate(names) if name and _PATH_HEADING.fullmatch(name)]
             labels = [i for i, name in enumerate(names) if _LABEL_HEADING.fullmatch(name)]
-            if len(paths) == 1 and len(labels) == 1 and (separator != " " or paths + labels == [0, 1]):
+            # Of several, "path" beats "id", and "label" beats "class".
+            paths.sort(
+                key=lambda i: (
+                    "path" not in names[i].lower(),
+                    "file" not in names[i].lower(),
+                    "id" in names[i].lower(),
+                )
+            )
+            labels.sort(
+                key=lambda i: (not re.search("id|index", names[i].lower()), "label" not in names[i].lower())
+            )
+            if paths and labels and (separator != " " or paths + labels == [0, 1]):
                 return _Layout(separator, len(names), paths[0], labels[0]), count
     first = next((line for line in lines if _SUFFIX.search(line)), lines[0])
     if first.strip("\"'").lower().endswith(IMAGE_SUFFIXES) and not re.match(r"\d+[\t,;]", first):

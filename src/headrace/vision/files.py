@@ -21,7 +21,7 @@ class Encoded:
         """The file called `name`, unless its `data` are given."""
         self.name = name
         self._file: io.FileIO | None = None
-        self.data = bytearray(data or b"")
+        self.data = bytearray(b"" if data is None else data)
         self.size = len(self.data)
         if data is None:
             self._file = io.FileIO(name)

@@ -13,7 +13,7 @@ from headrace.vision.files import Encoded
 from headrace.vision.kernels.types import Pixels
 
 _SEQUENTIAL, _PROGRESSIVE = (0xC0, 0xC1), 0xC2
-_START_OF_SCAN, _RESTART_INTERVAL, _EXIF = 0xDA, 0xDD, 0xE1
+_START_OF_SCAN, _RESTART_INTERVAL, _JFIF, _EXIF = 0xDA, 0xDD, 0xE0, 0xE1
 _END = b"\xff\xd9"
 # Below this width, several of libjpeg's scales give the same size, and simplejpeg picks by size.
 _NARROWEST_REDUCED = 64
@@ -106,11 +106,13 @@ class Jpeg:
                 self._read_to(at + 4)
             data = file.data
             marker, end = data[at + 1], at + 2 + (data[at + 2] << 8 | data[at + 3])
-            if data[at] != 0xFF or marker < 0xC0 or 0xD0 <= marker <= 0xD9:
-                raise UnusualJpeg
-            if marker == 0xFF:  # padding
+            # Harmless faults are mended, as libjpeg's warning about one would hide a later one about damage.
+            if data[at] != 0xFF or marker == 0xFF:
+                data[at] = 0xFF  # stray bytes become padding
                 at += 1
                 continue
+            if marker < 0xC0 or 0xD0 <= marker <= 0xD9:
+                raise UnusualJpeg
             if end > len(data):
                 self._read_to(end)
                 data = file.data
@@ -124,6 +126,8 @@ class Jpeg:
                 self._scan = at
             elif marker == _RESTART_INTERVAL:
                 self._restarts = any(data[at + 4 : end])
+            elif marker == _JFIF and data.startswith(b"JFIF\0", at + 4) and end - at > 9:
+                data[at + 9] = 1  # the only major version
             elif marker == _EXIF and not oriented and data.startswith(b"Exif\0\0", at + 4):
                 self.orientation, oriented = orientation_in(data[at + 4 : end]), True
             at = end

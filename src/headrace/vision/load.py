@@ -124,7 +124,8 @@ class Load:
         reduction = view.allowed_reduction() if source.can_reduce and not self._full_decode else 1
         rows = view.stored_axes[0].span(view.filter, reduction).high
         size = source.buffer_bytes(reduction)
-        with context.scratch(size, source.unseen_bytes() + recipe.scratch_bytes(size // 3)) as buffer:
+        unseen = source.unseen_bytes() + recipe.scratch_bytes(size // 3)
+        with context.scratch(size, unseen, _own_bytes(out)) as buffer:
             began = perf_counter()
             pixels = source.decode(buffer, reduction, rows)
             decoded = perf_counter()
@@ -137,7 +138,7 @@ class Load:
         height, width = image.shape[:2]
         recipe = _plan(self._passes[number], View.of(height, width), context)
         out, levels = self._output(recipe, number, context)
-        with context.scratch(0, recipe.scratch_bytes(height * width)):
+        with context.scratch(0, recipe.scratch_bytes(height * width), _own_bytes(out)):
             began = perf_counter()
             recipe.render(image, 1, out, levels)
             context.spent("transform", perf_counter() - began)
@@ -163,6 +164,11 @@ def _open(file: Encoded) -> Jpeg | PillowImage:
         except UnusualJpeg:
             pass
     return PillowImage(file)
+
+
+def _own_bytes(out: NDArray[Any]) -> int:
+    """A row of the batch is counted already."""
+    return out.nbytes if out.base is None else 0
 
 
 def _plan(ops: Sequence[Op], view: View, context: SampleContext) -> Recipe:

@@ -49,6 +49,8 @@ class PillowImage:
                 image.load()
                 if image.size != (width, self.height):
                     raise ValueError(f"its header says {width}x{self.height}, but it is {image.size}")
+                if image.mode == "I" and image.format not in ("PNG", "PPM"):
+                    raise ValueError("signed and 32-bit values have no one scale; use a function of your own")
                 for top in range(0, rows, step):
                     pixels[top : top + step] = to_rgb(image.crop((0, top, width, min(top + step, rows))))
             finally:

@@ -1,0 +1,114 @@
+"""`Pad`: collation for fields of unequal length."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from headrace.core.collate import CollateError, as_numpy, collate, common_kind, fields_of, holds_numbers
+from headrace.core.errors import whole_number
+from headrace.core.footprint import is_numeric
+from headrace.core.nest import Path, field_name, leaves, map_leaves
+from headrace.core.tensors import framework_of, from_array
+
+
+class Pad:
+    """Pads arrays, tensors and lists of numbers to the longest in the batch, and adds their lengths.
+
+    Tuples (x, y) become (x, y, x_lengths, y_lengths), and dicts gain "<field>_lengths". Scalars and
+    strings get no lengths. `axis` and `value` are numbers, or mappings by a field's key or position;
+    a mapping of axes pads only the fields that it names. The padded length is a multiple of `multiple`.
+    """
+
+    def __init__(
+        self, axis: int | Mapping[Any, int] = -1, value: float | Mapping[Any, float] = 0, multiple: int = 1
+    ) -> None:
+        for number in axis.values() if isinstance(axis, Mapping) else [axis]:
+            whole_number("axis", number, -64)
+        self._axis = axis
+        self._value = value
+        self._multiple = whole_number("multiple", multiple, 1)
+
+    def __call__(self, samples: Sequence[Any]) -> Any:
+        """The result has NumPy arrays or, if the samples have tensors, that framework's."""
+        seen: set[Any] = set()
+        batch, lengths = self._collate(samples, (), seen)
+        for name, setting in (("axis", self._axis), ("value", self._value)):
+            if isinstance(setting, Mapping) and (unknown := [key for key in setting if key not in seen]):
+                raise ValueError(
+                    f"Pad's {name} names {unknown[0]!r}, but the fields are {sorted(seen, key=str)}"
+                )
+        batch = batch if lengths is None else (batch, lengths)
+        framework = next(filter(None, (framework_of(type(leaf)) for leaf in leaves(samples[0]))), None)
+        if framework is None:
+            return batch
+        return map_leaves(lambda _, leaf: from_array(framework, leaf) if is_numeric(leaf) else leaf, batch)
+
+    def _collate(self, values: Sequence[Any], path: Path, seen: set[Any]) -> tuple[Any, NDArray[Any] | None]:
+        """The field, and its lengths if it is one that is padded."""
+        if all(_is_padded(value) for value in values):
+            axis = _setting(self._axis, path, None)
+            return (collate(values, path), None) if axis is None else self._pad(values, path, int(axis))
+        kind = common_kind(values, path)
+        if kind not in ("dict", "sequence") or (path and all(map(_is_list_of_text, values))):
+            return collate(values, path) if kind == "array" else list(values), None
+        fields = fields_of(values, path)
+        seen.update(fields)
+        results = {key: self._collate(field, (*path, key), seen) for key, field in fields.items()}
+        padded = {key: field for key, (field, _) in results.items()}
+        lengths = {f"{key}_lengths": found for key, (_, found) in results.items() if found is not None}
+        if kind == "sequence":
+            return (*padded.values(), *lengths.values()), None
+        if taken := lengths.keys() & padded.keys():
+            raise ValueError(f"Pad would overwrite the field {min(taken)!r}: rename it or remove it")
+        return padded | lengths, None
+
+    def _pad(self, values: Sequence[Any], path: Path, axis: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        arrays = [as_numpy(value) for value in values]
+        # An empty list has no dtype and no other axes of its own.
+        real = [i for i, value in enumerate(values) if not (isinstance(value, list) and not value)]
+        first = real[0] if real else 0
+        shape = arrays[first].shape
+        if not -len(shape) <= axis < len(shape):
+            raise ValueError(f"cannot pad axis {axis} of {field_name(path)}, which has shape {shape}")
+        axis %= len(shape)
+        lengths = np.zeros(len(arrays), np.int64)
+        for i in real:
+            found = arrays[i].shape
+            if (
+                len(found) != len(shape)
+                or found[:axis] + found[axis + 1 :] != shape[:axis] + shape[axis + 1 :]
+            ):
+                problem = (
+                    f"cannot pad {field_name(path)}: sample {first} has shape {shape}, sample {i} has {found}"
+                )
+                raise CollateError(
+                    problem, first, i, f"Only axis {axis} may differ. Choose another with Pad(axis=)."
+                )
+            lengths[i] = found[axis]
+        longest = -(-int(lengths.max()) // self._multiple) * self._multiple
+        dtype = np.result_type(*{arrays[i].dtype for i in real}) if real else np.dtype(np.int64)
+        value = _setting(self._value, path, 0)
+        if dtype.kind in "biu" and np.array(value).astype(dtype) != value:
+            raise ValueError(f"{field_name(path)} is {dtype}, which cannot hold the padding value {value}")
+        batch = np.full((len(arrays), *shape[:axis], longest, *shape[axis + 1 :]), value, dtype)
+        for i in real:
+            batch[i][(*[slice(None)] * axis, slice(lengths[i]))] = arrays[i]
+        return batch, lengths
+
+
+def _setting(setting: Any, path: Path, default: Any) -> Any:
+    if not isinstance(setting, Mapping):
+        return setting
+    return next((setting[key] for key in reversed(path) if key in setting), default)
+
+
+def _is_padded(value: Any) -> bool:
+    return holds_numbers(value) if isinstance(value, list) else len(getattr(value, "shape", ())) > 0
+
+
+def _is_list_of_text(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, (str, bytes)) for item in value)

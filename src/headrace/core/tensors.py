@@ -1,0 +1,32 @@
+"""Frameworks' tensors as NumPy arrays and back. Each framework's own package knows how."""
+
+from __future__ import annotations
+
+import importlib
+from functools import cache
+from typing import Any
+
+from numpy.typing import NDArray
+
+_PACKAGES = {"torch": "torch", "torchvision": "torch", "paddle": "paddle", "jax": "jax", "jaxlib": "jax"}
+
+
+def framework_of(kind: type) -> str | None:
+    """The framework of a tensor type. A subclass from elsewhere may carry more than its values."""
+    return _PACKAGES.get(kind.__module__.partition(".")[0]) if hasattr(kind, "__dlpack__") else None
+
+
+def to_array(tensor: Any) -> NDArray[Any] | None:
+    """The values of an ordinary tensor in host memory, or None for anything else."""
+    framework = framework_of(type(tensor))
+    array: NDArray[Any] | None = _adapter(framework).to_array(tensor) if framework else None
+    return array
+
+
+def from_array(framework: str, array: NDArray[Any]) -> Any:
+    return _adapter(framework).from_array(array)
+
+
+@cache
+def _adapter(framework: str) -> Any:
+    return importlib.import_module(f"headrace.{framework}.tensors")

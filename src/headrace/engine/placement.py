@@ -1,0 +1,96 @@
+"""Puts a sample's large arrays into their rows of the batch, in a worker thread or process."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from headrace.core.context import SampleContext
+from headrace.core.errors import BudgetError
+from headrace.core.footprint import is_numeric, weigh
+from headrace.core.nest import Path, map_leaves
+from headrace.core.sizes import KiB
+from headrace.core.tensors import to_array
+from headrace.engine.columns import Columns
+from headrace.plan.stages import Stage
+
+# Smaller arrays are cheaper to stack at the end than to place one by one.
+_SMALLEST_PLACED = 16 * KiB
+
+
+class Placement(SampleContext, ABC):
+    stage = Stage(lambda sample: sample, 0, "batch")  # until one runs
+    last_stage: Stage | None = None
+    columns: Columns | None = None
+    # The error of a batch that cannot fit: no reason to drop the sample that met it.
+    overflow: BudgetError | None = None
+
+    def __init__(self, seed: int, epoch: int) -> None:
+        super().__init__(seed, epoch)
+        self.slot = 0
+        self.times: defaultdict[str, float] = defaultdict(float)
+        self.parts: defaultdict[tuple[str, str], float] = defaultdict(float)
+        self.notices: set[str] = set()
+        self._written: tuple[str, NDArray[Any]] | None = None
+
+    @abstractmethod
+    def add_column(self, path: Path, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        """See to it that `columns` has that field, with rows of this shape unless it exists already."""
+
+    def row(self, path: Path, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any] | None:
+        if self.columns is None:
+            return None
+        if path not in self.columns.arrays:
+            self.add_column(path, shape, dtype)
+        return self.columns.row(path, self.slot, shape, dtype)
+
+    def output(self, maker: object, field: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        if self.columns and self.stage is self.last_stage and self.stage.fn is maker:
+            row = self.row((field,), shape, np.dtype(dtype))
+            if row is not None:
+                self._written = field, row
+                return row
+        return np.empty(shape, dtype)
+
+    def stacked(self, values: Sequence[Any]) -> NDArray[Any] | None:
+        return self.columns.stacked(values) if self.columns and self.columns.arrays else None
+
+    def notice(self, text: str) -> None:
+        self.notices.add(text)
+
+    def spent(self, part: str, seconds: float) -> None:
+        self.parts[self.stage.name, part] += seconds
+
+    def keep(self, sample: Any) -> tuple[Any, int]:
+        """Move a finished sample's large arrays into the batch. Returns it, and the size of the rest."""
+        if self._written:
+            (field, row), self._written = self._written, None
+            if type(sample) is dict and sample.get(field) is row:
+                rest, size = self.keep({**sample, field: None})
+                rest[field] = row
+                return rest, size
+        sample, size = weigh(sample)
+        if size < _SMALLEST_PLACED or not self.columns:
+            return sample, size
+        placed = []
+
+        def place(path: Path, leaf: Any) -> Any:
+            array = leaf if type(leaf) is np.ndarray else to_array(leaf)
+            if array is None or array.nbytes < _SMALLEST_PLACED or not is_numeric(array):
+                return leaf
+            row = self.row(path, array.shape, array.dtype)
+            if row is None:
+                return leaf
+            row[...] = array
+            placed.append(array.nbytes)
+            return row
+
+        return map_leaves(place, sample), max(size - sum(placed), 0)
+
+    def forget_task(self) -> None:
+        self._written = self.overflow = self.columns = None

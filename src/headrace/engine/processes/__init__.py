@@ -1,0 +1,1 @@
+"""The process executor: each worker thread stands for one child process."""

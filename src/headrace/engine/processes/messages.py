@@ -1,0 +1,102 @@
+"""What a worker process and its proxy thread say to each other.
+
+The proxy sends an `Order`. The child may ask for memory any number of times, and then sends a `Reply`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from headrace.plan.stages import Batching, Stage
+
+# The board is a few integers in shared memory, which outlive a child that dies.
+TICKS, SLOT, STAGE, CANCEL = range(4)
+# The board's slot when no sample is in progress.
+BETWEEN_SAMPLES = -2
+
+
+@dataclass
+class Brief:
+    """All the code that a worker may be asked to run. Orders refer to it by number."""
+
+    routes: list[tuple[Stage, ...]]
+    endings: list[tuple[Batching, tuple[Stage, ...]]]
+    # Called with the worker's number. Without it, global generators are reseeded for every sample.
+    set_up: Callable[[int], None] | None = None
+
+
+class Hello(NamedTuple):
+    number: int
+    board_offset: int | None
+    headroom: int
+    argv: list[str]
+
+
+class Order(NamedTuple):
+    job: int
+    seed: int
+    epoch: int
+    start: int
+    inputs: Sequence[Any]
+    routes: list[int]
+    positions: Sequence[int]
+    attempt: int
+    rows: int  # of the batch's columns; 0 if it has none
+    holds: bool  # whether finished samples stay in the child
+    ending: tuple[int, int] | None  # its number and position, if the batch is to be made after these
+    allowance: int  # the scratch that is already reserved
+    most_bytes: int
+
+
+class Shared(NamedTuple):
+    """An array in the arena."""
+
+    offset: int
+    block_size: int
+    shape: tuple[int, ...]
+    dtype: str
+
+
+class WantsColumn(NamedTuple):
+    path: tuple[Any, ...]
+    shape: tuple[int, ...]
+    dtype: str
+
+
+class WantsBlock(NamedTuple):
+    size: int
+
+
+class WantsScratch(NamedTuple):
+    size: int
+    for_batch: bool
+
+
+class Refusal(NamedTuple):
+    """An answer to any of those. Without an error, the job is no longer wanted."""
+
+    error: BaseException | None
+    fatal: bool
+
+
+class Problem(NamedTuple):
+    error: bytes
+    text: str
+    stage: str
+    fatal: bool
+
+
+class Reply(NamedTuple):
+    done: int  # how many samples finished
+    results: bytes | None  # they or, if `finished`, the batch
+    loose_bytes: int
+    finished: bool
+    kept: int
+    problem: Problem | None
+    times: dict[str, float]
+    parts: dict[tuple[str, str], float]
+    notices: set[str]
+    cpu_seconds: float
+    scratch: int

@@ -1,0 +1,107 @@
+"""A worker process's view of the budget: it has to ask its proxy for memory."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from headrace.core.errors import BudgetError
+from headrace.core.nest import Path
+from headrace.engine.arena import Mapping
+from headrace.engine.budget import Cancelled
+from headrace.engine.buffers import SMALLEST_POOLED
+from headrace.engine.placement import Placement
+from headrace.engine.processes.messages import Refusal, Shared, WantsBlock, WantsColumn, WantsScratch
+from headrace.engine.processes.wire import Location
+
+# Blocks are recycled, and mapping one again would fault in every page again.
+_KEPT_MAPPINGS = 64
+
+
+class ChildSpace(Placement):
+    def __init__(self, connection: Connection, arena: int | None) -> None:
+        super().__init__(0, 0)
+        self._connection = connection
+        self._arena = arena
+        self._mappings: OrderedDict[int, Mapping] = OrderedDict()
+        # The job's arrays in the arena: by `id`, each with its block's offset.
+        self._granted: dict[int, tuple[NDArray[Any], int]] = {}
+        self.allowance = self.held_bytes = self.most_needed = self.shipped_bytes = 0
+
+    def start_job(self) -> None:
+        self.forget_task()
+        self._granted = {}
+        self.held_bytes = 0
+
+    def add_column(self, path: Path, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        assert self.columns is not None
+        self.columns.arrays[path] = self._attach(self._ask(WantsColumn(path, shape, dtype.str)))
+
+    @contextmanager
+    def scratch(self, size: int, unseen: int = 0, kept: int = 0) -> Iterator[NDArray[np.uint8]]:
+        self.need(size + unseen + kept, for_batch=False)
+        yield np.empty(size, np.uint8)
+
+    def need(self, extra: int, for_batch: bool) -> None:
+        """Have that much reserved beside the samples that are held."""
+        total = self.held_bytes + extra
+        self.most_needed = max(self.most_needed, total)
+        if total > self.allowance + SMALLEST_POOLED:
+            self.allowance = self._ask(WantsScratch(total, for_batch))
+
+    def share(self, array: NDArray[Any]) -> Location | None:
+        """Where the parent finds this array, after copying it to the arena if it is large."""
+        granted = self._granted.get(id(array)) or self._granted.get(id(array.base))
+        if granted and array.flags.c_contiguous:
+            whole, offset = granted
+            return offset, _address(array) - _address(whole), array.shape, array.dtype.str
+        if self._arena is None or array.nbytes < SMALLEST_POOLED:
+            return None
+        shared = self._ask(WantsBlock(array.nbytes))
+        np.ndarray(array.shape, array.dtype, self._attach(shared))[...] = array
+        self.shipped_bytes += array.nbytes
+        return shared.offset, 0, array.shape, array.dtype.str
+
+    def _ask(self, request: WantsColumn | WantsBlock | WantsScratch) -> Any:
+        self._connection.send(request)
+        answer = self._connection.recv()
+        if not isinstance(answer, Refusal):
+            return answer
+        if answer.fatal and isinstance(answer.error, BudgetError):
+            self.overflow = answer.error
+        raise answer.error or Cancelled()
+
+    def _attach(self, shared: Shared) -> NDArray[Any]:
+        assert self._arena is not None
+        mappings = self._mappings
+        if shared.offset not in mappings:
+            mappings[shared.offset] = Mapping(self._arena, shared.offset, shared.block_size, owns=False)
+            if len(mappings) > _KEPT_MAPPINGS:
+                mappings.popitem(last=False)
+        mappings.move_to_end(shared.offset)
+        array = np.asarray(_Typed(mappings[shared.offset], shared))
+        self._granted[id(array)] = array, shared.offset
+        return array
+
+
+class _Typed:
+    """Makes an array over a mapping that is itself the base of its rows, as `Columns` expects."""
+
+    def __init__(self, mapping: Mapping, shared: Shared) -> None:
+        self._mapping = mapping
+        self.leased_bytes = mapping.leased_bytes
+        self.__array_interface__ = mapping.__array_interface__ | {
+            "shape": shared.shape,
+            "typestr": shared.dtype,
+        }
+
+
+def _address(array: NDArray[Any]) -> int:
+    address: int = array.__array_interface__["data"][0]
+    return address

@@ -1,0 +1,175 @@
+"""Pickling between the processes: code goes out, and samples and exceptions come back."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import pickle
+import sys
+import traceback
+from collections.abc import Callable
+from functools import cache
+from types import FunctionType
+from typing import Any
+
+import cloudpickle
+import numpy as np
+from numpy.typing import NDArray
+
+from headrace.core.footprint import is_numeric
+from headrace.core.tensors import framework_of, from_array, to_array
+
+# A block's offset in the arena, and an array's start within it, shape and dtype.
+Location = tuple[int, int, tuple[int, ...], str]
+
+
+class WorkerTraceback(Exception):
+    """The cause of an exception from a worker process: its traceback there, as text."""
+
+
+@cache
+def _can_be_imported(package: str) -> bool:
+    """Whether another interpreter would find it. A module loaded from a path is known only to this one."""
+    return package != "__main__" and any(finder.find_spec(package, None) for finder in sys.meta_path)
+
+
+def _has_no_address(code: Any) -> bool:
+    """Whether another interpreter could not find this class or function by its name."""
+    return "<locals>" in code.__qualname__ or not _can_be_imported(str(code.__module__).partition(".")[0])
+
+
+class _CodePickler(cloudpickle.Pickler):
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)  # type: ignore[no-untyped-call]
+        self.classes: dict[int, type] = {}
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, (type, FunctionType)) and _has_no_address(value):
+            module = sys.modules.get(value.__module__)
+            if module and value.__module__ != "__main__" and "<locals>" not in value.__qualname__:
+                cloudpickle.register_pickle_by_value(module)  # type: ignore[no-untyped-call]
+            if isinstance(value, type):
+                self.classes[id(value)] = value
+        return super().reducer_override(value)  # type: ignore[no-untyped-call]
+
+
+def dump_for_child(value: Any, by_value: bool) -> bytes:
+    """`by_value` is for a fresh interpreter, which has none of the script's functions and classes."""
+    if not by_value:
+        return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+    file = io.BytesIO()
+    pickler: Any = _CodePickler(file)
+    pickler.dump(value)
+    if pickler.classes:
+        pickler.dump(dict(pickler.classes))
+    return file.getvalue()
+
+
+# In a child: the parent's `id` of each class that came by value.
+_parents_ids: dict[type, int] = {}
+
+
+def load_in_child(data: bytes) -> Any:
+    file = io.BytesIO(data)
+    unpickler = pickle.Unpickler(file)
+    value = unpickler.load()
+    if file.tell() < len(data):
+        _parents_ids.update({kind: number for number, kind in unpickler.load().items()})
+    return value
+
+
+class _ResultPickler(cloudpickle.Pickler):
+    def __init__(
+        self, file: io.BytesIO, share: Callable[[NDArray[Any]], Location | None], forked: bool
+    ) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)  # type: ignore[no-untyped-call]
+        self._share = share
+        self._forked = forked
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is np.ndarray:
+            location = self._share(value) if is_numeric(value) else None
+            return (_shared_array, location) if location else NotImplemented
+        if isinstance(value, type) and _has_no_address(value):
+            # By value it would arrive as a look-alike, which `except` and `isinstance` do not match.
+            if number := id(value) if self._forked else _parents_ids.get(value):
+                return _parents_class, (number, value.__qualname__)
+        elif kind.__module__ in ("torch", "paddle") and (array := to_array(value)) is not None:
+            return from_array, (framework_of(kind), array)
+        return super().reducer_override(value)  # type: ignore[no-untyped-call]
+
+
+def dump_result(value: Any, share: Callable[[NDArray[Any]], Location | None], forked: bool) -> bytes:
+    """`share` may put an array in shared memory, and say where."""
+    file = io.BytesIO()
+    pickler: Any = _ResultPickler(file, share, forked)
+    pickler.dump(value)
+    return file.getvalue()
+
+
+def load_result(data: bytes, blocks: dict[int, NDArray[Any]]) -> Any:
+    """`blocks` are the arrays that the child was given, by offset."""
+    return _ResultUnpickler(data, blocks).load()
+
+
+class _ResultUnpickler(pickle.Unpickler):
+    def __init__(self, data: bytes, blocks: dict[int, NDArray[Any]]) -> None:
+        super().__init__(io.BytesIO(data))
+        self._blocks = blocks
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module == __name__ and name == "_shared_array":
+            blocks = self._blocks
+            return lambda offset, start, shape, dtype: np.ndarray(shape, dtype, blocks[offset], start)
+        return super().find_class(module, name)
+
+
+def _shared_array(*location: Any) -> None:
+    raise pickle.UnpicklingError("only load_result can find an array in shared memory")
+
+
+_found_classes: dict[tuple[int, str], type] = {}
+
+
+def _parents_class(number: int, name: str) -> type:
+    pending: list[type] = [] if (number, name) in _found_classes else [object]
+    seen: set[int] = set()
+    while pending:
+        kind = pending.pop()
+        if id(kind) == number and kind.__qualname__ == name:
+            _found_classes[number, name] = kind
+            break
+        if id(kind) not in seen:
+            seen.add(id(kind))
+            pending += type.__subclasses__(kind)
+    if (number, name) not in _found_classes:
+        raise pickle.UnpicklingError(f"the class {name} exists only in the worker process")
+    return _found_classes[number, name]
+
+
+def dump_error(error: BaseException, forked: bool) -> tuple[bytes, str]:
+    """The exception in the best form that can be pickled, and its traceback."""
+    text = "".join(traceback.format_exception(error)).rstrip()
+    kind = type(error)
+    # Pickle calls the class with `args`, which is wrong for most that define their own __init__.
+    built_in = next(base for base in kind.__mro__ if base.__module__ == "builtins")
+    arguments = built_in.__reduce__(error)[1]  # type: ignore[call-arg]
+    forms: Any = (kind, built_in, arguments, vars(error)), (kind, built_in, (str(error),), {})
+    for form in forms:
+        with contextlib.suppress(Exception):
+            return dump_result(form, lambda _: None, forked), text
+    return b"", text
+
+
+def load_error(data: bytes, text: str) -> BaseException:
+    try:
+        kind, built_in, arguments, attributes = load_result(data, {})
+        error: BaseException = built_in.__new__(kind, *arguments)
+        built_in.__init__(error, *arguments)
+        vars(error).update(attributes)
+        str(error)
+    except Exception:
+        error = RuntimeError(f"{text.splitlines()[-1]} (its type could not leave the worker process)")
+    error.__cause__ = WorkerTraceback(f"\n{text}")
+    return error
