@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import tempfile
 from collections.abc import Callable
 from functools import cached_property
@@ -29,6 +30,23 @@ class Suite:
         )
         harness.print_rates(title, harness.race(contestants, self.options.rounds), "headrace")
 
+    def drop_ins(self) -> None:
+        rows, workers = [], standard_job.WORKERS
+        jobs = ("standard", workers, self.copies), ("tiny", workers, "tiny"), ("tiny", 0, "tiny")
+        for framework, (job, count, data) in itertools.product(("torch", "paddle"), jobs):
+            sides = {
+                side: ["benchmarks.drop_ins", framework, side, count, data]
+                for side in ("original", "drop-in")
+            }
+            outcomes = harness.race(sides, self.options.rounds)
+            if len(outcomes) == 2:
+                theirs, ours = outcomes.values()
+                rates = f"{theirs.median('rate'):,.0f} / {ours.median('rate'):,.0f}"
+                peaks = f"{theirs.peak_mib:,.0f} / {ours.peak_mib:,.0f}"
+                rows.append([framework, job, count, rates, harness.ratio(ours, theirs), peaks])
+        header = ["Loader", "Samples", "Workers", "samples/s", "drop-in is", "peak PSS, MiB"]
+        harness.print_table("Each original / its drop-in, on the same Dataset", header, rows)
+
     def memory(self) -> None:
         names, rows = sorted(path.name for path in self.copies.iterdir()), []
         for lines, pause in ((40_000, 0), (40_000, 1), (400_000, 1)):
@@ -52,7 +70,7 @@ class Suite:
 
 
 PARTS: dict[str, Callable[[Suite], None]] = {
-    part.__name__: part for part in (Suite.speed, Suite.memory, Suite.overhead, Suite.quality)
+    part.__name__: part for part in (Suite.speed, Suite.drop_ins, Suite.memory, Suite.overhead, Suite.quality)
 }
 
 

@@ -83,15 +83,17 @@ def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[objec
         print("| " + " | ".join(map(str, row)) + " |")
 
 
-def print_rates(title: str, outcomes: Mapping[str, Outcome], ours: str, key: str = "rate") -> None:
-    """Median rates. Each ratio is the median of the rounds' own ratios."""
+def ratio(ours: Outcome, theirs: Outcome) -> str:
+    """The median of the rounds' own ratios, and their range."""
+    ratios = [a / b for a, b in zip(ours.values("rate"), theirs.values("rate"), strict=True)]
+    return f"{statistics.median(ratios):.2f}x ({min(ratios):.2f}-{max(ratios):.2f})"
+
+
+def print_rates(title: str, outcomes: Mapping[str, Outcome], ours: str) -> None:
     rows = []
-    for name, outcome in sorted(outcomes.items(), key=lambda item: -item[1].median(key)):
-        ratios = [a / b for a, b in zip(outcomes[ours].values(key), outcome.values(key), strict=True)]
-        ratio = f"{statistics.median(ratios):.2f}x ({min(ratios):.2f}-{max(ratios):.2f})"
-        rows.append(
-            [name, f"{outcome.median(key):,.0f}", "" if name == ours else ratio, f"{outcome.peak_mib:,.0f}"]
-        )
+    for name, outcome in sorted(outcomes.items(), key=lambda item: -item[1].median("rate")):
+        lead = "" if name == ours else ratio(outcomes[ours], outcome)
+        rows.append([name, f"{outcome.median('rate'):,.0f}", lead, f"{outcome.peak_mib:,.0f}"])
     print_table(title, ["Loader", "samples/s", f"{ours} is", "peak PSS, MiB"], rows)
 
 

@@ -3,7 +3,7 @@ import os
 from pathlib import Path
 
 import pytest
-from support import headrace_threads, wait_until
+from support import headrace_threads, wait_until, worker_processes
 
 os.environ.pop("HEADRACE_MEMORY", None)
 os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=2")
@@ -21,6 +21,17 @@ def real_data():
 @pytest.fixture(autouse=True)
 def no_thread_is_left():
     yield
-    if not wait_until(lambda: not headrace_threads(), 0.2):
+    assert_goes(headrace_threads)
+
+
+@pytest.fixture
+def no_process_is_left():
+    others = set(worker_processes())
+    yield
+    assert_goes(lambda: set(worker_processes()) - others)
+
+
+def assert_goes(leftovers):
+    if not wait_until(lambda: not leftovers(), 0.2):
         gc.collect()
-        assert wait_until(lambda: not headrace_threads()), headrace_threads()
+        assert wait_until(lambda: not leftovers()), leftovers()

@@ -1,5 +1,6 @@
 """Helpers that several test files share."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -10,6 +11,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from PIL import Image
 
@@ -69,6 +71,26 @@ def run_command(*arguments, cwd=None, env=None):
 
 def headrace_threads():
     return [thread for thread in threading.enumerate() if thread.name.startswith("headrace")]
+
+
+def worker_processes():
+    """This process's children, except multiprocessing's own lasting helpers."""
+    found = []
+    for child in psutil.Process().children():
+        try:
+            command = str(child.cmdline())
+        except psutil.ZombieProcess:
+            command = ""
+        except psutil.NoSuchProcess:
+            continue
+        if "resource_tracker" not in command and "forkserver" not in command:
+            found.append(child)
+    return found
+
+
+def kill_if_there(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process.kill()
 
 
 def wait_until(condition, seconds=20):

@@ -5,6 +5,7 @@ One lock guards a budget and every queue that draws on it. Methods here expect i
 
 from __future__ import annotations
 
+import _thread
 import os
 import threading
 import time
@@ -52,8 +53,7 @@ class Budget:
         self.changed = threading.Condition(self.lock)
         # Reservations decide who may start. They are at least what is really in use.
         self.reserved = 0
-        self.used = 0
-        self.scratch = 0
+        self.used = self.scratch = self.peak = 0
         self.served = 0
         self._pools: list[weakref.ref[Pool]] = []
         self.tenants: list[Tenant] = []
@@ -70,6 +70,25 @@ class Budget:
                 while pool.idle_bytes > max(room, 0):
                     pool.free_oldest()
                 room -= pool.idle_bytes
+        self.peak = max(self.peak, self.limit - room)
+
+    def soon(self, action: Callable[[], object]) -> None:
+        """Take the lock and act. This is the one method to call without it.
+
+        The garbage collector and signal handlers run in whichever thread, even one that holds the lock.
+        """
+
+        def when_free() -> None:
+            with self.lock:
+                action()
+
+        if self.lock.acquire(timeout=0.2):
+            try:
+                action()
+            finally:
+                self.lock.release()
+        else:
+            _thread.start_new_thread(when_free, ())
 
     def evict_for(self, account: Account, idle_only: bool) -> bool:
         horizon = account.tenant.last_served - _IDLE_AFTER

@@ -7,12 +7,14 @@ import mmap
 import sys
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.core.footprint import footprint, root_of
+from headrace.core.footprint import footprint, is_tensor, root_of
+from headrace.core.nest import leaves
 from headrace.core.sizes import KiB, MiB
 from headrace.engine.arena import Arena
 from headrace.engine.budget import Budget
@@ -110,24 +112,19 @@ class Pool:
 
     def lend(self, batch: Any) -> None:
         """Count a delivered batch's arrays as the user's for as long as they live."""
-        roots: dict[int, NDArray[Any]] = {}
-        footprint(batch, roots)
         lent = self._lent
-        for key, root in roots.items():
-            lent[key] = weakref.ref(root, lambda _, key=key: lent.pop(key, None)), root.nbytes  # type: ignore[misc]
+        for leaf in leaves(batch):
+            if isinstance(leaf, np.ndarray) or is_tensor(leaf):
+                owner = root_of(leaf) if isinstance(leaf, np.ndarray) else leaf
+                forget = partial(lent.pop, id(owner))  # the dead reference serves as pop's default
+                lent[id(owner)] = weakref.ref(owner, forget), footprint(owner)
 
     def new_block(self, size: int) -> Block:
         return Block(*self.arena.allocate(size)) if self.arena else Block(_private_memory(size))
 
     def close(self) -> None:
         self._closed, self.arena = True, None
-        # A signal handler may call this in a thread that holds the lock.
-        if self.budget.lock.acquire(timeout=1):
-            try:
-                while self._idle:
-                    self.free_oldest()
-            finally:
-                self.budget.lock.release()
+        self.budget.soon(self._free_idle)
 
     # The methods below expect the budget's lock to be held.
 
@@ -155,6 +152,10 @@ class Pool:
 
     def free_oldest(self) -> None:
         self._remove(0)
+
+    def _free_idle(self) -> None:
+        while self._idle:
+            self.free_oldest()
 
     def _remove(self, i: int) -> Block:
         block = self._idle.pop(i)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from time import perf_counter
 from typing import Any
 
+from headrace.core.context import active
 from headrace.engine import generators
 from headrace.engine.budget import Cancelled
 from headrace.engine.resources import Resources
@@ -44,6 +45,7 @@ class Epoch(Iterator[Any]):
             meter.wait_seconds += (waited := perf_counter() - began)
         if self._is_first:
             self._is_first = False
+            meter.is_inner = active.context is not None
             meter.first_wait_seconds += waited
             if before and (complaint := generators.complaint(before)):
                 meter.notices.setdefault(complaint, False)

@@ -24,6 +24,8 @@ class Handoff(ABC):
     overlaps = False
     # Whether they do so only from pinned memory.
     pins = False
+    # Whether NumPy's scalars become tensors too.
+    scalars = True
 
     @abstractmethod
     def owns(self, tensor: Any) -> bool:
@@ -58,10 +60,14 @@ class _Transfer:
 class Courier:
     """Converts batches as they are delivered, and starts the next one's copy ahead of time."""
 
-    def __init__(self, handoff: Handoff | None) -> None:
+    def __init__(self, handoff: Handoff | None, last_step: Callable[[Any], Any] | None) -> None:
         self._handoff = handoff
         self._ahead: _Transfer | None = None
-        self.last_step = _into_pool if handoff and handoff.pins else None
+        self.last_step: Callable[[Any, Workspace], Any] | None = None
+        if last_step:
+            self.last_step = lambda batch, _: last_step(batch)
+        elif handoff and handoff.pins:
+            self.last_step = _into_pool
 
     def deliver(self, batch: Any, following: Callable[[], Any] | None = None) -> Any:
         handoff = self._handoff
@@ -93,7 +99,8 @@ def _start(handoff: Handoff, batch: Any) -> _Transfer:
     def convert(path: Path, leaf: Any) -> Any:
         try:
             if not (is_tensor(leaf) and handoff.owns(leaf)):
-                array = as_numpy(leaf) if is_tensor(leaf) or isinstance(leaf, np.generic) else leaf
+                scalar = handoff.scalars and isinstance(leaf, np.generic)
+                array = as_numpy(leaf) if scalar or is_tensor(leaf) else leaf
                 if not is_numeric(array):
                     return leaf
                 if handoff.pins and (lease := lease_of(array)) and not lease.block.unpin:

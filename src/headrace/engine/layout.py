@@ -38,6 +38,8 @@ class Plan:
     sections: list[Section] = field(default_factory=list)
     # For a planner that runs in processes.
     make_crew: Callable[[], Crew] | None = None
+    # Applied to each finished batch, in a thread of this process.
+    last_step: Callable[[Any], Any] | None = None
 
 
 class Layout:

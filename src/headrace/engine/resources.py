@@ -6,6 +6,7 @@ import os
 import weakref
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from headrace.core.sizes import parse_size
@@ -20,8 +21,17 @@ class Closable(Protocol):
     def close(self, wait: bool) -> None: ...
 
 
-# `headrace run` makes this a list, to report on every loader that the script made.
-census: list[tuple[Meter, Pool, deque[Failure]]] | None = None
+@dataclass
+class Census:
+    """Every loader's figures, which outlive the loaders."""
+
+    meters: list[Meter] = field(default_factory=list)
+    budgets: set[Budget] = field(default_factory=set)
+    failures: list[deque[Failure]] = field(default_factory=list)
+
+
+# Set by `headrace run`, for its report.
+census: Census | None = None
 
 
 class Resources:
@@ -34,7 +44,9 @@ class Resources:
         self.process = os.getpid()
         self._crews: list[tuple[int, Crew]] = []
         if census is not None:
-            census.append((self.meter, self.pool, self.failures))
+            census.meters.append(self.meter)
+            census.budgets.add(self.pool.budget)
+            census.failures.append(self.failures)
 
     def crew_for(self, station: int, make: Callable[[], Crew]) -> Crew:
         """Processes that no open epoch is using."""

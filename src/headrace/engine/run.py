@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import atexit
 import itertools
 import os
@@ -48,7 +47,7 @@ class Run:
         self._replays = bool(plan.sections)
         history = resources.failures if counted else deque()
         self._ledger = Ledger(place.epoch, settings.max_failures, place.failures, history)
-        self._courier = Courier(handoff)
+        self._courier = Courier(handoff, plan.last_step)
         self._layout = Layout(plan, place, settings, resources, self._meter, self._ledger, self._courier)
         self._stations = self._layout.stations
         resources.runs.add(self)
@@ -61,6 +60,10 @@ class Run:
     @property
     def place(self) -> Place:
         return Place(self._start.epoch, *self._mark)
+
+    @property
+    def failures(self) -> int:
+        return self._ledger.count
 
     def next(self) -> Any:
         """The next batch. Raises StopIteration at the end; any exception closes the run."""
@@ -87,13 +90,7 @@ class Run:
             return
         if not self.closed:
             self.closed = True
-            lock = self._pool.budget.lock
-            # The garbage collector or a signal handler can call this in a thread that holds the lock.
-            if lock.acquire(timeout=0.2):
-                lock.release()
-                self._shut_down()
-            else:
-                _thread.start_new_thread(self._shut_down, ())
+            self._shut_down()
         if wait:
             deadline = time.monotonic() + _JOIN_SECONDS
             for thread in self._threads():
@@ -130,15 +127,17 @@ class Run:
             raise ValueError(ENDED_EARLY)
         meter.batches, meter.samples = delivered
 
+    def _close_queues(self) -> None:
+        tenants = self._pool.budget.tenants
+        for station in self._stations:
+            station.queue.close()
+            if station.queue in tenants:
+                tenants.remove(station.queue)
+        for account in self._layout.window_accounts:
+            account.close()
+
     def _shut_down(self) -> None:
-        budget = self._pool.budget
-        with budget.lock:
-            for station in self._stations:
-                station.queue.close()
-                if station.queue in budget.tenants:
-                    budget.tenants.remove(station.queue)
-            for account in self._layout.window_accounts:
-                account.close()
+        self._pool.budget.soon(self._close_queues)
         if self.started:
             self._meter.epoch_ended()
         for station in self._stations:

@@ -22,16 +22,22 @@ def encode(place: Place, seed: int, signature: str) -> dict[str, Any]:
     return {"version": VERSION, "seed": seed, **place._asdict(), "order": _digest(signature)}
 
 
-def decode(state: Mapping[str, Any], signature: str, length: int | None) -> tuple[Place, int]:
-    """The place and the seed."""
+def check_version(state: Mapping[str, Any], version: int, fields: tuple[str, ...]) -> None:
     if not isinstance(state, Mapping) or "version" not in state:
         raise ValueError("this is not a headrace state: pass what loader.state_dict() returned")
-    if state["version"] != VERSION:
+    if state["version"] != version:
         raise ValueError(
-            f"the state has version {state['version']!r}, but this headrace reads {VERSION}: upgrade it"
+            f"the state has version {state['version']!r}, but this headrace reads {version}: upgrade it"
         )
-    if missing := [name for name in ("seed", "order", *Place._fields) if name not in state]:
-        raise ValueError(f"the state is damaged: it lacks {', '.join(missing)}")
+    if missing := [name for name in fields if name not in state]:
+        raise ValueError(
+            f"the state is damaged, or from another kind of loader: it lacks {', '.join(missing)}"
+        )
+
+
+def decode(state: Mapping[str, Any], signature: str, length: int | None) -> tuple[Place, int]:
+    """The place and the seed."""
+    check_version(state, VERSION, ("seed", "order", *Place._fields))
     if state["order"] != _digest(signature):
         raise ValueError(
             "the state was saved from a pipeline with another length or order, so resuming would repeat or "

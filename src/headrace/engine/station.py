@@ -63,11 +63,11 @@ class Station:
         while job := self._take():
             try:
                 if job.work.batching:
+                    if planner := self.queue.planner:
+                        planner.took(job.work, job.value is REJECTED)
                     self._raise_or_record(job)
                     if job.value is not REJECTED:
                         yield job.work.positions[0], job.work.end, self._release_batch(job)
-                    elif self.queue.planner:
-                        self.queue.planner.came_empty(job.work)
                 else:
                     yield from self._single_samples(job)
             finally:
@@ -78,7 +78,7 @@ class Station:
         batch, job.value = job.value, REJECTED
         if self._courier:
             self._meter.batches += 1
-            self._meter.samples += job.samples
+            self._meter.samples += job.work.samples or job.samples
             if job.account.used >= _SMALLEST_TRACKED:
                 self.queue.pool.lend(batch)
             batch = self._courier.deliver(batch, following=self._following_batch)
@@ -135,6 +135,8 @@ class Station:
             queue.planner.refill()
         with self._lock:
             queue.begin_waiting()
+            if queue.planner and queue.planner.assigns_workers:
+                queue.call_worker()
             try:
                 while not queue.can_take():
                     if self._inline_worker:

@@ -61,6 +61,8 @@ class Meter:
         self._part_seconds: defaultdict[tuple[str, str], float] = defaultdict(float)
         self._busy_seconds = self._cpu_seconds = self._past_seconds = 0.0
         self._running = 0
+        # Whether its consumer is another loader, and not the training loop.
+        self.is_inner = False
         # Warnings, and whether each has been given.
         self.notices: dict[str, bool] = {}
         self._since = 0.0

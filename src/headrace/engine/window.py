@@ -46,8 +46,7 @@ class ShuffleWindow:
         finally:
             self._values.clear()
             self._spill.close()
-            with self._account.budget.lock:
-                self._account.close()
+            self._account.budget.soon(self._account.close)
 
     def _add(self, position: int, value: Any, size: int) -> None:
         if self._account.closed:

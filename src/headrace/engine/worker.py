@@ -206,11 +206,12 @@ class Worker:
                 space.expect(expected_bytes)
         began = perf_counter()
         result = stage.apply(value, space)
-        if stage.fn is not collate:
+        in_place = stage.fn is collate or hasattr(stage.fn, "stacks_in_place")
+        if not in_place:
             result = without_wasteful_views(result)
         space.times[stage.name] += perf_counter() - began
         if large:
-            self._hold(footprint((value, result)))
+            self._hold(space.job.account.used + expected_bytes if in_place else footprint((value, result)))
         return result
 
     def _hold(self, total: int) -> None:

@@ -28,7 +28,10 @@ def handoff_to(device: Any) -> Handoff:
 
 class _Plain(Handoff):
     def __init__(self, place: Any) -> None:
-        self._place = None if isinstance(place, paddle.CPUPlace) else place
+        on_cpu = isinstance(place, paddle.CPUPlace) or (
+            hasattr(place, "is_cpu_place") and place.is_cpu_place()
+        )
+        self._place = None if on_cpu else place
 
     def owns(self, tensor: Any) -> bool:
         return isinstance(tensor, paddle.Tensor)

@@ -16,7 +16,7 @@ from headrace.plan.stages import Batching, Stage
 # Positions are resolved this many at a time, which spreads NumPy's cost per call.
 _BLOCK = 2048
 # Reordered batches give each step its own range of positions, so that no two samples share a key.
-_POSITIONS_PER_STEP = 1 << 24
+POSITIONS_PER_STEP = 1 << 24
 _SUBSTITUTE_SALT = 0x5B57
 
 
@@ -40,6 +40,8 @@ class Work:
     end: int = 0
     # The worker that must do it, where a drop-in's original fixes that.
     worker: int | None = None
+    # How many samples it counts as, if its one input stands for a whole batch.
+    samples: int | None = None
 
     def cut(self, count: int) -> Work:
         """Keep the first `count` single samples, and return the others."""
@@ -112,8 +114,8 @@ class Planner(ABC):
     def refill(self) -> None:  # noqa: B027
         """Called in the consumer's thread before each step, where the user's code may run."""
 
-    def came_empty(self, work: Work) -> None:  # noqa: B027
-        """Called there too, for a batch that turned out to have no samples."""
+    def took(self, work: Work, empty: bool) -> None:  # noqa: B027
+        """Called there too, as each batch's turn comes. It is `empty` if it has no samples."""
 
 
 class Schedule(Planner):
@@ -158,7 +160,7 @@ def reordered_batch(route: Route, index: int, step: int, key: EpochKey) -> Work:
     size = batch.batching.size
     order = Order(batch.parent, EpochKey() if route.frozen else key, block=0)
     work = _work(order, index * size, min(size, batch.parent.length - index * size))
-    first = step * _POSITIONS_PER_STEP
+    first = step * POSITIONS_PER_STEP
     work.positions = range(first, first + len(work.inputs))
     work.batching, work.batch_stages, work.end = batch.batching, route.stages, step + 1
     return work

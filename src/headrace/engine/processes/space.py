@@ -30,8 +30,8 @@ class ChildSpace(Placement):
         self._connection = connection
         self._arena = arena
         self._mappings: OrderedDict[int, Mapping] = OrderedDict()
-        # The job's arrays in the arena: by `id`, each with its block's offset.
-        self._granted: dict[int, tuple[NDArray[Any], int]] = {}
+        # The address and size of each of the job's columns, by its offset in the arena.
+        self._granted: dict[int, tuple[int, int]] = {}
         self.allowance = self.held_bytes = self.most_needed = self.shipped_bytes = 0
 
     def start_job(self) -> None:
@@ -41,7 +41,9 @@ class ChildSpace(Placement):
 
     def add_column(self, path: Path, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         assert self.columns is not None
-        self.columns.arrays[path] = self._attach(self._ask(WantsColumn(path, shape, dtype.str)))
+        shared = self._ask(WantsColumn(path, shape, dtype.str))
+        column = self.columns.arrays[path] = self._attach(shared)
+        self._granted[shared.offset] = _address(column), column.nbytes
 
     @contextmanager
     def scratch(self, size: int, unseen: int = 0, kept: int = 0) -> Iterator[NDArray[np.uint8]]:
@@ -57,10 +59,11 @@ class ChildSpace(Placement):
 
     def share(self, array: NDArray[Any]) -> Location | None:
         """Where the parent finds this array, after copying it to the arena if it is large."""
-        granted = self._granted.get(id(array)) or self._granted.get(id(array.base))
-        if granted and array.flags.c_contiguous:
-            whole, offset = granted
-            return offset, _address(array) - _address(whole), array.shape, array.dtype.str
+        if self._granted and array.flags.c_contiguous:
+            address = _address(array)
+            for offset, (start, size) in self._granted.items():
+                if start <= address and address + array.nbytes <= start + size:
+                    return offset, address - start, array.shape, array.dtype.str
         if self._arena is None or array.nbytes < SMALLEST_POOLED:
             return None
         shared = self._ask(WantsBlock(array.nbytes))
@@ -85,9 +88,7 @@ class ChildSpace(Placement):
             if len(mappings) > _KEPT_MAPPINGS:
                 mappings.popitem(last=False)
         mappings.move_to_end(shared.offset)
-        array = np.asarray(_Typed(mappings[shared.offset], shared))
-        self._granted[id(array)] = array, shared.offset
-        return array
+        return np.asarray(_Typed(mappings[shared.offset], shared))
 
 
 class _Typed:

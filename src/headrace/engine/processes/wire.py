@@ -91,10 +91,10 @@ class _ResultPickler(cloudpickle.Pickler):
         if kind is np.ndarray:
             location = self._share(value) if is_numeric(value) else None
             return (_shared_array, location) if location else NotImplemented
-        if isinstance(value, type) and _has_no_address(value):
+        if isinstance(value, type):
             # By value it would arrive as a look-alike, which `except` and `isinstance` do not match.
-            if number := id(value) if self._forked else _parents_ids.get(value):
-                return _parents_class, (number, value.__qualname__)
+            if number := id(value) if self._forked and _has_no_address(value) else _parents_ids.get(value):
+                return _parents_class, (number, value.__name__)
         elif kind.__module__ in ("torch", "paddle") and (array := to_array(value)) is not None:
             return from_array, (framework_of(kind), array)
         return super().reducer_override(value)  # type: ignore[no-untyped-call]
@@ -137,7 +137,7 @@ def _parents_class(number: int, name: str) -> type:
     seen: set[int] = set()
     while pending:
         kind = pending.pop()
-        if id(kind) == number and kind.__qualname__ == name:
+        if id(kind) == number and kind.__name__ == name:
             _found_classes[number, name] = kind
             break
         if id(kind) not in seen:

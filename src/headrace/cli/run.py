@@ -1,0 +1,112 @@
+"""`headrace run`: an unmodified script, with the drop-ins in place."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import os
+import runpy
+import sys
+import threading
+import time
+from pathlib import Path
+from types import TracebackType
+from typing import Annotated
+
+import psutil
+import typer
+
+from headrace.cli import hooks
+from headrace.cli.report import fail, peak_resident_bytes
+from headrace.core.sizes import format_size, parse_size
+from headrace.engine import host, resources
+
+_SHOWN_FAILURES = 10
+
+
+class OnError(str, enum.Enum):
+    RAISE = "raise"
+    DROP = "drop"
+    REPLACE = "replace"
+
+
+def run(
+    script: Annotated[Path, typer.Argument(help="The Python script.", exists=True, dir_okay=False)],
+    arguments: Annotated[list[str] | None, typer.Argument(help="The script's own arguments.")] = None,
+    memory: Annotated[
+        str | None, typer.Option(help="The budget that all its loaders share, such as 1GiB.")
+    ] = None,
+    on_error: Annotated[OnError | None, typer.Option(help="What a failing sample does.")] = None,
+    max_failures: Annotated[int | None, typer.Option(min=0, help="How many may fail in an epoch.")] = None,
+) -> None:
+    """Run a script with its DataLoaders and Paddle readers on headrace, and report on them."""
+    settings = {"MEMORY": memory, "ON_ERROR": on_error and on_error.value, "MAX_FAILURES": max_failures}
+    try:
+        if memory is not None:
+            parse_size(memory, "--memory")
+        os.environ.update(
+            {f"HEADRACE_{name}": str(value) for name, value in settings.items() if value is not None}
+        )
+        host.default_budget()
+    except ValueError as error:
+        fail(error, 2)
+    resources.census = census = resources.Census()
+    hooks.install()
+    sys.argv = [str(script), *(arguments or ())]
+    sys.path[0] = str(script.resolve().parent)
+    watch, began, process = _TreeWatch(), time.perf_counter(), os.getpid()
+    try:
+        runpy.run_path(str(script), run_name="__main__")
+    except (Exception, KeyboardInterrupt) as error:
+        sys.excepthook(type(error), error.with_traceback(_from_script(error, script)), error.__traceback__)
+        raise SystemExit(130 if isinstance(error, KeyboardInterrupt) else 1) from None
+    finally:
+        if os.getpid() == process:
+            sys.stdout.flush()
+            typer.echo(_report(census, watch.peak(), time.perf_counter() - began), err=True)
+
+
+def _from_script(error: BaseException, script: Path) -> TracebackType | None:
+    """The traceback as Python itself would show it, without this command's frames."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename != str(script):
+        frames = frames.tb_next
+    return frames
+
+
+def _report(census: resources.Census, process_peak: int, seconds: float) -> str:
+    lines = ["", f"headrace: peak memory {format_size(process_peak)} in all"]
+    if not any(meter.samples or meter.failures for meter in census.meters):
+        return "\n".join(
+            [*lines, "headrace: no DataLoader or threaded reader delivered anything in this process"]
+        )
+    held = max(budget.peak for budget in census.budgets)
+    budget = next(budget for budget in census.budgets if budget.peak == held)
+    lines[-1] += f"; loaders held at most {format_size(held)} of {format_size(budget.limit)}"
+    waited = sum(meter.wait_seconds for meter in census.meters if not meter.is_inner)
+    lines.append(f"headrace: waited for data {waited:.1f} s of {seconds:.1f} s")
+    failed = sum(meter.failures for meter in census.meters)
+    lines.append(f"headrace: {failed:,} failed sample{'s' * (failed != 1)}")
+    distinct = dict.fromkeys(str(failure) for failures in census.failures for failure in failures)
+    return "\n".join(lines + [f"  {text[:300]}" for text in list(distinct)[:_SHOWN_FAILURES]])
+
+
+class _TreeWatch:
+    """Samples the memory of this process together with its workers."""
+
+    def __init__(self) -> None:
+        self._peak = 0
+        threading.Thread(target=self._watch, name="memory-watch", daemon=True).start()
+
+    def peak(self) -> int:
+        return max(self._peak, peak_resident_bytes())
+
+    def _watch(self) -> None:
+        process = psutil.Process()
+        while True:
+            began = time.perf_counter()
+            with contextlib.suppress(psutil.Error):
+                if children := process.children(recursive=True):
+                    sizes = [member.memory_full_info() for member in (process, *children)]
+                    self._peak = max(self._peak, sum(getattr(size, "pss", size.uss) for size in sizes))
+            time.sleep(max(0.5, 50 * (time.perf_counter() - began)))  # large processes are slow to measure

@@ -1,0 +1,281 @@
+"""Runs a framework's DataLoader on the engine. Each framework's package says what its arguments mean."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import operator
+import os
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar
+
+from headrace.core.errors import TooManyFailures, whole_number
+from headrace.dropin import defaults
+from headrace.dropin.chance import Chance
+from headrace.dropin.fetch import NextItem, OnlyItem
+from headrace.dropin.planners import DatasetSource, IterablePlanner, SamplerPlanner
+from headrace.engine.epoch import Epoch
+from headrace.engine.handoff import Handoff
+from headrace.engine.layout import Plan
+from headrace.engine.processes.crew import Crew
+from headrace.engine.processes.messages import Brief
+from headrace.engine.resources import Resources
+from headrace.engine.run import Run
+from headrace.engine.settings import Settings
+from headrace.engine.state import Place, check_version
+from headrace.plan.nodes import EpochKey
+from headrace.plan.stages import Batching, Stage
+
+STATE_VERSION = 1
+
+
+@dataclass
+class Arguments:
+    """What a loader's attributes ask for, in the same terms for every framework."""
+
+    dataset: Any
+    is_iterable: bool
+    is_batched: bool
+    batch_size: int  # for an iterable dataset
+    drop_last: bool
+    collate: Callable[[Any], Any]
+    collate_is_default: bool
+    workers: int
+    prefetch: int
+    persistent: bool
+    timeout: float
+    has_init: bool
+    context: Any
+    # A dataset's way to read a batch in one call, if it has one.
+    fetch_many: Callable[[Any], Any] | None = None
+    last_step: Callable[[Any], Any] | None = None
+    handoff: Handoff | None = None
+
+
+class Driver(ABC):
+    """Kept in the loader's `__dict__`, and made anew for a copy of the loader or in another process."""
+
+    KEY: ClassVar[str] = "_headrace"
+
+    def __init__(self, loader: Any, resources: Resources | None = None) -> None:
+        self._loader = weakref.ref(loader)
+        self.resources = resources or Resources(getattr(loader, "memory", None))
+        if resources is None:
+            weakref.finalize(self, self.resources.close, wait=False)
+        self._passes = itertools.count()
+        self._epoch = self._seed = 0
+        self._code: tuple[Stage, Batching] | None = None
+        self._latest: _Progress | None = None
+        self._to_resume: Mapping[str, Any] | None = None
+
+    def __reduce__(self) -> tuple[type[None], tuple[()]]:
+        return type(None), ()
+
+    @classmethod
+    def of(cls, loader: Any) -> Driver:
+        driver: Driver | None = loader.__dict__.get(cls.KEY)
+        if driver is None or driver._loader() is not loader or driver.resources.process != os.getpid():
+            driver = loader.__dict__[cls.KEY] = cls(loader)
+        return driver
+
+    @property
+    def loader(self) -> Any:
+        return self._loader()
+
+    @abstractmethod
+    def arguments(self) -> Arguments: ...
+
+    @abstractmethod
+    def chance(self) -> Chance: ...
+
+    @abstractmethod
+    def start_sampler(self, new_workers: bool) -> tuple[Iterator[Any], int | None]:
+        """The sampler's iterator, and the workers' seed if one is drawn, in the original's order."""
+
+    @abstractmethod
+    def worker_set_up(self, seed: int) -> Callable[[int], None]: ...
+
+    def settings(self, workers: int = 0, timeout: float = 0) -> Settings:
+        loader = self.loader
+        return Settings(
+            seed=self._seed,
+            workers=workers,
+            executor="processes",
+            on_error=defaults.on_error(getattr(loader, "on_error", None)),
+            max_failures=defaults.max_failures(getattr(loader, "max_failures", None)),
+            timeout=getattr(loader, "sample_timeout", defaults.SAMPLE_TIMEOUT),
+            patience=timeout or None,
+        )
+
+    def start(self) -> Pass:
+        arguments, chance, saved = self.arguments(), self.chance(), self._to_resume
+        lasting = arguments.persistent and arguments.workers > 0
+        if lasting:  # as in the originals, the new pass takes over the old one's workers
+            for run in list(self.resources.runs):
+                run.close(wait=False)
+        new_workers = saved["new_workers"] if saved else not (lasting and self._code)
+        if saved and saved["position"]:
+            chance.load_own(saved["own"])
+        with chance.borrowing(saved["global"]) if saved else contextlib.nullcontext():
+            opening = self._opening(chance, new_workers)
+            indices, seed = self.start_sampler(new_workers)
+            self._seed = self._seed if seed is None else seed
+            settings = self.settings(arguments.workers, arguments.timeout)
+            if arguments.is_iterable:  # its iterator does not survive an exception
+                settings = replace(settings, on_error="raise")
+            place = Place(self._epoch, *((saved["position"], saved["failures"]) if saved else ()))
+            plan = self._plan(arguments, settings, place, indices, lasting)
+            if arguments.workers or saved:
+                plan.origin.refill()  # type: ignore[union-attr]
+        self._latest = _Progress(opening, place, self._length(arguments))
+        self._epoch += saved is None
+        return Pass(self, self._latest, plan, settings, arguments)
+
+    def began_delivering(self) -> None:
+        """Trainers call `iter` more than once before they read, so a loaded state lasts until now."""
+        if self._to_resume:
+            self._to_resume, self._epoch = None, self._epoch + 1
+
+    def state_dict(self) -> dict[str, Any]:
+        if self._to_resume:
+            return dict(self._to_resume)
+        progress = self._latest
+        if progress and not progress.is_over:
+            _, position, failures = progress.place
+            return progress.opening | {"position": position, "failures": failures, "length": progress.length}
+        arguments = self.arguments()
+        return self._opening(self.chance(), not (arguments.persistent and arguments.workers and self._code))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        check_version(
+            state, STATE_VERSION, ("epoch", "position", "failures", "length", "seed", "own", "global")
+        )
+        length = self._length(self.arguments())
+        if whole_number("the state's position", state["position"]) and state["length"] != length:
+            raise ValueError(
+                f"the state was saved within {state['length']} batches, but this loader has {length}"
+            )
+        self.chance().load_own(state["own"])
+        self._to_resume, self._latest = state, None
+        self._epoch, self._seed = state["epoch"], state["seed"]
+
+    def _opening(self, chance: Chance, new_workers: bool) -> dict[str, Any]:
+        """The state at the start of the next epoch."""
+        place = Place(self._epoch)._asdict()
+        order = {"own": chance.save_own(), "global": chance.save_global(), "new_workers": bool(new_workers)}
+        return {"version": STATE_VERSION, **place, "length": None, "seed": self._seed, **order}
+
+    def _length(self, arguments: Arguments) -> int | None:
+        with contextlib.suppress(TypeError, NotImplementedError, RuntimeError):
+            return None if arguments.is_iterable else len(self.loader)
+        return None
+
+    def _plan(
+        self, arguments: Arguments, settings: Settings, place: Place, indices: Iterator[Any], lasting: bool
+    ) -> Plan:
+        # A batch that is read in one call cannot lose one sample.
+        many = arguments.fetch_many if arguments.is_batched and settings.on_error == "raise" else None
+        if not (lasting and self._code):
+            self._code = _code_for(arguments, many)
+        stage, batching = self._code
+        workers, depth = arguments.workers, max(arguments.workers * arguments.prefetch, 1)
+        planner: IterablePlanner | SamplerPlanner
+        if arguments.is_iterable:
+            planner = IterablePlanner(next(self._passes), stage, batching, workers, depth)
+        else:
+            if arguments.is_batched and not many:
+                batches: Iterator[list[Any]] = map(list, indices)
+            else:
+                batches = ([index] for index in indices)
+            route, key = DatasetSource(arguments.dataset, stage).routes[0], EpochKey(self._seed, place.epoch)
+            substitutes = settings.on_error != "raise"
+            planner = SamplerPlanner(
+                batches, place.position, route, batching, workers, depth, key, substitutes
+            )
+        if not workers:
+            return Plan(planner, last_step=arguments.last_step)
+        brief, pool = Brief([(stage,)], [(batching, ())], self.worker_set_up(self._seed)), self.resources.pool
+        return Plan(
+            planner, [], lambda: Crew(brief, arguments.context, workers, pool, lasting), arguments.last_step
+        )
+
+
+def _code_for(arguments: Arguments, many: Callable[[Any], Any] | None) -> tuple[Stage, Batching]:
+    read = many or NextItem(arguments.dataset, arguments.workers > 1 and not arguments.has_init)
+    if not (many or arguments.is_iterable):
+        read = partial(operator.getitem, arguments.dataset)
+    # A user's collate_fn may expect None, and filter it out.
+    stage = Stage(
+        read, 0, "the dataset", may_return_none=not (arguments.collate_is_default and arguments.is_batched)
+    )
+    if many or not arguments.is_batched:
+        return stage, Batching(1, False, OnlyItem(arguments.collate), 1)
+    only_full = arguments.is_iterable and arguments.drop_last
+    return stage, Batching(arguments.batch_size, False, arguments.collate, 1, only_full)
+
+
+@dataclass
+class _Progress:
+    opening: dict[str, Any]
+    place: Place
+    length: int | None
+    ended: bool = False
+
+    @property
+    def is_over(self) -> bool:
+        # Trainers that know the length never ask for the batch after the last.
+        return self.ended or self.place.position == self.length
+
+
+class Pass(Iterator[Any]):
+    """What `iter(loader)` returns."""
+
+    def __init__(
+        self, driver: Driver, progress: _Progress, plan: Plan, settings: Settings, arguments: Arguments
+    ) -> None:
+        self._loader = driver.loader
+        self._driver = driver
+        self._progress = progress
+        self._plan = plan
+        self._settings = settings
+        self._handoff = arguments.handoff
+        self._to_replay = progress.place.position if arguments.is_iterable else 0
+        self._failed = False
+        self._start()
+
+    def __len__(self) -> int:
+        if self._progress.length is None:
+            raise TypeError("this loader's length is not known")
+        return self._progress.length
+
+    def __next__(self) -> Any:
+        progress, planner = self._progress, self._plan.origin
+        if self._failed and isinstance(planner, SamplerPlanner):
+            # As with torch's loader, whoever catches a batch's error can go on with the next.
+            planner.start_again()
+            self._start()
+        self._driver.began_delivering()
+        try:
+            while self._to_replay:
+                self._to_replay -= 1
+                next(self._batches)
+            batch = next(self._batches)
+        except StopIteration:
+            progress.ended = progress.ended or self._run.completed
+            raise
+        except Exception as error:
+            self._failed = not isinstance(error, TooManyFailures) and not self._driver.resources.closed
+            raise
+        position = planner.position if isinstance(planner, SamplerPlanner) else progress.place.position + 1
+        progress.place = Place(progress.place.epoch, position, self._run.failures)
+        return batch
+
+    def _start(self) -> None:
+        resources, self._failed = self._driver.resources, False
+        self._run = Run(self._plan, self._progress.place, self._settings, resources, self._handoff)
+        self._batches = Epoch(self._loader, self._run, resources)
+        self._run.begin()

@@ -1,0 +1,41 @@
+"""Paddle's default collation, taking fields that already lie in the batch as they are."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from paddle.io.dataloader import collate as original
+
+from headrace.core.context import current
+from headrace.core.footprint import is_numeric
+from headrace.paddle.tensors import to_array
+
+
+def default_collate(values: Sequence[Any]) -> Any:
+    first = values[0]
+    if is_numeric(first):
+        stacked = current().stacked(values)
+        return np.array(values) if stacked is None else stacked
+    if isinstance(first, Mapping):
+        return {key: default_collate([value[key] for value in values]) for key in first}
+    if isinstance(first, (list, tuple)):
+        return [default_collate(field) for field in zip(*values, strict=True)]
+    return original.default_collate_fn(values)
+
+
+def flattened(collate: Callable[[Any], Any], samples: Any) -> Any:
+    """The batch in plain lists and dicts, as Paddle's loader delivers it whatever `collate` returns."""
+    return _plain(collate(samples))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, (np.ndarray, str, bytes)):
+        return value
+    if isinstance(value, Mapping):
+        return {key: _plain(field) for key, field in value.items()}
+    if isinstance(value, Sequence):
+        return [_plain(item) for item in value]
+    array = to_array(value)
+    return value if array is None else array
