@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Mapping
 from copy import copy as shallow_copy
@@ -14,7 +15,7 @@ from headrace.core.nest import is_flat, map_leaves, rebuild, refill
 
 _NUMBER_BYTES = 32
 _ARRAY_HEADER_BYTES = 128
-_NUMBERS = frozenset({int, float, bool, type(None)})
+_NUMBERS = frozenset({int, float, bool, type(None), np.int64, np.int32, np.float64, np.float32})
 # A view that wastes less than this is not worth copying.
 _SLACK_BYTES = 4096
 
@@ -31,7 +32,7 @@ def is_numeric(value: Any) -> bool:
 
 def is_tensor(value: Any) -> bool:
     """Whether this is some framework's array."""
-    return hasattr(type(value), "__dlpack__") and not isinstance(value, np.ndarray)
+    return not isinstance(value, np.ndarray) and hasattr(type(value), "__dlpack__")
 
 
 def weigh(sample: Any) -> tuple[Any, int]:
@@ -39,11 +40,26 @@ def weigh(sample: Any) -> tuple[Any, int]:
     kind = type(sample)
     if kind in _NUMBERS:
         return sample, _NUMBER_BYTES
-    if kind is str or kind is bytes:
+    if kind is tuple or kind is dict:
+        # The usual sample, a flat record of things that own their memory, needs no recursion.
+        total = _ARRAY_HEADER_BYTES
+        for part in sample.values() if kind is dict else sample:
+            kind = type(part)
+            if kind is np.ndarray and part.base is None and not part.dtype.hasobject:
+                total += part.nbytes + _ARRAY_HEADER_BYTES
+            elif kind in _NUMBERS:
+                total += _NUMBER_BYTES
+            elif kind is str:
+                total += part.__sizeof__()
+            else:
+                break
+        else:
+            return sample, total
+    elif kind is str or kind is bytes:
         return sample, sample.__sizeof__()
     if isinstance(sample, np.ndarray):
         return _weigh_array(sample)
-    if kind is dict or isinstance(sample, Mapping):
+    if isinstance(sample, (dict, Mapping)):
         total, copy = sys.getsizeof(sample), None
         for key, value in sample.items():
             kept, size = weigh(value)
@@ -112,7 +128,7 @@ def _bytes_behind(view: NDArray[Any]) -> int | None:
 
 def _tensor_bytes(tensor: Any) -> int:
     if hasattr(tensor, "element_size"):
-        return int(np.prod(tensor.shape)) * int(tensor.element_size())
+        return math.prod(tensor.shape) * int(tensor.element_size())
     return int(getattr(tensor, "nbytes", 0))
 
 
@@ -157,8 +173,10 @@ def footprint(nest: Any, roots: dict[int, NDArray[Any]] | None = None) -> int:
             return 0
         roots[id(root)] = root
         return root.nbytes
-    if isinstance(nest, Mapping):
-        return sum(footprint(value, roots) for value in nest.values())
     if isinstance(nest, (tuple, list)) and not is_flat(nest):
-        return sum(footprint(value, roots) for value in nest)
+        return sum([footprint(value, roots) for value in nest])
+    if is_tensor(nest):
+        return _tensor_bytes(nest)
+    if isinstance(nest, Mapping):
+        return sum([footprint(value, roots) for value in nest.values()])
     return weigh(nest)[1]

@@ -6,6 +6,8 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
+import numpy as np
+
 Path = tuple[Any, ...]
 
 
@@ -27,7 +29,9 @@ def refill(like: Mapping[Any, Any], fields: dict[Any, Any]) -> Mapping[Any, Any]
 
 def map_leaves(fn: Callable[[Path, Any], Any], nest: Any, path: Path = ()) -> Any:
     """Apply `fn(path, leaf)` throughout. A container in which nothing changed is returned itself."""
-    if isinstance(nest, Mapping):
+    if type(nest) is np.ndarray:
+        return fn(path, nest)
+    if type(nest) is not list and isinstance(nest, Mapping):
         fields = {key: map_leaves(fn, value, (*path, key)) for key, value in nest.items()}
         return nest if all(fields[key] is value for key, value in nest.items()) else refill(nest, fields)
     if isinstance(nest, (tuple, list)):

@@ -54,6 +54,8 @@ class Arguments:
     fetch_many: Callable[[Any], Any] | None = None
     last_step: Callable[[Any], Any] | None = None
     handoff: Handoff | None = None
+    # Whether persistent workers' turns carry over from one epoch to the next.
+    turns_carry_over: bool = False
 
 
 class Driver(ABC):
@@ -69,6 +71,7 @@ class Driver(ABC):
         self._passes = itertools.count()
         self._epoch = self._seed = 0
         self._code: tuple[Stage, Batching] | None = None
+        self._planner: SamplerPlanner | None = None
         self._latest: _Progress | None = None
         self._to_resume: Mapping[str, Any] | None = None
 
@@ -196,6 +199,9 @@ class Driver(ABC):
             planner = SamplerPlanner(
                 batches, place.position, route, batching, workers, depth, key, substitutes
             )
+            if lasting and arguments.turns_carry_over:
+                planner.next_worker = self._planner.next_worker if self._planner else planner.next_worker
+                self._planner = planner
         if not workers:
             return Plan(planner, last_step=arguments.last_step)
         brief, pool = Brief([(stage,)], [(batching, ())], self.worker_set_up(self._seed)), self.resources.pool

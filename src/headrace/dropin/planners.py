@@ -88,6 +88,7 @@ class SamplerPlanner(_Dealer):
         """`batches` starts at the epoch's first step, and those before `first_step` are passed over."""
         super().__init__(route.stages[0], batching, workers, depth)
         self._route = route
+        self.next_worker = first_step % self._workers
         self._key = key
         self._pool: list[Any] = []
         drawn = []
@@ -104,7 +105,8 @@ class SamplerPlanner(_Dealer):
             elif not indices:
                 raise ValueError(f"the batch sampler gave an empty batch at step {step}")
             else:
-                work = self._deal(indices, step, step % self._workers)
+                work = self._deal(indices, step, self.next_worker)
+                self.next_worker = (self.next_worker + 1) % self._workers
                 work.routes, work.order = [self._route] * len(indices), self
                 if len(indices) == 1 and isinstance(indices[0], list):
                     work.samples = len(indices[0])

@@ -33,6 +33,23 @@ class DoesNotFit(Exception):
         self.needed = needed
 
 
+class Signal(threading.Condition):
+    """A condition that costs almost nothing to notify while nobody waits."""
+
+    _sleeping = 0
+
+    def wait(self, timeout: float | None = None) -> bool:
+        self._sleeping += 1
+        try:
+            return super().wait(timeout)
+        finally:
+            self._sleeping -= 1
+
+    def notify_all(self) -> None:
+        if self._sleeping:
+            super().notify_all()
+
+
 class Tenant(Protocol):
     """A queue of jobs, as the budget sees it."""
 
@@ -50,7 +67,7 @@ class Budget:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.lock = threading.Lock()
-        self.changed = threading.Condition(self.lock)
+        self.changed = Signal(self.lock)
         # Reservations decide who may start. They are at least what is really in use.
         self.reserved = 0
         self.used = self.scratch = self.peak = 0
@@ -119,7 +136,9 @@ class Account:
 
     def try_reserve(self, total: int) -> bool:
         budget, missing = self.budget, total - self.reserved
-        if any(other.tenant is self.tenant and other.order < self.order for other in budget.waiting):
+        if budget.waiting and any(
+            other.tenant is self.tenant and other.order < self.order for other in budget.waiting
+        ):
             return False
         while missing > 0 and budget.reserved + missing > budget.limit:
             if not budget.evict_for(self, idle_only=True):

@@ -98,7 +98,7 @@ def _start(handoff: Handoff, batch: Any) -> _Transfer:
 
     def convert(path: Path, leaf: Any) -> Any:
         try:
-            if not (is_tensor(leaf) and handoff.owns(leaf)):
+            if type(leaf) is np.ndarray or not (is_tensor(leaf) and handoff.owns(leaf)):
                 scalar = handoff.scalars and isinstance(leaf, np.generic)
                 array = as_numpy(leaf) if scalar or is_tensor(leaf) else leaf
                 if not is_numeric(array):
@@ -120,7 +120,7 @@ def _start(handoff: Handoff, batch: Any) -> _Transfer:
 def _plain(array: NDArray[Any]) -> NDArray[Any]:
     """Frameworks refuse, or misread, negative strides, foreign byte order and read-only memory."""
     flags = array.flags
-    forwards = flags.c_contiguous and all(stride >= 0 for stride in array.strides)
+    forwards = flags.c_contiguous and min(array.strides, default=0) >= 0
     if forwards and flags.writeable and flags.aligned and array.dtype.isnative:
         return array
     return np.array(array, array.dtype.newbyteorder("="), order="C")

@@ -74,7 +74,7 @@ class Job:
         self.failures: list[Fault] = []
         self.fault: Fault | None = None
         self.columns: Columns | None = None
-        if work.batching and work.batching.stacks_in_place:
+        if work.batching and work.batching.stage.stacks_in_place:
             self.columns = Columns(len(work.inputs) or work.batching.size)
         self._unclaimed = 0
         self._handed_back: list[tuple[int, int]] = []

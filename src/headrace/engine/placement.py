@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -17,15 +18,20 @@ from headrace.core.nest import Path, map_leaves
 from headrace.core.sizes import KiB
 from headrace.core.tensors import to_array
 from headrace.engine.columns import Columns
-from headrace.plan.stages import Stage
+from headrace.plan.stages import REJECTED, Stage
 
 # Smaller arrays are cheaper to stack at the end than to place one by one.
 _SMALLEST_PLACED = 16 * KiB
+# After a small sample, one made this quickly is taken for as small: it had no time to fill much memory.
+# The batch is weighed in any case.
+_SMALL, _QUICK_SECONDS = 2 * KiB, 10e-6
+
+# The board is a few integers in shared memory, which outlive a worker process that dies.
+SLOT, STAGE, CANCEL = range(3)
 
 
 class Placement(SampleContext, ABC):
     stage = Stage(lambda sample: sample, 0, "batch")  # until one runs
-    last_stage: Stage | None = None
     columns: Columns | None = None
     # The error of a batch that cannot fit: no reason to drop the sample that met it.
     overflow: BudgetError | None = None
@@ -33,6 +39,12 @@ class Placement(SampleContext, ABC):
     def __init__(self, seed: int, epoch: int) -> None:
         super().__init__(seed, epoch)
         self.slot = 0
+        self.clock = 0.0
+        # Where a worker process shows its progress.
+        self.board: Any = [0] * 3
+        self._stages: tuple[Stage, ...] = ()
+        self._batched = False
+        self._small_size = 0
         self.times: defaultdict[str, float] = defaultdict(float)
         self.parts: defaultdict[tuple[str, str], float] = defaultdict(float)
         self.notices: set[str] = set()
@@ -50,7 +62,7 @@ class Placement(SampleContext, ABC):
         return self.columns.row(path, self.slot, shape, dtype)
 
     def output(self, maker: object, field: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-        if self.columns and self.stage is self.last_stage and self.stage.fn is maker:
+        if self.columns and self._stages[-1:] == (self.stage,) and self.stage.fn is maker:
             row = self.row((field,), shape, np.dtype(dtype))
             if row is not None:
                 self._written = field, row
@@ -66,12 +78,43 @@ class Placement(SampleContext, ABC):
     def spent(self, part: str, seconds: float) -> None:
         self.parts[self.stage.name, part] += seconds
 
-    def keep(self, sample: Any) -> tuple[Any, int]:
+    def start_task(self, batched: bool) -> None:
+        self._batched, self._small_size, self.clock = batched, 0, perf_counter()
+
+    def process(self, value: Any, stages: tuple[Stage, ...]) -> tuple[Any, int]:
+        """Run one sample through its stages. Returns it, and its size apart from rows of the batch.
+
+        Tiny samples spend most of their time here, so `Stage.apply` is written out.
+        """
+        began = last = self.clock
+        self._stages = stages
+        for stage in stages:
+            self.stage = stage
+            self.stage_number = self.board[STAGE] = stage.number
+            self.generator = self.dice = None
+            result = stage.fn(value)
+            value = stage.outcome(value, result) if result is None or stage.is_filter else result
+            now = perf_counter()
+            self.times[stage.name] += now - last
+            last = now
+            if value is REJECTED:
+                break
+        self.clock = last
+        if value is REJECTED:
+            return value, 0
+        if self._small_size and last - began < _QUICK_SECONDS and stages and not self._written:
+            return value, self._small_size
+        value, size = self._keep(value)
+        self._small_size = size if size < _SMALL and self._batched else 0
+        self.clock = perf_counter()
+        return value, size
+
+    def _keep(self, sample: Any) -> tuple[Any, int]:
         """Move a finished sample's large arrays into the batch. Returns it, and the size of the rest."""
         if self._written:
             (field, row), self._written = self._written, None
             if type(sample) is dict and sample.get(field) is row:
-                rest, size = self.keep({**sample, field: None})
+                rest, size = self._keep({**sample, field: None})
                 rest[field] = row
                 return rest, size
         sample, size = weigh(sample)
@@ -94,3 +137,4 @@ class Placement(SampleContext, ABC):
 
     def forget_task(self) -> None:
         self._written = self.overflow = self.columns = None
+        self._stages = ()

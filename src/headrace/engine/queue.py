@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from headrace.engine.budget import Account, Cancelled, DoesNotFit
+from headrace.engine.budget import Account, Cancelled, DoesNotFit, Signal
 from headrace.engine.buffers import Pool
 from headrace.engine.failures import Fault
 from headrace.engine.job import Job, Task
@@ -44,8 +44,8 @@ class JobQueue:
         self.jobs: deque[Job] = deque()
         self.downstream: JobQueue | None = None
         self._work_ready = threading.Condition(self.budget.lock)
-        self.head_ready = threading.Condition(self.budget.lock)
-        self._room = threading.Condition(self.budget.lock)
+        self.head_ready = Signal(self.budget.lock)
+        self._room = Signal(self.budget.lock)
         self.ended = self.closed = False
         # Raised after the last job, or at once if the engine itself broke.
         self.last_error: BaseException | None = None
@@ -138,7 +138,7 @@ class JobQueue:
             job.account.settle()
             self.pace.saw_job(job.account.peak, job.account.used)
             if job is self.jobs[0]:
-                self.head_ready.notify()
+                self.head_ready.notify_all()
 
     def sleep(self) -> None:
         """Wait until there may be a task."""
@@ -252,7 +252,7 @@ class JobQueue:
             job.review()
             self.review(job)
             self.call_worker()
-        self.head_ready.notify()
+        self.head_ready.notify_all()
 
     # For the consumer
 
@@ -278,7 +278,7 @@ class JobQueue:
                 raise self.last_error
             return None
         job = self.jobs.popleft()
-        self._room.notify()
+        self._room.notify_all()
         self.call_worker()
         return job
 

@@ -7,8 +7,7 @@ from collections.abc import Callable
 from time import perf_counter, thread_time
 from typing import Any
 
-from headrace.core.collate import collate
-from headrace.core.context import activated
+from headrace.core.context import active
 from headrace.core.footprint import footprint, without_wasteful_views
 from headrace.core.sizes import KiB
 from headrace.engine.budget import Cancelled
@@ -63,13 +62,14 @@ class Worker:
     def do(self, task: Task) -> None:
         space = self.space
         self._task, space.job, space.attempt = task, task.job, task.attempt
-        space.columns = task.job.columns
+        space.columns, outer = task.job.columns, active.context
         try:
-            with activated(space):
-                (self._load if task.inputs else self._finish)(task)
+            active.context = space
+            (self._load if task.inputs else self._finish)(task)
         except Cancelled:
             pass
         finally:
+            active.context = outer
             self._live.clear()
             self._task = None
             space.forget_task()
@@ -101,29 +101,20 @@ class Worker:
 
     def _load(self, task: Task) -> None:
         space, live, job = self.space, self._live, task.job
-        results, times, keep, account = job.results, space.times, space.keep, job.account
-        most_bytes = 1 << 62 if job.work.batching else self._queue.pace.run_bytes
-        slot, stop, uncharged, fault = task.start, task.stop, 0, None
-        cpu, began = thread_time(), perf_counter()
-        last, deadline = began, began + _LONGEST_TASK_SECONDS
+        results, process, account = job.results, space.process, job.account
+        most_bytes = _LUMP if job.work.batching else min(self._queue.pace.run_bytes, _LUMP)
+        slot, final, uncharged, fault = task.start, task.stop - 1, 0, None
+        space.start_task(batched=job.work.batching is not None)
+        # Reading a thread's CPU time is a system call, which quick samples would feel.
+        cpu, began = None if self._queue.pace.light else thread_time(), space.clock
+        deadline = began + _LONGEST_TASK_SECONDS
         for value, stages, space.position in zip(task.inputs, task.stages, task.positions, strict=True):
-            space.slot, space.holds_row = slot, False
-            space.last_stage = stages[-1] if stages else None
+            space.slot = slot
+            space.holds_row = False
             live[slot] = True
             try:
-                for stage in stages:
-                    space.stage = stage
-                    value = stage.apply(value, space)
-                    now = perf_counter()
-                    times[stage.name] += now - last
-                    last = now
-                    if value is REJECTED:
-                        break
-                else:
-                    value, size = keep(value)
-                    uncharged += size
-                    if space.holds_row:
-                        last = perf_counter()
+                value, size = process(value, stages)
+                uncharged += size
             except Cancelled:
                 raise
             except BaseException as error:
@@ -135,18 +126,20 @@ class Worker:
                     space.release_scratch()
             if fault:
                 break
-            stopping = slot + 1 == stop or last > deadline or account.used + uncharged > most_bytes
-            if stopping or uncharged > _LUMP:
+            stopping = slot == final or space.clock > deadline
+            if stopping or uncharged > most_bytes:
                 fault, uncharged = self._charge(job, uncharged), 0
                 if fault:
                     break
+                stopping = stopping or (not job.work.batching and account.used > self._queue.pace.run_bytes)
             results[slot] = value
             slot += 1
             if stopping:
                 break
         with self._lock:
-            self._queue.pace.saw_task(slot - task.start, perf_counter() - began)
-            self._meter.add_work(space, perf_counter() - began, thread_time() - cpu)
+            seconds = perf_counter() - began
+            self._queue.pace.saw_task(slot - task.start, seconds)
+            self._meter.add_work(space, seconds, seconds if cpu is None else thread_time() - cpu)
             self._queue.report(task, slot, fault)
 
     def _charge(self, job: Job, size: int) -> Fault | None:
@@ -159,9 +152,8 @@ class Worker:
 
     def _finish(self, task: Task) -> None:
         space, job = self.space, task.job
-        space.slot, space.position, space.last_stage = FINISHING, job.work.positions[0], None
-        cpu, began = thread_time(), perf_counter()
-        fault = None
+        space.slot, space.position = FINISHING, job.work.positions[0]
+        began, fault = perf_counter(), None
         self._live[FINISHING] = True
         try:
             value = self._collate(job)
@@ -180,7 +172,8 @@ class Worker:
             with self._lock:
                 job.value = value
                 space.release_scratch()
-                self._meter.add_work(space, perf_counter() - began, thread_time() - cpu)
+                seconds = perf_counter() - began
+                self._meter.add_work(space, seconds, seconds)
                 self._report_finished(job, fault)
 
     def _collate(self, job: Job) -> Any:
@@ -206,7 +199,7 @@ class Worker:
                 space.expect(expected_bytes)
         began = perf_counter()
         result = stage.apply(value, space)
-        in_place = stage.fn is collate or hasattr(stage.fn, "stacks_in_place")
+        in_place = stage.stacks_in_place
         if not in_place:
             result = without_wasteful_views(result)
         space.times[stage.name] += perf_counter() - began

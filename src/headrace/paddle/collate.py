@@ -18,11 +18,13 @@ def default_collate(values: Sequence[Any]) -> Any:
     if is_numeric(first):
         stacked = current().stacked(values)
         return np.array(values) if stacked is None else stacked
-    if isinstance(first, Mapping):
-        return {key: default_collate([value[key] for value in values]) for key in first}
+    if type(first) is int:
+        return np.array(values)
     if isinstance(first, (list, tuple)):
         return [default_collate(field) for field in zip(*values, strict=True)]
-    return original.default_collate_fn(values)
+    if isinstance(first, Mapping):
+        return {key: default_collate([value[key] for value in values]) for key in first}
+    return _plain(original.default_collate_fn(values))
 
 
 def flattened(collate: Callable[[Any], Any], samples: Any) -> Any:

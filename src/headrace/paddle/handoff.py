@@ -13,7 +13,7 @@ from headrace.engine.handoff import Handoff, pin_with
 from headrace.paddle.tensors import from_array
 
 # Paddle would take uint16 for bfloat16, and has almost no kernels for the other two.
-_WIDER: dict[str, type] = {"uint16": np.int32, "uint32": np.int64, "uint64": np.int64}
+_WIDER: dict[int, type] = {2: np.int32, 4: np.int64, 8: np.int64}
 
 
 def handoff_to(device: Any) -> Handoff:
@@ -37,7 +37,7 @@ class _Plain(Handoff):
         return isinstance(tensor, paddle.Tensor)
 
     def wrap(self, array: NDArray[Any]) -> Any:
-        if wider := _WIDER.get(array.dtype.name):
+        if array.dtype.kind == "u" and (wider := _WIDER.get(array.itemsize)):
             if array.size and array.max() > np.iinfo(np.int64).max:
                 raise OverflowError(f"Paddle has no integer type that holds {array.max()}")
             array = array.astype(wider)

@@ -35,7 +35,7 @@ class PaddleDriver(Driver):
         is_default = batched and loader.collate_fn in (None, original.default_collate_fn)
         collate: Callable[[Any], Any] = partial(flattened, loader.collate_fn or original.default_convert_fn)
         if is_default:
-            collate = Explained(partial(flattened, default_collate))
+            collate = Explained(default_collate)
         if handoff := handoff_to(loader.places[0]) if paddle.in_dynamic_mode() else None:
             handoff.scalars = False
         return Arguments(
@@ -53,6 +53,7 @@ class PaddleDriver(Driver):
             has_init=loader.worker_init_fn is not None,
             context=multiprocessing.get_context(),
             handoff=handoff,
+            turns_carry_over=True,
         )
 
     def chance(self) -> Chance:

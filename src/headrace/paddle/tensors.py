@@ -4,8 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import paddle
 from numpy.typing import NDArray
+
+_CPU = paddle.CPUPlace()
+# Up to this size, a copy is quicker than sharing.
+_COPIED = 16 << 10
 
 
 def to_array(tensor: Any) -> NDArray[Any] | None:
@@ -17,7 +22,13 @@ def to_array(tensor: Any) -> NDArray[Any] | None:
 
 
 def from_array(array: NDArray[Any]) -> Any:
-    shareable = array.size and array.ndim and array.flags.writeable and min(array.strides) >= 0
-    if shareable and array.dtype.name != "uint16":
+    if (
+        array.nbytes > _COPIED
+        and array.flags.writeable
+        and min(array.strides) >= 0
+        and array.dtype != np.uint16
+    ):
         return paddle.utils.dlpack.from_dlpack(array)
-    return paddle.to_tensor(array, place=paddle.CPUPlace())
+    return paddle.Tensor(
+        value=array, place=_CPU, persistable=False, zero_copy=False, name=None, stop_gradient=True
+    )

@@ -33,6 +33,8 @@ class Stage:
     may_return_none: bool = False
     # A look-up in memory, which is cheaper done in the main process than the data are to copy.
     is_lookup: bool = False
+    # A collation that takes fields which were written straight into the batch.
+    stacks_in_place: bool = False
 
     @classmethod
     def of(cls, verb: str, fn: Callable[[Any], Any], number: int) -> Stage:
@@ -43,7 +45,9 @@ class Stage:
     def apply(self, value: Any, context: SampleContext) -> Any:
         context.stage_number = self.number
         context.generator = context.dice = None
-        result = self.fn(value)
+        return self.outcome(value, self.fn(value))
+
+    def outcome(self, value: Any, result: Any) -> Any:
         if self.is_filter:
             return value if result else REJECTED
         if result is None and not self.may_return_none:
@@ -68,14 +72,11 @@ class Batching:
         if self.collate is not None and not callable(self.collate):
             raise TypeError(f"collate must be a function of a list of samples, not {self.collate!r}")
 
-    @property
-    def stacks_in_place(self) -> bool:
-        """Whether the collation takes fields that were written straight into the batch."""
-        return self.collate is None or getattr(self.collate, "stacks_in_place", False)
-
     @cached_property
     def stage(self) -> Stage:
-        return Stage(self.collate or collate, self.number, "collate", may_return_none=True)
+        fn = self.collate or collate
+        in_place = fn is collate or hasattr(fn, "stacks_in_place")
+        return Stage(fn, self.number, "collate", may_return_none=True, stacks_in_place=in_place)
 
     def count(self, samples: int) -> int:
         return samples // self.size if self.drop_last else -(-samples // self.size)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
+import pickle
 import sys
 import traceback
 from multiprocessing.connection import Connection
@@ -19,20 +20,11 @@ from headrace.core.footprint import footprint, without_wasteful_views
 from headrace.core.keys import derive
 from headrace.engine.arena import Mapping
 from headrace.engine.budget import Cancelled
+from headrace.engine.buffers import SMALLEST_POOLED
 from headrace.engine.columns import Columns
+from headrace.engine.placement import CANCEL, SLOT, STAGE
 from headrace.engine.processes import containment, wire
-from headrace.engine.processes.messages import (
-    BETWEEN_SAMPLES,
-    CANCEL,
-    SLOT,
-    STAGE,
-    TICKS,
-    Brief,
-    Hello,
-    Order,
-    Problem,
-    Reply,
-)
+from headrace.engine.processes.messages import BETWEEN_SAMPLES, Brief, Hello, Order, Problem, Reply
 from headrace.engine.processes.space import ChildSpace
 from headrace.engine.worker import FINISHING
 from headrace.plan.stages import REJECTED, Stage
@@ -79,6 +71,7 @@ class _Child:
             board = np.asarray(Mapping(arena, self._hello.board_offset, len(board), owns=False))
         self._board = board.data.cast("q")
         self._space = ChildSpace(connection, arena)
+        self._space.board = self._board
         self._job: int | None = None
         self._held: dict[int, Any] = {}
         self._reseeds = False
@@ -114,7 +107,8 @@ class _Child:
         self._board[SLOT] = BETWEEN_SAMPLES
         measured = self._watch.measure() if perf_counter() - began > _SHORTEST_MEASURED_SECONDS else 0
         figures = dict(space.times), dict(space.parts), space.notices, process_time() - cpu
-        self._connection.send(Reply(*outcome, *figures, max(measured, space.most_needed)))
+        reply = Reply(*outcome, *figures, max(measured, space.most_needed))
+        self._connection.send_bytes(pickle.dumps(reply))
         for table in (space.times, space.parts, space.notices):
             table.clear()
 
@@ -144,40 +138,31 @@ class _Child:
         return done, results, 0, True, kept, problem
 
     def _load(self, order: Order) -> tuple[list[Any], int, Problem | None]:
-        space, board, routes, times = self._space, self._board, self._brief.routes, self._space.times
+        space, board, routes = self._space, self._board, self._brief.routes
         samples: list[Any] = []
-        total, last = 0, perf_counter()
-        deadline = float("inf") if order.holds else last + _LONGEST_TASK_SECONDS
+        total, slot, holds = 0, order.start, order.holds
+        space.start_task(batched=holds or bool(order.rows))
+        deadline = float("inf") if holds else space.clock + _LONGEST_TASK_SECONDS
         for value, route, space.position in zip(order.inputs, order.routes, order.positions, strict=True):
             if board[CANCEL]:
                 raise Cancelled
-            stages = routes[route]
-            space.last_stage = stages[-1] if stages else None
-            board[SLOT] = space.slot = order.start + len(samples)
-            board[TICKS] += 1
+            board[SLOT] = space.slot = slot
             try:
-                self._reseed(0)
-                for stage in stages:
-                    space.stage, board[STAGE] = stage, stage.number
-                    value = stage.apply(value, space)
-                    now = perf_counter()
-                    times[stage.name] += now - last
-                    last = now
-                    if value is REJECTED:
-                        break
-                else:
-                    value, size = space.keep(value)
-                    total += size
-                    if order.holds:
-                        space.held_bytes += size
-                        if space.held_bytes > space.allowance:
-                            space.need(0, for_batch=True)
+                if self._reseeds:
+                    self._reseed(0)
+                value, size = space.process(value, routes[route])
+                total += size
+                if holds:
+                    space.held_bytes += size
+                    if space.held_bytes > space.allowance + SMALLEST_POOLED:
+                        space.need(0, for_batch=True)
             except Cancelled:
                 raise
             except BaseException as error:
                 return samples, total, self._problem(error, space.stage.name)
             samples.append(value)
-            if last > deadline or total > order.most_bytes:
+            slot += 1
+            if not holds and (space.clock > deadline or total > order.most_bytes):
                 break
         return samples, total, None
 
@@ -189,11 +174,11 @@ class _Child:
         held.clear()
         if not kept or (batching.only_full and kept < batching.size):
             value = REJECTED
-        board[SLOT], space.position, space.last_stage, space.attempt = FINISHING, position, None, 0
-        board[TICKS] += 1
+        board[SLOT], space.position, space.attempt = FINISHING, position, 0
         name = "collate"
         try:
-            self._reseed(1)
+            if self._reseeds:
+                self._reseed(1)
             for stage in (batching.stage, *batch_stages):
                 if value is not REJECTED:
                     name = stage.name
@@ -208,7 +193,9 @@ class _Child:
     def _transform(self, stage: Stage, value: Any) -> Any:
         space, began = self._space, perf_counter()
         space.stage, self._board[STAGE] = stage, stage.number
-        result = without_wasteful_views(stage.apply(value, space))
+        result = stage.apply(value, space)
+        if not stage.stacks_in_place:
+            result = without_wasteful_views(result)
         space.times[stage.name] += perf_counter() - began
         if not space.columns and space.held_bytes > 1 << 16:
             space.held_bytes = footprint(result)
@@ -232,11 +219,9 @@ class _Child:
         return count, wire.dump_result(samples[:count], self._space.share, self._forked), problem
 
     def _reseed(self, phase: int) -> None:
-        if self._reseeds:
-            space = self._space
-            containment.reseed_global_generators(
-                derive(space.seed, space.epoch, space.position, space.attempt, phase)
-            )
+        space = self._space
+        key = derive(space.seed, space.epoch, space.position, space.attempt, phase)
+        containment.reseed_global_generators(key)
 
     def _problem(self, error: BaseException, stage: str, fatal: bool = False) -> Problem:
         if isinstance(error, MemoryError):  # its frames hold what filled the memory

@@ -11,8 +11,6 @@ from typing import Any, NamedTuple
 
 from headrace.plan.stages import Batching, Stage
 
-# The board is a few integers in shared memory, which outlive a child that dies.
-TICKS, SLOT, STAGE, CANCEL = range(4)
 # The board's slot when no sample is in progress.
 BETWEEN_SAMPLES = -2
 

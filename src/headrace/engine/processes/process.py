@@ -20,8 +20,9 @@ from typing import Any
 import numpy as np
 
 from headrace.engine.arena import Arena, nameless_file
+from headrace.engine.placement import SLOT
 from headrace.engine.processes import child, containment
-from headrace.engine.processes.messages import BETWEEN_SAMPLES, SLOT, Brief, Hello
+from headrace.engine.processes.messages import BETWEEN_SAMPLES, Brief, Hello
 
 _BOOTSTRAP = (
     "import sys; sys.path[:] = sys.argv[4:]; "

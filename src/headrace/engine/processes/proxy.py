@@ -20,9 +20,10 @@ from headrace.engine.budget import Cancelled
 from headrace.engine.buffers import lease_of, scratch_size
 from headrace.engine.failures import Fault, Limit
 from headrace.engine.job import HELD, Job, Task
+from headrace.engine.placement import CANCEL, SLOT, STAGE
 from headrace.engine.processes import messages, wire
 from headrace.engine.processes.crew import Crew
-from headrace.engine.processes.messages import CANCEL, SLOT, STAGE, TICKS, Order, Reply
+from headrace.engine.processes.messages import Order, Reply
 from headrace.engine.processes.process import WorkerProcess
 from headrace.engine.queue import JobQueue
 from headrace.engine.stats import Meter
@@ -71,7 +72,7 @@ class ProcessWorker(Worker):
         process = self._listening
         if process is None:
             return super().activity()
-        return (self._orders, process.board[TICKS]) if process.is_ready and not self.space.blocked else None
+        return (self._orders, process.board[SLOT]) if process.is_ready and not self.space.blocked else None
 
     def give_up(self, thread: threading.Thread, limit: Limit) -> bool:
         if (process := self._listening) is None:

@@ -89,8 +89,15 @@ class _ResultPickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if kind is np.ndarray:
-            location = self._share(value) if is_numeric(value) else None
-            return (_shared_array, location) if location else NotImplemented
+            if not is_numeric(value):
+                return NotImplemented
+            if location := self._share(value):
+                return _shared_array, location
+            return np.ndarray, (
+                value.shape,
+                value.dtype.str,
+                bytearray(value.tobytes()),
+            )  # quicker than its own
         if isinstance(value, type):
             # By value it would arrive as a look-alike, which `except` and `isinstance` do not match.
             if number := id(value) if self._forked and _has_no_address(value) else _parents_ids.get(value):
@@ -110,7 +117,7 @@ def dump_result(value: Any, share: Callable[[NDArray[Any]], Location | None], fo
 
 def load_result(data: bytes, blocks: dict[int, NDArray[Any]]) -> Any:
     """`blocks` are the arrays that the child was given, by offset."""
-    return _ResultUnpickler(data, blocks).load()
+    return _ResultUnpickler(data, blocks).load() if blocks else pickle.loads(data)
 
 
 class _ResultUnpickler(pickle.Unpickler):
