@@ -1,13 +1,19 @@
 """The drop-ins against the real loaders, over a seeded sweep of arguments and sample structures."""
 
 import collections
+import faulthandler
+import gc
 import os
+import pickle
 import random
+import sys
+from pathlib import Path
 
 import numpy as np
 import paddle
 import pytest
 import torch
+from support import ROOT, run_command
 
 import headrace.paddle
 import headrace.torch
@@ -16,6 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 Point = collections.namedtuple("Point", "x y")
 LENGTH = 23
+PADDLE_SEEDS = range(54)
 
 
 def worker_of(framework):
@@ -153,34 +160,43 @@ def test_torch(seed):
     )
 
 
-@pytest.mark.parametrize("seed", range(54))
-def test_paddle(seed):
+def paddle_loader(kind, seed):
     io = paddle.io
+    pick = random.Random(seed)
+    arguments, iterable = common_arguments(pick, paddle), pick.random() < 0.3
+    structure = list(STRUCTURES)[seed % len(STRUCTURES)]
+    if iterable:  # Paddle's persistent workers hang on these, or lose the short last batch
+        arguments.pop("persistent_workers", None)
+    dataset = make_dataset(paddle, structure, iterable)
+    order = None if iterable else pick.choice(["plain", "shuffle", "weights", "ranks"])
+    if order == "shuffle":
+        arguments["shuffle"] = True
+    elif order == "weights":
+        sampler = io.WeightedRandomSampler(np.arange(1.0, LENGTH + 1), 11)
+        arguments = without_batching(arguments) | {
+            "batch_sampler": io.BatchSampler(sampler=sampler, batch_size=4)
+        }
+    elif order == "ranks":
+        batches = io.DistributedBatchSampler(dataset, 3, num_replicas=2, rank=1, shuffle=True)
+        arguments = without_batching(arguments) | {"batch_sampler": batches}
+    options = {"use_shared_memory": pick.random() < 0.5, "use_buffer_reader": pick.random() < 0.5}
+    return kind(dataset, places=pick.choice([None, "cpu", paddle.CPUPlace()]), **options, **arguments)
 
-    def make(kind):
-        pick = random.Random(seed)
-        arguments, iterable = common_arguments(pick, paddle), pick.random() < 0.3
-        structure = list(STRUCTURES)[seed % len(STRUCTURES)]
-        if iterable:  # Paddle's persistent workers hang on these, or lose the short last batch
-            arguments.pop("persistent_workers", None)
-        dataset = make_dataset(paddle, structure, iterable)
-        order = None if iterable else pick.choice(["plain", "shuffle", "weights", "ranks"])
-        if order == "shuffle":
-            arguments["shuffle"] = True
-        elif order == "weights":
-            sampler = io.WeightedRandomSampler(np.arange(1.0, LENGTH + 1), 11)
-            arguments = without_batching(arguments) | {
-                "batch_sampler": io.BatchSampler(sampler=sampler, batch_size=4)
-            }
-        elif order == "ranks":
-            batches = io.DistributedBatchSampler(dataset, 3, num_replicas=2, rank=1, shuffle=True)
-            arguments = without_batching(arguments) | {"batch_sampler": batches}
-        options = {"use_shared_memory": pick.random() < 0.5, "use_buffer_reader": pick.random() < 0.5}
-        return kind(dataset, places=pick.choice([None, "cpu", paddle.CPUPlace()]), **options, **arguments)
 
-    assert observe(lambda: make(headrace.paddle.DataLoader), seed, 2) == observe(
-        lambda: make(io.DataLoader), seed, 2
-    )
+@pytest.fixture(scope="module")
+def from_paddle(tmp_path_factory):
+    """What Paddle's own loader gives. It runs elsewhere, as its workers now and then crash their parent."""
+    folder = tmp_path_factory.mktemp("paddle")
+    for _ in range(4):
+        result = run_command(__file__, folder, env={"PYTHONPATH": str(ROOT / "tests")})
+        if len(list(folder.iterdir())) == len(PADDLE_SEEDS):
+            return lambda seed: pickle.loads((folder / str(seed)).read_bytes())
+    raise AssertionError(result.stderr)
+
+
+@pytest.mark.parametrize("seed", PADDLE_SEEDS)
+def test_paddle(seed, from_paddle):
+    assert observe(lambda: paddle_loader(headrace.paddle.DataLoader, seed), seed, 2) == from_paddle(seed)
 
 
 @pytest.mark.parametrize("return_list", [True, False])
@@ -210,3 +226,13 @@ def test_paddle_static_graph(return_list, places):
             assert paddle.static.Executor().run(program, feed=ours[0], fetch_list=[total]) == [70]
     finally:
         paddle.disable_static()
+
+
+if __name__ == "__main__":
+    gc.disable()  # a forked worker must not finalise the iterators that it inherits
+    for seed in PADDLE_SEEDS:
+        if not (file := Path(sys.argv[1], str(seed))).exists():
+            faulthandler.dump_traceback_later(30, exit=True)
+            seen = observe(lambda seed=seed: paddle_loader(paddle.io.DataLoader, seed), seed, 2)
+            file.write_bytes(pickle.dumps(seen))
+            gc.collect()

@@ -1,6 +1,7 @@
 """What the drop-ins add to their originals."""
 
 import copy
+import gc
 import itertools
 import json
 import os
@@ -315,5 +316,64 @@ def test_torch_reads_a_batch_in_one_call_where_the_dataset_can(num_workers):
         def __getitems__(self, indices):
             return [10 * i + len(indices) for i in indices]
 
-    loader = headrace.torch.DataLoader(Rows(), 3, num_workers=num_workers)
+    loader = headrace.torch.DataLoader(Rows(), 3, num_workers=num_workers, on_error="drop")
     assert (lists(loader), loader.stats().samples) == ([[3, 13, 23], [31]], 4)
+
+
+@pytest.mark.parametrize("on_error", ["raise", "drop"])
+def test_a_draw_between_iter_and_next_does_not_spoil_the_state(kit, on_error):
+    loader, resumed = (kit.loader(20, int, batch_size=2, shuffle=True, on_error=on_error) for _ in range(2))
+    batches = iter(loader)
+    torch.rand(1), np.random.rand()
+    next(batches)
+    resumed.load_state_dict(loader.state_dict())
+    assert lists(resumed) == lists(batches)
+
+
+def test_a_samplers_length_is_not_needed(kit):
+    class Unknown:
+        def __iter__(self):
+            return iter([[0], [1]])
+
+        def __len__(self):
+            raise AttributeError("not counted yet")
+
+    loader = kit.loader(2, int, batch_sampler=Unknown())
+    assert [(batch.item(), loader.state_dict()["position"]) for batch in loader] == [(0, 1), (1, 2)]
+
+
+def test_an_iterator_that_lost_its_persistent_workers_says_so(kit):
+    loader = kit.loader(4, int, num_workers=1, persistent_workers=True)
+    older, newer = iter(loader), iter(loader)
+    with pytest.raises(RuntimeError, match="newer iterator"):
+        next(older)
+    assert lists(newer) == [[0], [1], [2], [3]]
+
+
+@either
+def test_a_paddle_collate_may_reuse_its_buffer(num_workers):
+    buffer = np.zeros(50_000)
+    loader = headrace.paddle.DataLoader(
+        range(4), num_workers=num_workers, collate_fn=lambda s: buffer.fill(s[0]) or buffer
+    )
+    assert [batch[0].item() for batch in list(loader)] == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("side", [4, 100])
+def test_channels_last_survives_the_way_from_a_worker(side):
+    images = torch.rand(2, 3, side, side).contiguous(memory_format=torch.channels_last)
+    (batch,) = headrace.torch.DataLoader([0], num_workers=1, collate_fn=lambda _: images)
+    assert (batch.stride(), batch.tolist()) == (images.stride(), images.tolist())
+
+
+@linux_only
+def test_a_fork_that_drops_a_loader_harms_neither_its_batches_nor_its_workers(kit):
+    held = [kit.loader(8, lambda i: np.full(50_000, i), batch_size=2, num_workers=2, persistent_workers=True)]
+    held += [batches := iter(held[0]), next(batches)]
+    del batches
+    if not (child := os.fork()):
+        held.clear()
+        gc.collect()
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+    assert [batch[:, -1].tolist() for batch in (held[2], *held[1])] == [[0, 1], [2, 3], [4, 5], [6, 7]]

@@ -105,6 +105,15 @@ def test_multiprocess_reader_carries_arrays(use_pipe):
     assert sorted((int(x.min()), y) for x, y in samples) == [(i, i) for i in range(60)]
 
 
+def test_multiprocess_reader_takes_a_reader_that_reuses_its_sample():
+    def reusing():
+        row = [0]
+        for row[0] in range(4):
+            yield row
+
+    assert list(reader.multiprocess_reader([reusing])()) == [[0], [1], [2], [3]]
+
+
 @linux_only
 def test_case_as_stacks_alternate_under_one_budget_and_stay_flat(tmp_path):
     save(tmp_path / "a.jpg", photo(32, 32))

@@ -23,6 +23,16 @@ def test_arguments_imports_and_the_exit_status_pass_through(tmp_path):
     assert "peak memory" in result.stderr
 
 
+def test_the_script_stays_main_for_its_exit_handlers(tmp_path):
+    source = """
+    import atexit, os, pickle
+    class Checkpoint: pass
+    atexit.register(lambda: print(os.path.isabs(__file__), len(pickle.dumps(Checkpoint())) > 0))
+    """
+    (tmp_path / "train.py").write_text(textwrap.dedent(source))
+    assert run_command("-m", "headrace", "run", "train.py", cwd=tmp_path).stdout == "True True\n"
+
+
 def test_an_exception_shows_only_the_scripts_frames(tmp_path):
     result = run(tmp_path, "1 / 0")
     assert result.returncode == 1
@@ -53,7 +63,10 @@ def test_an_unmodified_loader_is_bounded_and_reported(tmp_path, imports):
         def __len__(self): return 8
         def __getitem__(self, i): return np.full(100_000, 12 // (i - 2))
 
-    print([len(batch) for batch in DataLoader(Items(), batch_size=4, num_workers=2)])
+    class Own(DataLoader):
+        memory = "not a budget"
+
+    print([len(batch) for batch in Own(Items(), batch_size=4, num_workers=2)])
     """
     result = run(tmp_path, source, "--memory", "16MiB", "--on-error", "drop")
     assert (result.returncode, result.stdout) == (0, "[3, 4]\n"), result.stderr

@@ -367,3 +367,18 @@ def test_however_the_parent_ends_no_worker_is_left(tmp_path, ending):
     assert wait_until(lambda: not any(w.is_running() and w.status() != psutil.STATUS_ZOMBIE for w in workers))
     if ending == "SIGTERM":
         assert (out, errors) == ('{"position": 40, "failures": 0}\n', "")
+
+
+class DiesOnArrival:
+    def __call__(self, x):
+        return x
+
+    def __reduce__(self):
+        return os._exit, (9,)
+
+
+@pytest.mark.parametrize("finish", [lambda p: p.batch(2), lambda p: p])
+def test_workers_that_cannot_start_are_an_error_under_any_policy(finish):
+    plan = finish(hr.Pipeline(range(4)).map(DiesOnArrival()))
+    delivered, error = error_of(plan, RuntimeError, workers=1, on_error="drop")
+    assert (delivered, "exited with status 9" in str(error)) == ([], True)

@@ -118,16 +118,17 @@ def test_torchs_global_generator_in_a_threaded_map_warns():
         list(hr.Loader(hr.Pipeline(range(4)).map(lambda _: torch.rand(1)).batch(2)))
 
 
-GPUS = {
-    "torch": torch.cuda.is_available(),
-    "paddle": paddle.device.cuda.device_count() > 0,
-    "jax": jax.default_backend() == "gpu",
+# Asking starts JAX's threads, which the tests that fork can do without.
+HAS_GPU = {
+    "torch": torch.cuda.is_available,
+    "paddle": paddle.device.cuda.device_count,
+    "jax": lambda: jax.default_backend() == "gpu",
 }
 
 
 @each_framework
 def test_a_missing_gpu_is_refused_at_once(to):
-    if GPUS[to]:
+    if HAS_GPU[to]():
         pytest.skip("there is one")
     with pytest.raises(ValueError, match=r"CUDA|no device"):
         hr.Loader(images(2), to=to, device="cuda" if to == "torch" else "gpu")
@@ -137,7 +138,7 @@ def test_a_missing_gpu_is_refused_at_once(to):
 @each_framework
 @pytest.mark.parametrize("after", [lambda batch: batch, lambda batch: {"image": batch["image"] + 0}])
 def test_batches_reach_a_gpu_whole_and_within_the_budget(to, after):
-    if not GPUS[to]:
+    if not HAS_GPU[to]():
         pytest.skip("no GPU")
     loader = hr.Loader(
         images(640).batch(16).map(after), to=to, device="cuda" if to == "torch" else "gpu", memory="16MiB"

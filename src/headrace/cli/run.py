@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import builtins
 import contextlib
 import enum
 import os
-import runpy
 import sys
 import threading
 import time
 from pathlib import Path
-from types import TracebackType
+from types import ModuleType, TracebackType
 from typing import Annotated
 
 import psutil
@@ -53,10 +53,11 @@ def run(
     resources.census = census = resources.Census()
     hooks.install()
     sys.argv = [str(script), *(arguments or ())]
+    script = script.absolute()
     sys.path[0] = str(script.resolve().parent)
     watch, began, process = _TreeWatch(), time.perf_counter(), os.getpid()
     try:
-        runpy.run_path(str(script), run_name="__main__")
+        _run_as_main(script)
     except (Exception, KeyboardInterrupt) as error:
         sys.excepthook(type(error), error.with_traceback(_from_script(error, script)), error.__traceback__)
         raise SystemExit(130 if isinstance(error, KeyboardInterrupt) else 1) from None
@@ -64,6 +65,13 @@ def run(
         if os.getpid() == process:
             sys.stdout.flush()
             typer.echo(_report(census, watch.peak(), time.perf_counter() - began), err=True)
+
+
+def _run_as_main(script: Path) -> None:
+    """Unlike runpy, this leaves the script as `__main__` for its threads and exit handlers."""
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    vars(module).update(__file__=str(script), __builtins__=builtins)
+    exec(compile(script.read_bytes(), str(script), "exec", dont_inherit=True), vars(module))
 
 
 def _from_script(error: BaseException, script: Path) -> TracebackType | None:

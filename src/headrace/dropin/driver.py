@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import operator
 import os
 import weakref
 from abc import ABC, abstractmethod
@@ -13,18 +12,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
-from headrace.core.errors import TooManyFailures, whole_number
+from headrace.core.errors import whole_number
 from headrace.dropin import defaults
 from headrace.dropin.chance import Chance
 from headrace.dropin.fetch import NextItem, OnlyItem
+from headrace.dropin.iterator import Pass, Progress
 from headrace.dropin.planners import DatasetSource, IterablePlanner, SamplerPlanner
-from headrace.engine.epoch import Epoch
 from headrace.engine.handoff import Handoff
 from headrace.engine.layout import Plan
 from headrace.engine.processes.crew import Crew
 from headrace.engine.processes.messages import Brief
 from headrace.engine.resources import Resources
-from headrace.engine.run import Run
 from headrace.engine.settings import Settings
 from headrace.engine.state import Place, check_version
 from headrace.plan.nodes import EpochKey
@@ -65,14 +63,14 @@ class Driver(ABC):
 
     def __init__(self, loader: Any, resources: Resources | None = None) -> None:
         self._loader = weakref.ref(loader)
-        self.resources = resources or Resources(getattr(loader, "memory", None))
+        self.resources = resources or Resources(_option(loader, "memory"))
         if resources is None:
             weakref.finalize(self, self.resources.close, wait=False)
         self._passes = itertools.count()
         self._epoch = self._seed = 0
         self._code: tuple[Stage, Batching] | None = None
         self._planner: SamplerPlanner | None = None
-        self._latest: _Progress | None = None
+        self._latest: Progress | None = None
         self._to_resume: Mapping[str, Any] | None = None
 
     def __reduce__(self) -> tuple[type[None], tuple[()]]:
@@ -103,14 +101,14 @@ class Driver(ABC):
     def worker_set_up(self, seed: int) -> Callable[[int], None]: ...
 
     def settings(self, workers: int = 0, timeout: float = 0) -> Settings:
-        loader = self.loader
+        option = partial(_option, self.loader)
         return Settings(
             seed=self._seed,
             workers=workers,
             executor="processes",
-            on_error=defaults.on_error(getattr(loader, "on_error", None)),
-            max_failures=defaults.max_failures(getattr(loader, "max_failures", None)),
-            timeout=getattr(loader, "sample_timeout", defaults.SAMPLE_TIMEOUT),
+            on_error=defaults.on_error(option("on_error")),
+            max_failures=defaults.max_failures(option("max_failures")),
+            timeout=option("sample_timeout", defaults.SAMPLE_TIMEOUT),
             patience=timeout or None,
         )
 
@@ -120,21 +118,24 @@ class Driver(ABC):
         if lasting:  # as in the originals, the new pass takes over the old one's workers
             for run in list(self.resources.runs):
                 run.close(wait=False)
-        new_workers = saved["new_workers"] if saved else not (lasting and self._code)
+        opening = dict(saved) if saved else self._opening(chance, not (lasting and self._code))
         if saved and saved["position"]:
             chance.load_own(saved["own"])
         with chance.borrowing(saved["global"]) if saved else contextlib.nullcontext():
-            opening = self._opening(chance, new_workers)
-            indices, seed = self.start_sampler(new_workers)
+            indices, seed = self.start_sampler(opening["new_workers"])
             self._seed = self._seed if seed is None else seed
             settings = self.settings(arguments.workers, arguments.timeout)
             if arguments.is_iterable:  # its iterator does not survive an exception
                 settings = replace(settings, on_error="raise")
-            place = Place(self._epoch, *((saved["position"], saved["failures"]) if saved else ()))
+            place = Place(self._epoch, opening["position"], opening["failures"])
+            if not (arguments.workers or saved):
+                indices = _noting_first_draw(indices, chance, opening)
             plan = self._plan(arguments, settings, place, indices, lasting)
             if arguments.workers or saved:
-                plan.origin.refill()  # type: ignore[union-attr]
-        self._latest = _Progress(opening, place, self._length(arguments))
+                first_draw = opening["first_draw"]
+                with chance.borrowing(first_draw) if first_draw else contextlib.nullcontext():
+                    plan.origin.refill()  # type: ignore[union-attr]
+        self._latest = Progress(opening, place)
         self._epoch += saved is None
         return Pass(self, self._latest, plan, settings, arguments)
 
@@ -147,17 +148,23 @@ class Driver(ABC):
         if self._to_resume:
             return dict(self._to_resume)
         progress = self._latest
-        if progress and not progress.is_over:
+        if progress and not progress.ended:
             _, position, failures = progress.place
-            return progress.opening | {"position": position, "failures": failures, "length": progress.length}
+            if position and progress.opening["length"] is None:
+                progress.opening["length"] = self._length()
+            # Trainers that know the length never ask for the batch after the last.
+            if position != progress.opening["length"]:
+                return progress.opening | {"position": position, "failures": failures}
         arguments = self.arguments()
         return self._opening(self.chance(), not (arguments.persistent and arguments.workers and self._code))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         check_version(
-            state, STATE_VERSION, ("epoch", "position", "failures", "length", "seed", "own", "global")
+            state,
+            STATE_VERSION,
+            ("epoch", "position", "failures", "length", "seed", "own", "global", "first_draw", "new_workers"),
         )
-        length = self._length(self.arguments())
+        length = self._length()
         if whole_number("the state's position", state["position"]) and state["length"] != length:
             raise ValueError(
                 f"the state was saved within {state['length']} batches, but this loader has {length}"
@@ -170,18 +177,26 @@ class Driver(ABC):
         """The state at the start of the next epoch."""
         place = Place(self._epoch)._asdict()
         order = {"own": chance.save_own(), "global": chance.save_global(), "new_workers": bool(new_workers)}
-        return {"version": STATE_VERSION, **place, "length": None, "seed": self._seed, **order}
+        return {
+            "version": STATE_VERSION,
+            **place,
+            "length": None,
+            "first_draw": None,
+            "seed": self._seed,
+            **order,
+        }
 
-    def _length(self, arguments: Arguments) -> int | None:
-        with contextlib.suppress(TypeError, NotImplementedError, RuntimeError):
-            return None if arguments.is_iterable else len(self.loader)
+    def _length(self) -> int | None:
+        """A sampler may draw random numbers to count its batches, or be unable to."""
+        chance = self.chance()
+        with contextlib.suppress(Exception), chance.borrowing(chance.save_global()):
+            return None if self.arguments().is_iterable else len(self.loader)
         return None
 
     def _plan(
         self, arguments: Arguments, settings: Settings, place: Place, indices: Iterator[Any], lasting: bool
     ) -> Plan:
-        # A batch that is read in one call cannot lose one sample.
-        many = arguments.fetch_many if arguments.is_batched and settings.on_error == "raise" else None
+        many = arguments.fetch_many if arguments.is_batched else None
         if not (lasting and self._code):
             self._code = _code_for(arguments, many)
         stage, batching = self._code
@@ -210,10 +225,15 @@ class Driver(ABC):
         )
 
 
+def _option(loader: Any, name: str, default: Any = None) -> Any:
+    """Under `headrace run` the loader may be anyone's subclass, whose attributes mean something else."""
+    return getattr(loader, name) if hasattr(loader, "_driver_type") else default
+
+
 def _code_for(arguments: Arguments, many: Callable[[Any], Any] | None) -> tuple[Stage, Batching]:
     read = many or NextItem(arguments.dataset, arguments.workers > 1 and not arguments.has_init)
     if not (many or arguments.is_iterable):
-        read = partial(operator.getitem, arguments.dataset)
+        read = arguments.dataset.__getitem__
     # A user's collate_fn may expect None, and filter it out.
     stage = Stage(
         read, 0, "the dataset", may_return_none=not (arguments.collate_is_default and arguments.is_batched)
@@ -224,64 +244,7 @@ def _code_for(arguments: Arguments, many: Callable[[Any], Any] | None) -> tuple[
     return stage, Batching(arguments.batch_size, False, arguments.collate, 1, only_full)
 
 
-@dataclass
-class _Progress:
-    opening: dict[str, Any]
-    place: Place
-    length: int | None
-    ended: bool = False
-
-    @property
-    def is_over(self) -> bool:
-        # Trainers that know the length never ask for the batch after the last.
-        return self.ended or self.place.position == self.length
-
-
-class Pass(Iterator[Any]):
-    """What `iter(loader)` returns."""
-
-    def __init__(
-        self, driver: Driver, progress: _Progress, plan: Plan, settings: Settings, arguments: Arguments
-    ) -> None:
-        self._loader = driver.loader
-        self._driver = driver
-        self._progress = progress
-        self._plan = plan
-        self._settings = settings
-        self._handoff = arguments.handoff
-        self._to_replay = progress.place.position if arguments.is_iterable else 0
-        self._failed = False
-        self._start()
-
-    def __len__(self) -> int:
-        if self._progress.length is None:
-            raise TypeError("this loader's length is not known")
-        return self._progress.length
-
-    def __next__(self) -> Any:
-        progress, planner = self._progress, self._plan.origin
-        if self._failed and isinstance(planner, SamplerPlanner):
-            # As with torch's loader, whoever catches a batch's error can go on with the next.
-            planner.start_again()
-            self._start()
-        self._driver.began_delivering()
-        try:
-            while self._to_replay:
-                self._to_replay -= 1
-                next(self._batches)
-            batch = next(self._batches)
-        except StopIteration:
-            progress.ended = progress.ended or self._run.completed
-            raise
-        except Exception as error:
-            self._failed = not isinstance(error, TooManyFailures) and not self._driver.resources.closed
-            raise
-        position = planner.position if isinstance(planner, SamplerPlanner) else progress.place.position + 1
-        progress.place = Place(progress.place.epoch, position, self._run.failures)
-        return batch
-
-    def _start(self) -> None:
-        resources, self._failed = self._driver.resources, False
-        self._run = Run(self._plan, self._progress.place, self._settings, resources, self._handoff)
-        self._batches = Epoch(self._loader, self._run, resources)
-        self._run.begin()
+def _noting_first_draw(indices: Iterator[Any], chance: Chance, opening: dict[str, Any]) -> Iterator[Any]:
+    """Without workers a sampler starts at the first `next`, and the generators may have moved by then."""
+    opening["first_draw"] = chance.save_global()
+    yield from indices

@@ -91,11 +91,16 @@ class SamplerPlanner(_Dealer):
         self.next_worker = first_step % self._workers
         self._key = key
         self._pool: list[Any] = []
+        self._steps = itertools.islice(
+            enumerate(self._pooling(batches) if substitutes else batches), first_step, None
+        )
+
+    def _pooling(self, batches: Iterator[list[Any]]) -> Iterator[list[Any]]:
         drawn = []
-        while substitutes and len(self._pool) < _SUBSTITUTE_POOL and (batch := next(batches, None)):
+        while len(self._pool) < _SUBSTITUTE_POOL and (batch := next(batches, None)) is not None:
             drawn.append(batch)
             self._pool += batch
-        self._steps = itertools.islice(enumerate(itertools.chain(drawn, batches)), first_step, None)
+        yield from itertools.chain(drawn, batches)
 
     def refill(self) -> None:
         while len(self._open) < self._depth and not self.is_complete:

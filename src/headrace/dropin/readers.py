@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import multiprocessing
 import random
@@ -85,7 +86,8 @@ class _OwnReader:
         self._number = number
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._readers[self._number]())
+        # Samples wait for their parcel, and a reader may yield one object again and again.
+        return map(copy.deepcopy, self._readers[self._number]())
 
 
 def _run(plan: Plan, epoch: int, settings: Settings, resources: Resources) -> Iterator[Any]:

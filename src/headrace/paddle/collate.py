@@ -10,6 +10,7 @@ from paddle.io.dataloader import collate as original
 
 from headrace.core.context import current
 from headrace.core.footprint import is_numeric
+from headrace.core.nest import map_leaves
 from headrace.paddle.tensors import to_array
 
 
@@ -27,9 +28,13 @@ def default_collate(values: Sequence[Any]) -> Any:
     return _plain(original.default_collate_fn(values))
 
 
-def flattened(collate: Callable[[Any], Any], samples: Any) -> Any:
+def flattened(collate: Callable[[Any], Any], in_worker: bool, samples: Any) -> Any:
     """The batch in plain lists and dicts, as Paddle's loader delivers it whatever `collate` returns."""
-    return _plain(collate(samples))
+    batch = _plain(collate(samples))
+    # Paddle copies too, so that the user's code may keep or reuse its arrays. From a worker they are sent.
+    return (
+        batch if in_worker else map_leaves(lambda _, leaf: leaf.copy() if is_numeric(leaf) else leaf, batch)
+    )
 
 
 def _plain(value: Any) -> Any:

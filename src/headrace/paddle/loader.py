@@ -33,7 +33,9 @@ class PaddleDriver(Driver):
             isinstance(loader.dataset, paddle.io.IterableDataset),
         )
         is_default = batched and loader.collate_fn in (None, original.default_collate_fn)
-        collate: Callable[[Any], Any] = partial(flattened, loader.collate_fn or original.default_convert_fn)
+        collate: Callable[[Any], Any] = partial(
+            flattened, loader.collate_fn or original.default_convert_fn, loader.num_workers > 0
+        )
         if is_default:
             collate = Explained(default_collate)
         if handoff := handoff_to(loader.places[0]) if paddle.in_dynamic_mode() else None:

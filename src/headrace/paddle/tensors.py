@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import paddle
 from numpy.typing import NDArray
+from paddle.base import core
 
 _CPU = paddle.CPUPlace()
 # Up to this size, a copy is quicker than sharing.
@@ -29,6 +30,8 @@ def from_array(array: NDArray[Any]) -> Any:
         and array.dtype != np.uint16
     ):
         return paddle.utils.dlpack.from_dlpack(array)
-    return paddle.Tensor(
-        value=array, place=_CPU, persistable=False, zero_copy=False, name=None, stop_gradient=True
-    )
+    # The way Paddle's own loader goes, which is three times as quick as the constructor.
+    dense, holder = core.DenseTensor(), core.DenseTensorArray()
+    dense.set(array, _CPU)
+    holder.append(dense)
+    return core.eager.read_next_tensor_list(holder)[0]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import warnings
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from headrace.core.errors import add_note
-from headrace.core.sizes import MiB
+from headrace.core.errors import BudgetError, add_note
+from headrace.core.sizes import MiB, format_size, parse_size
 from headrace.engine.arena import AVAILABLE, Arena
 from headrace.engine.buffers import Pool
 from headrace.engine.processes import wire
@@ -19,6 +20,7 @@ from headrace.plan.stages import Stage
 
 # RLIMIT_DATA counts address space, of which libraries and threads reserve much that they never touch.
 _ADDRESS_SLACK = 768 * MiB
+_CAP_VARIABLE = "HEADRACE_WORKER_GROWTH"
 _DEGRADED = (
     "outside Linux, worker processes send arrays through pipes, their memory is not capped, "
     "and errors do not show their stacks"
@@ -47,7 +49,8 @@ class Crew:
         self.context = context
         self.posts = [Post() for _ in range(size)]
         self.pickled_brief = None if context else _pickled(self.brief)
-        self.headroom = pool.budget.limit + _ADDRESS_SLACK
+        setting = os.environ.get(_CAP_VARIABLE)
+        self.headroom = parse_size(setting, _CAP_VARIABLE) if setting else pool.budget.limit + _ADDRESS_SLACK
         # Whether the processes stay when their epoch ends.
         self.lasting = lasting
         # The queue that it serves now.
@@ -70,9 +73,23 @@ class Crew:
         for post in self.posts:
             if post.lock.acquire(blocking=False):
                 try:
+                    if post.process and post.process.has_ended():
+                        post.vacate(gently=False)
                     post.process = post.process or self.new_process()
                 finally:
                     post.lock.release()
+
+    def explain_cap(self, error: BaseException) -> bool:
+        """Add a note if this is how some library says that an allocation failed."""
+        refused = isinstance(error, MemoryError) or "allocate memory" in str(error)
+        if not refused or isinstance(error, BudgetError):
+            return False
+        add_note(
+            error,
+            f"headrace: a worker process may grow by {format_size(self.headroom)} at a time, private file "
+            f"mappings included. To allow more, raise memory= or set {_CAP_VARIABLE}.",
+        )
+        return True
 
     def new_process(self) -> WorkerProcess:
         return WorkerProcess(self.context, self.brief, self._pool.arena)

@@ -84,12 +84,15 @@ class WorkerProcess:
         if brief:
             self.connection.send_bytes(brief)
 
+    def has_ended(self) -> bool:
+        return self._wait(0) is not None
+
     def has_spoken(self) -> bool:
         """Wait a moment for a message. Raises EOFError if the process has ended."""
         if self._poller.poll(_POLL_SECONDS * 1000) if self._poller else self.connection.poll(_POLL_SECONDS):
             return True
         # A process that the worker forked may hold the pipe open.
-        if self._wait(0) is not None and not self.connection.poll():
+        if self.has_ended() and not self.connection.poll():
             raise EOFError
         return False
 
@@ -136,7 +139,7 @@ class WorkerProcess:
             with contextlib.suppress(OSError):
                 self.connection.send_bytes(b"")
                 self._wait(1)
-        if self._wait(0) is None:
+        if not self.has_ended():
             self._process.kill()
         ended = self._wait(5) is not None
         self.connection.close()

@@ -5,24 +5,21 @@ from __future__ import annotations
 import contextlib
 import sys
 import threading
+import weakref
 from collections.abc import Sequence
 from time import monotonic, perf_counter
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from headrace.core.errors import BudgetError, add_note, log
+from headrace.core.errors import BudgetError, log
 from headrace.core.footprint import footprint
-from headrace.core.sizes import format_size
 from headrace.engine.arena import AVAILABLE
 from headrace.engine.budget import Cancelled
-from headrace.engine.buffers import lease_of, scratch_size
 from headrace.engine.failures import Fault, Limit
 from headrace.engine.job import HELD, Job, Task
 from headrace.engine.placement import CANCEL, SLOT, STAGE
 from headrace.engine.processes import messages, wire
 from headrace.engine.processes.crew import Crew
+from headrace.engine.processes.grants import grant
 from headrace.engine.processes.messages import Order, Reply
 from headrace.engine.processes.process import WorkerProcess
 from headrace.engine.queue import JobQueue
@@ -54,7 +51,9 @@ class ProcessWorker(Worker):
         self._post = crew.posts[number]
         self._listening: WorkerProcess | None = None
         self._expired: Limit | None = None
-        self._orders = 0
+        self._orders = self._expired_slot = 0
+        # The job whose samples the process holds.
+        self._holding: weakref.ref[Job] | None = None
 
     def serve(self) -> None:
         post = self._post
@@ -79,7 +78,7 @@ class ProcessWorker(Worker):
             return super().give_up(thread, limit)
         if self._expired:  # it is blocked in the middle of a message
             process.interrupt()
-        self._expired = limit
+        self._expired_slot, self._expired = process.board[SLOT], limit
         return False
 
     def _finish(self, task: Task) -> None:
@@ -128,7 +127,7 @@ class ProcessWorker(Worker):
             self._listening = process
             process.connection.send_bytes(data)
             while not isinstance(message := self._hear(process, job), Reply):
-                process.connection.send(self._grant(message))
+                process.connection.send(grant(self.space, message))
         except _LOST:
             return self._recover(task)
         self._listening = None
@@ -181,6 +180,9 @@ class ProcessWorker(Worker):
         job, work, crew = task.job, task.job.work, self._crew
         routes = task.stages[:count]
         with self._lock:
+            earlier, self._holding = self._holding and self._holding(), weakref.ref(job)
+            if earlier and earlier is not job and earlier.owner is not None and not earlier.done:
+                earlier.lose_held()  # a process keeps the samples of one job only
             allowance = self.space.hold_scratch(crew.scratch or 0)
             ending = None
             if work.batching and job.owner is not None and job.sealed and job.unfinished == len(routes):
@@ -217,28 +219,6 @@ class ProcessWorker(Worker):
                     break
         raise EOFError
 
-    def _grant(self, request: Any) -> Any:
-        space, job = self.space, self.space.job
-        try:
-            with self._lock:
-                # Nobody may wait for memory while holding scratch.
-                held = space.release_scratch()
-                if isinstance(request, messages.WantsScratch):
-                    return space.hold_scratch(request.size * 5 // 4, request.size, request.for_batch)
-            if isinstance(request, messages.WantsColumn):
-                assert job.columns is not None
-                space.add_column(request.path, request.shape, np.dtype(request.dtype))
-                array = job.columns.arrays[request.path]
-            else:
-                array = space.allocate((scratch_size(request.size),), np.dtype(np.uint8))
-            with self._lock:
-                space.hold_scratch(held)
-            return _describe(array, job)
-        except Cancelled:
-            return messages.Refusal(None, True)
-        except BudgetError as error:
-            return messages.Refusal(error, error is space.overflow)
-
     def _accept(self, task: Task, reply: Reply) -> None:
         job, done = task.job, reply.done
         fault = _fault_of(reply.problem) if reply.problem else None
@@ -261,17 +241,9 @@ class ProcessWorker(Worker):
         if reply.finished:
             self._accept_batch(job, value, reply.kept, fault)
             return
-        exhausted = (
-            fault and isinstance(fault.error, MemoryError) and not isinstance(fault.error, BudgetError)
-        )
-        if fault and exhausted:
-            headroom = format_size(self._crew.headroom)
-            add_note(
-                fault.error,
-                f"headrace: a worker process may grow by {headroom} at a time; memory= raises that",
-            )
+        if exhausted := fault is not None and self._crew.explain_cap(fault.error):
             self._post.vacate(gently=False)
-        self._report(task, done, fault, lost=bool(exhausted))
+        self._report(task, done, fault, lost=exhausted)
 
     def _accept_batch(self, job: Job, value: Any, kept: int, fault: Fault | None) -> None:
         job.shared.clear()
@@ -305,7 +277,7 @@ class ProcessWorker(Worker):
         job, process, expired = task.job, self._post.process, self._expired
         if process is None:
             raise  # none could be started
-        slot, number = process.board[SLOT], process.board[STAGE]
+        slot, number = self._expired_slot if expired else process.board[SLOT], process.board[STAGE]
         if not AVAILABLE and process.is_ready:
             slot = task.start if task.inputs else FINISHING
         if job.account.closed:
@@ -327,7 +299,9 @@ class ProcessWorker(Worker):
             repeated = job.deaths.count(slot) >= (2 if in_sample or slot == FINISHING else _MOST_DEATHS)
             blamed = expired or repeated or not job.can_restart
             if blamed and not in_sample:
-                return self._report_finished(job, Fault(error, name))
+                if job.work.batching:
+                    return self._report_finished(job, Fault(error, name))
+                return self._queue.report_loss(task, task.start, Fault(error, name, fatal=True))
             if not blamed:
                 log.warning("headrace: %s; trying again", str(error).partition(". It was at")[0])
                 return self._queue.report_loss(task, task.start, None)
@@ -337,10 +311,3 @@ class ProcessWorker(Worker):
 
 def _fault_of(problem: messages.Problem) -> Fault:
     return Fault(wire.load_error(problem.error, problem.text), problem.stage, problem.fatal)
-
-
-def _describe(array: NDArray[Any], job: Job) -> messages.Shared:
-    lease = lease_of(array)
-    assert lease is not None and lease.block.offset is not None
-    job.shared[lease.block.offset] = array
-    return messages.Shared(lease.block.offset, lease.block.size, array.shape, array.dtype.str)

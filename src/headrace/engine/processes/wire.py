@@ -91,6 +91,10 @@ class _ResultPickler(cloudpickle.Pickler):
         if kind is np.ndarray:
             if not is_numeric(value):
                 return NotImplemented
+            if not value.flags.c_contiguous:
+                axes = np.argsort(np.negative(value.strides), kind="stable")
+                if (stored := value.transpose(axes)).flags.c_contiguous:  # such as channels last
+                    return np.transpose, (stored, np.argsort(axes).tolist())
             if location := self._share(value):
                 return _shared_array, location
             return np.ndarray, (
