@@ -1,11 +1,13 @@
 """The drop-ins against the real loaders, over a seeded sweep of arguments and sample structures."""
 
 import collections
-import faulthandler
+import contextlib
 import gc
 import os
 import pickle
 import random
+import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -13,7 +15,7 @@ import numpy as np
 import paddle
 import pytest
 import torch
-from support import ROOT, run_command
+from support import ROOT
 
 import headrace.paddle
 import headrace.torch
@@ -185,13 +187,18 @@ def paddle_loader(kind, seed):
 
 @pytest.fixture(scope="module")
 def from_paddle(tmp_path_factory):
-    """What Paddle's own loader gives. It runs elsewhere, as its workers now and then crash their parent."""
+    """What Paddle's own loader gives. It runs elsewhere, as now and then it crashes."""
     folder = tmp_path_factory.mktemp("paddle")
-    for _ in range(4):
-        result = run_command(__file__, folder, env={"PYTHONPATH": str(ROOT / "tests")})
-        if len(list(folder.iterdir())) == len(PADDLE_SEEDS):
-            return lambda seed: pickle.loads((folder / str(seed)).read_bytes())
-    raise AssertionError(result.stderr)
+    command, env = [sys.executable, __file__, folder], os.environ | {"PYTHONPATH": str(ROOT / "tests")}
+    for _ in range(6):
+        child = subprocess.Popen(command, env=env, start_new_session=True)
+        try:
+            if child.wait() == 0:
+                return lambda seed: pickle.loads((folder / str(seed)).read_bytes())
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)  # its workers outlive a crash
+    raise AssertionError("Paddle's loader kept crashing")
 
 
 @pytest.mark.parametrize("seed", PADDLE_SEEDS)
@@ -232,7 +239,8 @@ if __name__ == "__main__":
     gc.disable()  # a forked worker must not finalise the iterators that it inherits
     for seed in PADDLE_SEEDS:
         if not (file := Path(sys.argv[1], str(seed))).exists():
-            faulthandler.dump_traceback_later(30, exit=True)
+            signal.alarm(15)  # it can hang, too
             seen = observe(lambda seed=seed: paddle_loader(paddle.io.DataLoader, seed), seed, 2)
             file.write_bytes(pickle.dumps(seen))
             gc.collect()
+    os._exit(0)
