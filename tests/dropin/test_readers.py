@@ -136,12 +136,13 @@ def test_case_as_stacks_alternate_under_one_budget_and_stay_flat(tmp_path):
     train, test = stack(1500), stack(500)
     for epoch in range(10):
         read(train, 0.1), read(test, 0.1)
-        after.append(peak())
+        after.append(resident())
     everything = list(range(40_000))
-    answer(once=sorted(order) == everything, mixed=np.corrcoef(order, everything)[0, 1], peaks=after)
+    mixed, growth = np.corrcoef(order, everything)[0, 1], min(after[-4:]) - min(after[:4])
+    answer(once=sorted(order) == everything, mixed=mixed, peak=peak(), growth=growth)
     """
     figures = run_script(tmp_path, script, env=os.environ | {"HEADRACE_MEMORY": "256MiB"})
     assert figures["once"]
     assert abs(figures["mixed"]) < 0.03
-    assert figures["peaks"][-1] < 700 * MiB
-    assert figures["peaks"][-1] - figures["peaks"][2] < 64 * MiB
+    assert figures["peak"] < 700 * MiB
+    assert figures["growth"] < 48 * MiB

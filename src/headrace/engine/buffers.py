@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from headrace.core.footprint import footprint, is_tensor, root_of
 from headrace.core.nest import leaves
 from headrace.core.sizes import KiB, MiB
-from headrace.engine.arena import Arena
+from headrace.engine.arena import Arena, libc
 from headrace.engine.budget import Budget
 
 # Smaller arrays are left to NumPy's allocator.
@@ -33,6 +33,12 @@ def scratch_size(size: int) -> int:
     """Scratch differs for every image. Four sizes an octave let blocks be used again."""
     step = 1 << max(size.bit_length() - 3, 0)
     return block_size(-(-size // step) * step)
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what each thread has freed for that thread, and every epoch has new threads."""
+    if sys.platform == "linux" and hasattr(libc(), "malloc_trim"):
+        libc().malloc_trim(0)
 
 
 class Block:

@@ -10,7 +10,9 @@ import time
 from collections import deque
 from typing import Any
 
+from headrace.core.sizes import MiB
 from headrace.engine.budget import Cancelled
+from headrace.engine.buffers import return_freed_memory
 from headrace.engine.failures import Ledger
 from headrace.engine.feeder import ENDED_EARLY
 from headrace.engine.handoff import Courier, Handoff
@@ -23,6 +25,7 @@ from headrace.engine.stats import Meter
 # How long closing waits for threads to finish the sample in hand.
 _JOIN_SECONDS = 2.0
 _FEEDER_SECONDS = 10.0
+_WORTH_TRIMMING = 16 * MiB
 
 _running: set[Run] = set()
 
@@ -144,6 +147,8 @@ class Run:
             if station.crew and not station.crew.lasting:
                 station.crew.dismiss()
         self._courier.close()
+        if self._pool.peak > _WORTH_TRIMMING:
+            return_freed_memory()
         generators: list[Any] = [self._outputs]
         if self._settings.inline:
             generators += [station.feeder for station in self._stations if station.feeder]
