@@ -14,6 +14,7 @@ import zipfile
 
 import numpy as np
 import paddle
+import psutil
 import pytest
 import torch
 from support import MiB, kill_if_there, linux_only, notes, worker_processes
@@ -174,13 +175,17 @@ def test_killing_workers_at_random_moments_loses_nothing(kit, persistent):
         kit.loader(40, read, batch_size=4, num_workers=2, persistent_workers=persistent),
         worker_processes(),
     )
-    for seed in range(15):
+    descriptors = []
+    for seed in range(40):
         pick, batches = random.Random(seed), iter(loader)
         victim = pick.choice([child for child in worker_processes() if child not in others])
         killer = threading.Timer(pick.uniform(0, 0.04), kill_if_there, [victim])
         killer.start()
         assert [i for batch in batches for i in batch[:, -1].tolist()] == list(range(40))
         killer.join()
+        descriptors.append(psutil.Process().num_fds())
+    assert min(descriptors[-5:]) <= max(descriptors[:5])
+    assert not loader.failures
 
 
 @linux_only

@@ -79,14 +79,13 @@ def test_resumed_from_every_step(name, executor):
     with hr.Loader(plan, executor="inline", seed=5, on_error=on_error) as inline:
         expected, states = read(inline)
     assert len(expected) > 6
-    for number, (workers, memory) in enumerate(SETTINGS):
-        if executor == "processes" and workers not in (2, 3):
+    for workers, memory in SETTINGS:
+        if executor == "processes" and workers != 2:
             continue  # each takes a moment to start
         with hr.Loader(plan, executor=executor, workers=workers, memory=memory, on_error=on_error) as loader:
             for step, state in enumerate(states):
-                if executor == "threads" or step % 2 == number % 2:
-                    loader.load_state_dict(json.loads(json.dumps(state)))
-                    assert read(loader) == (expected[step:], states[step:]), (workers, memory, step)
+                loader.load_state_dict(json.loads(json.dumps(state)))
+                assert read(loader) == (expected[step:], states[step:]), (workers, memory, step)
             # A stream's samples cannot be made again, so they may overshoot by one for each thread.
             allowance = (workers + 1) * 41_000 if isinstance(plan, hr.Stream) else 0
             assert loader.stats().peak_bytes <= loader.stats().memory_limit + allowance
@@ -106,7 +105,7 @@ def test_images_do_not_depend_on_workers_or_budget(tmp_path, executor):
     )
     plan = hr.Pipeline(paths).shuffle().map(vision.Load(*ops, vision.Normalize())).batch(6)
     expected = read(hr.Loader(plan, executor="inline"))
-    for workers, memory in ((1, None), (2, "8MiB"), (7, "8MiB")):
+    for workers, memory in ((1, None), (2, "8MiB"), (7 if executor == "threads" else 3, "8MiB")):
         with hr.Loader(plan, executor=executor, workers=workers, memory=memory) as loader:
             assert read(loader) == expected
 

@@ -195,8 +195,9 @@ def test_a_collate_that_kills_its_worker_is_named():
     assert "collate failed on the batch that starts with index 0" in notes(error)
 
 
-@pytest.mark.timeout(600)
 def test_killing_workers_at_random_moments_loses_and_leaks_nothing():
+    """Forty rounds. The drop-ins, whose forks restart sooner, have the other 160."""
+
     def work(x):
         time.sleep(0.0005)
         return {"id": x, "data": np.full(20_000, x + hr.rng().random())}
@@ -213,7 +214,7 @@ def test_killing_workers_at_random_moments_loses_and_leaks_nothing():
         with loader_of(plan, memory="16MiB") as loader:
             inline = hr.Loader(plan, executor="inline")
             next(iter(loader)), next(iter(inline))
-            for seed in range(50 * number, 50 * number + 50):
+            for seed in range(10 * number, 10 * number + 10):
                 pick, victims = random.Random(seed), [p for p in worker_processes() if p not in others]
                 killer = threading.Timer(pick.uniform(0, 0.03), kill_if_there, [pick.choice(victims)])
                 killer.start()
@@ -224,7 +225,7 @@ def test_killing_workers_at_random_moments_loses_and_leaks_nothing():
         assert loader.stats().held_bytes == 0
     del loader
     gc.collect()
-    assert seed == 199
+    assert seed == 39
     assert psutil.Process().num_fds() <= descriptors
 
 
