@@ -382,3 +382,22 @@ def test_a_fork_that_drops_a_loader_harms_neither_its_batches_nor_its_workers(ki
         os._exit(0)
     assert os.waitpid(child, 0)[1] == 0
     assert [batch[:, -1].tolist() for batch in (held[2], *held[1])] == [[0, 1], [2, 3], [4, 5], [6, 7]]
+
+
+@pytest.mark.parametrize(
+    ("odd", "error", "words"),
+    [
+        (lambda: 1 / 0, ZeroDivisionError, ""),
+        (lambda: None, TypeError, ""),
+        (lambda: [1, 2], ValueError, "cannot stack"),
+    ],
+)
+def test_a_long_run_of_tiny_batches_still_names_its_errors(kit, odd, error, words):
+    loader = kit.loader(6400, lambda i: odd() if i == 6000 else i, batch_size=64)
+    batches = iter(loader)
+    assert lists(itertools.islice(batches, 93)) == np.arange(93 * 64).reshape(93, 64).tolist()
+    with pytest.raises(error) as caught:
+        next(batches)
+    assert words in str(caught.value)
+    assert "index 6000" in f"{caught.value}{notes(caught.value)}"
+    assert (len(list(batches)), loader.stats().samples) == (6, 6336)

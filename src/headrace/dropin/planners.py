@@ -74,6 +74,8 @@ class _Dealer(Planner):
 
 
 class SamplerPlanner(_Dealer):
+    may_sprint = True
+
     def __init__(
         self,
         batches: Iterator[list[Any]],

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from headrace.core.context import active
 from headrace.core.sizes import KiB
+from headrace.engine import sprint
 from headrace.engine.budget import Cancelled
 from headrace.engine.failures import Ledger, Limit
 from headrace.engine.feeder import Feeder
@@ -19,6 +20,7 @@ from headrace.engine.processes.proxy import ProcessWorker
 from headrace.engine.queue import JobQueue
 from headrace.engine.stats import Meter
 from headrace.engine.worker import Worker
+from headrace.plan.schedule import Work
 from headrace.plan.stages import REJECTED
 
 # Smaller deliveries are not worth tracking as the user's bytes.
@@ -44,6 +46,10 @@ class Station:
         self._courier = courier
         self._lock = queue.budget.lock
         self._inline_worker: Worker | None = None
+        plain = queue.settings.inline and queue.settings.on_error == "raise"
+        self._may_sprint = (
+            plain and queue.planner and queue.planner.may_sprint and not (courier and courier.last_step)
+        )
         self._waited = 0.0
         self._stalls: dict[Watched, tuple[object, float]] = {}
 
@@ -60,7 +66,12 @@ class Station:
 
     def outputs(self) -> Iterator[tuple[int, int, Any]]:
         """Each result with its position, and the position that a resumed pipeline would start at."""
-        while job := self._take():
+        while True:
+            if self._may_sprint and (work := self._work_to_sprint()):
+                yield work.positions[0], work.end, self._sprint(work)
+                continue
+            if (job := self._take()) is None:
+                return
             try:
                 if job.work.batching:
                     if planner := self.queue.planner:
@@ -72,6 +83,19 @@ class Station:
                     yield from self._single_samples(job)
             finally:
                 self._close_account(job)
+
+    def _work_to_sprint(self) -> Work | None:
+        planner = self.queue.planner
+        if planner is None or self.queue.closed or not sprint.is_worthwhile(self.queue):
+            return None
+        planner.refill()
+        if work := planner.next_work():
+            planner.took(work, empty=False)
+        return work
+
+    def _sprint(self, work: Work) -> Any:
+        assert self._inline_worker and self._courier
+        return self._courier.deliver(sprint.sprint(work, self.queue, self._inline_worker.space, self._meter))
 
     def _release_batch(self, job: Job) -> Any:
         # No name in `outputs` may refer to the batch: a paused generator would keep it alive.

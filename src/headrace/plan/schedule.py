@@ -103,6 +103,8 @@ class Planner(ABC):
     is_complete = True
     # Whether each piece of work names its worker.
     assigns_workers = False
+    # Whether its work is always a batch of records that pass through one stage.
+    may_sprint = False
 
     @abstractmethod
     def next_work(self, single_samples: int = 1) -> Work | None:
