@@ -55,6 +55,10 @@ class Arguments:
     # Whether persistent workers' turns carry over from one epoch to the next.
     turns_carry_over: bool = False
 
+    @property
+    def keeps_workers(self) -> bool:
+        return self.persistent and self.workers > 0
+
 
 class Driver(ABC):
     """Kept in the loader's `__dict__`, and made anew for a copy of the loader or in another process."""
@@ -114,11 +118,11 @@ class Driver(ABC):
 
     def start(self) -> Pass:
         arguments, chance, saved = self.arguments(), self.chance(), self._to_resume
-        lasting = arguments.persistent and arguments.workers > 0
+        lasting = arguments.keeps_workers
         if lasting:  # as in the originals, the new pass takes over the old one's workers
             for run in list(self.resources.runs):
                 run.close(wait=False)
-        opening = dict(saved) if saved else self._opening(chance, not (lasting and self._code))
+        opening = dict(saved) if saved else self._opening(chance, arguments)
         if saved and saved["position"]:
             chance.load_own(saved["own"])
         with chance.borrowing(saved["global"]) if saved else contextlib.nullcontext():
@@ -155,8 +159,7 @@ class Driver(ABC):
             # Trainers that know the length never ask for the batch after the last.
             if position != progress.opening["length"]:
                 return progress.opening | {"position": position, "failures": failures}
-        arguments = self.arguments()
-        return self._opening(self.chance(), not (arguments.persistent and arguments.workers and self._code))
+        return self._opening(self.chance(), self.arguments())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         check_version(
@@ -173,10 +176,11 @@ class Driver(ABC):
         self._to_resume, self._latest = state, None
         self._epoch, self._seed = state["epoch"], state["seed"]
 
-    def _opening(self, chance: Chance, new_workers: bool) -> dict[str, Any]:
+    def _opening(self, chance: Chance, arguments: Arguments) -> dict[str, Any]:
         """The state at the start of the next epoch."""
         place = Place(self._epoch)._asdict()
-        order = {"own": chance.save_own(), "global": chance.save_global(), "new_workers": bool(new_workers)}
+        new_workers = not (arguments.keeps_workers and self._code)
+        order = {"own": chance.save_own(), "global": chance.save_global(), "new_workers": new_workers}
         return {
             "version": STATE_VERSION,
             **place,
@@ -231,8 +235,12 @@ def _option(loader: Any, name: str, default: Any = None) -> Any:
 
 
 def _code_for(arguments: Arguments, many: Callable[[Any], Any] | None) -> tuple[Stage, Batching]:
-    read = many or NextItem(arguments.dataset, arguments.workers > 1 and not arguments.has_init)
-    if not (many or arguments.is_iterable):
+    read: Callable[[Any], Any]
+    if many:
+        read = many
+    elif arguments.is_iterable:
+        read = NextItem(arguments.dataset, arguments.workers > 1 and not arguments.has_init)
+    else:
         read = arguments.dataset.__getitem__
     # A user's collate_fn may expect None, and filter it out.
     stage = Stage(
