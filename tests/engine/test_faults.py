@@ -11,7 +11,7 @@ import warnings
 
 import numpy as np
 import pytest
-from support import finish, headrace_threads, linux_only, notes, start_script
+from support import finish, headrace_threads, linux_only, notes, run_script, start_script
 
 import headrace as hr
 from headrace import vision
@@ -179,6 +179,26 @@ def test_a_stuck_sample_can_be_dropped_and_cannot_spoil_its_batch_later(gate):
         thread.join()
     assert [batch[:, 0].tolist() for batch in batches] == [[0, 2, 3], [4, 5, 7], [8, 9, 10, 11]]
     assert [type(failure.error) for failure in loader.failures] == [TimeoutError] * 2
+
+
+def test_reporting_a_stack_survives_a_garbage_collection(tmp_path):
+    script = """
+    import faulthandler, gc
+    faulthandler.dump_traceback_later(60, exit=True)
+
+    def litter(phase, info):
+        cycle = [threading.local()]  # freeing one takes the lock that listing the stacks holds
+        cycle.append(cycle)
+
+    gc.callbacks.append(litter)
+    gc.set_threshold(1)
+    try:
+        list(hr.Loader(hr.Pipeline(range(4)).map(lambda _: time.sleep(999)), workers=4, timeout=0.3))
+    except TimeoutError as error:
+        answer(named="in <lambda>" in str(error), collecting=gc.isenabled())
+    os._exit(0)
+    """
+    assert run_script(tmp_path, script) == {"named": True, "collecting": True}
 
 
 def test_a_stuck_collate_is_reported(gate):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 import threading
 import traceback
@@ -122,5 +123,12 @@ class Limit:
 
 
 def stack_of(thread: threading.Thread) -> str:
-    frame = sys._current_frames().get(thread.ident or 0)
+    # Before Python 3.12, a collection that starts inside `_current_frames` can deadlock the interpreter.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        frame = sys._current_frames().get(thread.ident or 0)
+    finally:
+        if collecting:
+            gc.enable()
     return "".join(traceback.format_stack(frame)).rstrip() if frame else "  (it has just moved on)"
