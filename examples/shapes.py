@@ -1,4 +1,4 @@
-"""What the classifier examples share: their data, their pipelines and their closing report."""
+"""Drawn data for the examples, and the pipelines and closing report that the classifiers share."""
 
 from __future__ import annotations
 
@@ -67,6 +67,27 @@ def draw_shapes(folder: Path, each: int = 400) -> Path:
             colour = tuple(rng.integers(130, 256, 3).tolist())
             ImageDraw.Draw(image).regular_polygon(circle, corners, int(rng.integers(-15, 15)), fill=colour)
             image.save(folder / name / f"{number}.jpg")
+    return folder
+
+
+def draw_voc(folder: Path, count: int = 120) -> Path:
+    """Discs and squares, annotated as a VOC folder with image sets trainval and test."""
+    rng = np.random.default_rng(0)
+    for name in ("JPEGImages", "Annotations", "ImageSets/Main"):
+        (folder / name).mkdir(parents=True)
+    for number in range(count):
+        image, things = Image.fromarray(rng.integers(0, 90, (240, 320, 3), np.uint8)), ""
+        for left in (10, 170):
+            x, y, side = left + rng.integers(50), rng.integers(140), rng.integers(40, 90)
+            name, colour = rng.choice(["disc", "square"]), tuple(rng.integers(130, 256, 3).tolist())
+            pen = ImageDraw.Draw(image)
+            (pen.ellipse if name == "disc" else pen.rectangle)((x, y, x + side, y + side), colour)
+            box = f"<xmin>{x}</xmin><ymin>{y}</ymin><xmax>{x + side}</xmax><ymax>{y + side}</ymax>"
+            things += f"<object><name>{name}</name><bndbox>{box}</bndbox></object>"
+        image.save(folder / f"JPEGImages/{number}.jpg")
+        (folder / f"Annotations/{number}.xml").write_text(f"<annotation>{things}</annotation>")
+    for name, numbers in (("trainval", range(count // 5, count)), ("test", range(count // 5))):
+        (folder / f"ImageSets/Main/{name}.txt").write_text("".join(f"{number}\n" for number in numbers))
     return folder
 
 

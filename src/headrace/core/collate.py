@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from headrace.core.box_fields import has_boxes, per_box_fields
 from headrace.core.context import active
 from headrace.core.footprint import is_tensor
 from headrace.core.nest import Path, field_name, rebuild
@@ -60,11 +61,46 @@ def collate(values: Sequence[Any], path: Path = ()) -> Any:
     kind = common_kind(values, path)
     if kind == "array" or all(isinstance(value, list) and holds_numbers(value) for value in values):
         return stack(values, path)
+    if kind == "dict" and all(map(has_boxes, values)):
+        return _collate_detections(values, path)
     if kind == "dict":
         return {key: collate(field, (*path, key)) for key, field in fields_of(values, path).items()}
     if kind == "sequence":
         return rebuild(first, (collate(field, (*path, i)) for i, field in fields_of(values, path).items()))
     return list(values)
+
+
+def _collate_detections(samples: Sequence[Any], path: Path) -> dict[Any, Any]:
+    """Boxes and their fields are padded to the most in the batch: labels with -1, the rest with 0."""
+    fields = fields_of(samples, path)
+    padded = {"boxes", *per_box_fields(samples)}
+    batch = {
+        key: _pad_rows(field, (*path, key)) if key in padded else collate(field, (*path, key))
+        for key, field in fields.items()
+    }
+    batch.setdefault("boxes_lengths", np.array([len(boxes) for boxes in fields["boxes"]], np.int64))
+    return batch
+
+
+def _pad_rows(values: Sequence[Any], path: Path) -> Any:
+    if any(isinstance(value, list) and not holds_numbers(value) for value in values):
+        return list(values)
+    arrays = [as_numpy(value) for value in values]
+    # An empty list has no dtype and no other axes of its own.
+    filled = [array for array in arrays if len(array)] or arrays[:1]
+    rows = [(array if len(array) else filled[0]).shape[1:] for array in arrays]
+    if len(set(rows)) > 1:
+        require_one_shape([array.shape for array in arrays], path, "collate")
+    dtype = np.result_type(*{array.dtype for array in filled})
+    if is_labels := path[-1] == "labels" and dtype.kind in "iuf":
+        dtype = np.dtype(np.int64) if dtype.kind == "u" or not np.size(filled[0]) else dtype
+    batch = np.zeros((len(arrays), max(map(len, arrays)), *rows[0]), dtype)
+    if is_labels:
+        batch[...] = -1
+    for row, array in zip(batch, arrays, strict=True):
+        if len(array):
+            row[: len(array)] = array
+    return batch
 
 
 def common_kind(values: Sequence[Any], path: Path) -> str:

@@ -47,5 +47,10 @@ class Draws:
         self._state = (self._state + _STEP) & _MASK
         return low + (high - low) * ((_mix(self._state) >> 11) / (1 << 53))
 
+    def many(self, count: int) -> NDArray[np.float64]:
+        """That many numbers from 0 to 1."""
+        self._state = (self._state + _STEP) & _MASK
+        return (hash_each(np.arange(count), _mix(self._state)) >> np.uint64(11)) / float(1 << 53)
+
     def below(self, bound: int) -> int:
         return min(int(self.uniform(0, bound)), bound - 1)

@@ -98,6 +98,9 @@ class Source(Node):
 
 
 class Batch(Node):
+    # Whether a state counts its batches, since they are no consecutive runs of the parent's samples.
+    counts_steps = False
+
     def __init__(self, parent: Node, batching: Batching) -> None:
         self.parent = parent
         self.batching = batching
@@ -110,6 +113,11 @@ class Batch(Node):
 
     def signature(self) -> str:
         return f"batch({self.parent.signature()},{self.batching.size},{self.length})"
+
+    def members(self, index: int, key: EpochKey) -> tuple[Node, int, int]:
+        """A node, and the start and count of that batch's positions in it. Substitutes come from it too."""
+        start = index * self.batching.size
+        return self.parent, start, min(self.batching.size, self.parent.length - start)
 
     @property
     def last_stage_number(self) -> int:

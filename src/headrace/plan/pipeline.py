@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from numbers import Integral
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from numbers import Integral, Real
 from typing import Any, overload
 
 import numpy as np
@@ -12,10 +12,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from headrace.core.errors import add_note, whole_number
 from headrace.core.keys import derive
+from headrace.core.pad import Pad
 from headrace.plan import nodes
+from headrace.plan.buckets import Buckets, Limits
 from headrace.plan.evaluate import evaluate
 from headrace.plan.permutation import Indices, permute
-from headrace.plan.schedule import Order, describe_record
+from headrace.plan.schedule import POSITIONS_PER_STEP, Order, describe_record
 from headrace.plan.stages import Batching, Stage
 from headrace.plan.stream import Stream
 
@@ -68,16 +70,18 @@ class Pipeline:
     @property
     def classes(self) -> tuple[str, ...]:
         """The class names by label, or () if the source has none."""
-        origins = [route.origin for route in self._node.routes]
-        found = {
-            Pipeline(origin.parent).classes
-            if isinstance(origin, nodes.Batch)
-            else tuple(getattr(origin.data, "classes", ()))
-            for origin in origins
-        }
+        found = {tuple(getattr(data, "classes", ())) for data in sources_of(self._node)}
         if len(found) > 1:
             raise ValueError("the concatenated sources have different classes, so their labels disagree")
         return found.pop()
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """What the source counted as it read its files, such as the boxes that it clipped or dropped."""
+        first, *others = sources_of(self._node)
+        if others:
+            raise ValueError("this pipeline joins several sources: ask each for its info")
+        return dict(getattr(first, "read_info", {}))
 
     def select(self, predicate: Callable[[Any], Any]) -> Pipeline:
         """Keep the records for which `predicate` is true. It runs now, once over the source."""
@@ -91,15 +95,7 @@ class Pipeline:
             raise ValueError(
                 "these records change every epoch: call .select() before .sample() or .shuffle()"
             )
-        keep = np.zeros(core.length, bool)
-        order = Order(core, nodes.EpochKey(), block=4096)
-        for position in range(core.length):
-            (route,), (index,) = order.span(position, position + 1)
-            try:
-                keep[position] = bool(predicate(route.stages[0].fn(index)))
-            except Exception as error:
-                add_note(error, f"headrace: select failed on {describe_record(route, index)}")
-                raise
+        keep = np.fromiter(_over_records(core, lambda record: bool(predicate(record)), "select"), bool)
         return Pipeline(rewrap(nodes.Take(core, np.flatnonzero(keep).astype(np.int64))))
 
     def shuffle(self, *, seed: int | None = None) -> Pipeline:
@@ -122,6 +118,40 @@ class Pipeline:
             raise ValueError("this pipeline is already batched")
         batching = Batching(size, drop_last, collate, self._node.last_stage_number + 1)
         return Pipeline(nodes.Batch(self._node, batching))
+
+    def bucket(
+        self,
+        length: str | Callable[[Any], float],
+        max_padded: float,
+        collate: Callable[[list[Any]], Any] | None = None,
+        *,
+        max_size: int | None = None,
+        max_waste: float = 0.1,
+        seed: int | None = None,
+    ) -> Pipeline:
+        """Batches of similar length whose count x longest is at most `max_padded`, shuffled each epoch.
+
+        `length` is a field of the source's records, or a function of one; it is read now, and no map runs.
+        At most `max_waste` of an epoch is padding. `collate` is `hr.Pad()` by default.
+        """
+        if self._node.batched:
+            raise ValueError("this pipeline is already batched")
+        if not isinstance(max_padded, Real) or not 0 < max_padded < math.inf:
+            raise ValueError(f"max_padded must be a positive number in the length's unit, not {max_padded!r}")
+        if not isinstance(max_waste, Real) or not 0 <= max_waste <= 1:
+            raise ValueError(f"max_waste must be a share from 0 to 1, not {max_waste!r}")
+        size = POSITIONS_PER_STEP if max_size is None else whole_number("max_size", max_size, 1)
+        parent, shuffle_seed = _without_shuffles(self._node)
+        if not parent.stable:
+            raise ValueError(
+                ".bucket() plans from records that are the same in every epoch, and shuffles them itself: "
+                "it cannot follow .sample(), or shuffles inside hr.concat()"
+            )
+        lengths = np.fromiter(_over_records(parent, _measure(length, max_padded), "bucket"), np.float64)
+        batching = Batching(1, False, collate or Pad(), parent.last_stage_number + 1)
+        own_seed = shuffle_seed if seed is None else whole_number("seed", seed)
+        limits = Limits(float(max_padded), size, float(max_waste))
+        return Pipeline(Buckets(parent, batching, lengths, limits, own_seed))
 
     def split(self, *fractions: float, seed: int = 0) -> tuple[Pipeline, ...]:
         """Disjoint random parts, the same in every epoch and run. The fractions add up to 1."""
@@ -155,6 +185,16 @@ def node_of(pipeline: Pipeline) -> nodes.Node:
     return pipeline._node
 
 
+def sources_of(node: nodes.Node) -> list[Any]:
+    """The data under a node, each once."""
+    found: dict[int, Any] = {}
+    for route in node.routes:
+        origin = route.origin
+        for data in sources_of(origin.parent) if isinstance(origin, nodes.Batch) else [origin.data]:
+            found[id(data)] = data
+    return list(found.values())
+
+
 def concat(*pipelines: Pipeline) -> Pipeline:
     """One pipeline after another. Each keeps its own maps."""
     if not pipelines or not all(isinstance(part, Pipeline) for part in pipelines):
@@ -181,6 +221,47 @@ def _peel(node: nodes.Node) -> tuple[nodes.Node, Callable[[nodes.Node], nodes.No
         return core
 
     return node, rewrap
+
+
+def _without_shuffles(node: nodes.Node) -> tuple[nodes.Node, int | None]:
+    """The node less its trailing shuffles, and the last one's seed."""
+    if not isinstance(node, (nodes.Map, nodes.Shuffle)):
+        return node, None
+    parent, seed = _without_shuffles(node.parent)
+    return (nodes.Map(parent, node.stage), seed) if isinstance(node, nodes.Map) else (parent, node.seed)
+
+
+def _over_records(node: nodes.Node, fn: Callable[[Any], Any], verb: str) -> Iterator[Any]:
+    """`fn` of each record, as its source gives it."""
+    order = Order(node, nodes.EpochKey(), block=4096)
+    for position in range(node.length):
+        (route,), (index,) = order.span(position, position + 1)
+        try:
+            yield fn(route.stages[0].fn(index))
+        except Exception as error:
+            add_note(error, f"headrace: {verb} failed on {describe_record(route, index)}")
+            raise
+
+
+def _measure(length: str | Callable[[Any], float], most: float) -> Callable[[Any], float]:
+    if not isinstance(length, str) and not callable(length):
+        raise TypeError(f".bucket() takes a field's name or a function of a record, not {length!r}")
+
+    def measure(record: Any) -> float:
+        if isinstance(length, str) and not (isinstance(record, Mapping) and length in record):
+            has = f"have {list(record)}" if isinstance(record, Mapping) else "are no dicts"
+            raise KeyError(f".bucket() reads {length!r} before any map runs, but the source's records {has}")
+        value = record[length] if isinstance(length, str) else length(record)
+        if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+            raise ValueError(f"a length must be a number, 0 or more, not {repr(value)[:80]}")
+        if float(value) > most:
+            raise ValueError(
+                f"a sample of length {float(value):g} cannot stay under max_padded={most:g}. "
+                "Raise it, or leave long samples out with .select()."
+            )
+        return float(value)
+
+    return measure
 
 
 def _as_indices(which: Any, length: int) -> Indices:

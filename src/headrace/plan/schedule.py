@@ -93,7 +93,7 @@ def counted_node(root: Node) -> Node:
     node = root
     while isinstance(node, Map):
         node = node.parent
-    return node.parent if isinstance(node, Batch) else root
+    return node.parent if isinstance(node, Batch) and not node.counts_steps else root
 
 
 class Planner(ABC):
@@ -159,9 +159,9 @@ class Schedule(Planner):
 def reordered_batch(route: Route, index: int, step: int, key: EpochKey) -> Work:
     batch = route.origin
     assert isinstance(batch, Batch)
-    size = batch.batching.size
-    order = Order(batch.parent, EpochKey() if route.frozen else key, block=0)
-    work = _work(order, index * size, min(size, batch.parent.length - index * size))
+    key = EpochKey() if route.frozen else key
+    members, start, count = batch.members(index, key)
+    work = _work(Order(members, key, block=0), start, count)
     first = step * POSITIONS_PER_STEP
     work.positions = range(first, first + len(work.inputs))
     work.batching, work.batch_stages, work.end = batch.batching, route.stages, step + 1

@@ -1,5 +1,22 @@
 """Pipelines over the files that users already have."""
 
+from headrace.sources.detection.box_list import box_list
+from headrace.sources.detection.coco import coco
+from headrace.sources.detection.voc import voc
+from headrace.sources.detection.wider import wider
+from headrace.sources.detection.yolo import yolo
 from headrace.sources.images import image_folder, image_list
+from headrace.sources.speech.kaldi import kaldi
+from headrace.sources.speech.manifest import audio_manifest
 
-__all__ = ["image_folder", "image_list"]
+__all__ = [
+    "audio_manifest",
+    "box_list",
+    "coco",
+    "image_folder",
+    "image_list",
+    "kaldi",
+    "voc",
+    "wider",
+    "yolo",
+]

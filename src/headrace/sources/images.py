@@ -1,45 +1,116 @@
-"""Classification sets: a list of paths and labels, or a folder for each class."""
+"""Classification and recognition sets: a list of paths and labels, or a folder for each class."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from typing import Literal
 
-from headrace.core.errors import log, printable
+import numpy as np
+
+from headrace.core.errors import one_of, printable
 from headrace.plan.pipeline import Pipeline
-from headrace.sources.labelled_paths import IMAGE_SUFFIXES, labelled_paths
-from headrace.sources.records import ImageRecords
-from headrace.sources.text import line_error
+from headrace.sources.folders import Listing, folder_of
+from headrace.sources.labels import Classes, Labels, are_numbers, class_names
+from headrace.sources.plain_block import read_plain
+from headrace.sources.records import ImageRecords, StrPath
+from headrace.text.findings import BadInput, line_error, refuse, warn
+from headrace.text.table import IMAGE_SUFFIXES, LABEL_HEADINGS, SEPARATORS, Table
 
-StrPath = str | os.PathLike[str]
-
-# What archivers and file managers leave behind, besides names that start with a dot.
-_LITTER = frozenset({"__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini"})
+_HEADINGS = {"label": (*LABEL_HEADINGS, "text|words?|transcription|caption|文本")}
 
 
-def image_list(file: StrPath, root: StrPath | None = None, *, encoding: str | None = None) -> Pipeline:
-    """Records {"path", "label"} from lines of a path and an integer label.
+def image_list(
+    file: StrPath,
+    root: StrPath | None = None,
+    *,
+    encoding: str | None = None,
+    labels: Literal["numbers", "names", "text"] | None = None,
+    classes: Classes = None,
+) -> Pipeline:
+    """Records {"path", "label"} from lines of a path and a label.
 
     Relative paths start at `root`, by default the list's folder. A list of paths alone has no labels.
+    Labels that are no numbers are kept as "text", and numbered as in `classes` or else in sorted order.
+    `labels` says which they are, and gives only that field.
     """
     file = os.fspath(file)
     if os.path.isdir(file):
         raise IsADirectoryError(f"{printable(file)} is a folder, not a list: use hr.sources.image_folder")
-    records = ImageRecords(os.path.abspath(os.path.dirname(file) if root is None else root), file)
-    named_like_images = None
-    for number, path, label in labelled_paths(file, encoding):
-        records.paths.append(path.replace("\\", "/"))
-        if named_like_images is None:
-            named_like_images = path.lower().endswith(IMAGE_SUFFIXES)
-        # A spreadsheet's "Total" row must not become a record.
-        if named_like_images and "." not in path and not os.path.exists(records.path_of(len(records) - 1)):
-            raise line_error(file, number, "an image's path", path)
-        records.lines.append(number)
-        if label is not None:
-            records.labels.append(label)
+    if labels is not None:
+        one_of("labels", labels, ("numbers", "names", "text"))
+    records = ImageRecords(folder_of(file) if root is None else os.path.abspath(root), file)
+    _ListReader(Table(file, encoding, IMAGE_SUFFIXES, _HEADINGS, "label"), records, labels, classes).read()
     if not records:
-        raise ValueError(f"{printable(file)} lists no images: expected lines of a path and an integer label")
+        raise ValueError(f"{printable(file)} lists no images: expected lines of a path and a label")
     return Pipeline(records)
+
+
+class _ListReader:
+    def __init__(self, table: Table, records: ImageRecords, kind: str | None, classes: Classes) -> None:
+        self._table = table
+        self._records = records
+        found = list(map(self._label_in, table.sample))
+        self._unlabelled = kind is None and 2 * sum(map(bool, found)) <= len(found) and not any(found[:1])
+        self._numeric = are_numbers(found) if kind is None else kind == "numbers"
+        self._keeps_text = not self._numeric and kind != "names"
+        self._labels = None if kind == "text" else Labels(self._numeric, class_names(classes))
+        self._may_be_plain = self._numeric and not (self._unlabelled or table.columns or classes)
+        self._expected = "a path and an integer label" if self._numeric else "a path and a label"
+
+    def read(self) -> None:
+        table, records = self._table, self._records
+        for first, block in table.blocks():
+            may_be_plain = self._may_be_plain and table.is_past_header(first)
+            if may_be_plain and (plain := read_plain(block, table.separator)):
+                records.paths.extend(plain.paths, plain.path_lengths)
+                records.labels.frombytes(plain.labels.tobytes())
+                records.lines.frombytes((first + plain.line_offsets).astype(np.uint32).tobytes())
+                continue
+            for number, line in table.rows_in(first, block):
+                try:
+                    self._add(number, line)
+                except BadInput as error:
+                    refuse(error)
+        if self._labels:
+            records.classes = self._labels.settle(records.labels)
+
+    def _label_in(self, row: tuple[int, str]) -> str:
+        try:
+            return self._table.named(*row).get("label", "")
+        except BadInput:
+            return ""
+
+    def _add(self, number: int, line: str) -> None:
+        table, records = self._table, self._records
+        fields = table.named(number, line)
+        path, label = fields["path"], fields.get("label", "")
+        if self._unlabelled:
+            if label and path.lower().endswith(IMAGE_SUFFIXES):
+                advice = "The first record has no label: does it lack one?"
+                raise line_error(table.file, number, "a path alone", line, advice)
+            path = line if label else path
+        elif not path or (self._labels and not label) or ("\t" in label and self._labels):
+            raise line_error(table.file, number, self._expected, line)
+        value = None
+        if self._labels and not self._unlabelled:
+            name = label.rstrip(SEPARATORS + " ").strip("\"'") if self._numeric else label
+            value = self._number_of(name, number, line)
+        table.require_path(number, line, path, records.root, "an image's path")
+        records.add_path(path, number)
+        if value is not None:
+            records.labels.append(value)
+        if self._keeps_text:
+            records.texts.append(label)
+
+    def _number_of(self, label: str, number: int, line: str) -> int:
+        assert self._labels
+        try:
+            return self._labels.number_of(label, self._table.file, number, line, self._expected)
+        except BadInput as error:
+            if not error.finding.text.endswith("is no integer."):
+                raise
+            advice = f'The label {label[:40]!r} is no integer. To keep it, pass labels="names" or "text".'
+            raise line_error(self._table.file, number, self._expected, line, advice) from None
 
 
 def image_folder(folder: StrPath, root: StrPath | None = None) -> Pipeline:
@@ -51,11 +122,11 @@ def image_folder(folder: StrPath, root: StrPath | None = None) -> Pipeline:
     folder = os.path.abspath(os.path.join(root or "", folder))
     if os.path.isfile(folder):
         raise NotADirectoryError(f"{printable(folder)} is a file, not a folder: use hr.sources.image_list")
-    records, others = ImageRecords(folder), _Others()
-    loose, classes = _listing(folder, "", others)
+    records, listing = ImageRecords(folder), Listing(folder, IMAGE_SUFFIXES)
+    loose, classes = listing.entries()
     for label, name in enumerate(classes):
-        for path in _images_under(folder, name, others, (os.path.realpath(folder),)):
-            records.paths.append(path)
+        for path in listing.walk(name):
+            records.add_path(path)
             records.labels.append(label)
     if records and loose:
         raise ValueError(
@@ -64,44 +135,12 @@ def image_folder(folder: StrPath, root: StrPath | None = None) -> Pipeline:
         )
     records.classes = tuple(classes) if records else ()
     for path in loose:
-        records.paths.append(path)
+        records.add_path(path)
     if not records:
         raise ValueError(f"{printable(folder)} holds no images: no name ends in {', '.join(IMAGE_SUFFIXES)}")
-    if others.count:
-        log.warning(
-            "headrace: left out %d file(s) in %s that are not named like images, such as %s",
-            *(others.count, printable(folder), printable(others.first)),
+    if listing.others:
+        warn(
+            f"left out {listing.others} file(s) in {folder} that are not named like images, "
+            f"such as {listing.first_other}"
         )
     return Pipeline(records)
-
-
-class _Others:
-    count = 0
-    first = ""
-
-
-def _listing(top: str, relative: str, others: _Others) -> tuple[list[str], list[str]]:
-    """The images and the subfolders, sorted and relative to `top`."""
-    images, folders = [], []
-    with os.scandir(os.path.join(top, relative)) as entries:
-        for entry in entries:
-            path = os.path.join(relative, entry.name)
-            if entry.name.startswith(".") or entry.name in _LITTER:
-                continue
-            if entry.is_dir():
-                folders.append(path)
-            elif entry.name.lower().endswith(IMAGE_SUFFIXES):
-                images.append(path)
-            else:
-                others.count, others.first = others.count + 1, others.first or path
-    return sorted(images), sorted(folders)
-
-
-def _images_under(top: str, relative: str, others: _Others, ancestors: tuple[str, ...]) -> Iterator[str]:
-    real = os.path.realpath(os.path.join(top, relative))
-    if real in ancestors:
-        raise ValueError(f"{printable(os.path.join(top, relative))} links back to a folder that contains it")
-    images, folders = _listing(top, relative, others)
-    yield from images
-    for folder in folders:
-        yield from _images_under(top, folder, others, (*ancestors, real))

@@ -6,7 +6,12 @@ import os
 from array import array
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from headrace.core.errors import printable
+
+StrPath = str | os.PathLike[str]
 
 
 class Strings:
@@ -26,28 +31,56 @@ class Strings:
         self._bytes += text.encode("utf-8", "surrogatepass")
         self._ends.append(len(self._bytes))
 
+    def extend(self, encoded: bytes, lengths: NDArray[np.int64]) -> None:
+        self._ends.frombytes((len(self._bytes) + np.cumsum(lengths)).tobytes())
+        self._bytes += encoded
 
-class ImageRecords:
-    """Paths under a root, with their labels if they have any, and their lines if a list gave them."""
+
+class Records:
+    """Paths under a root, with their lines if a list gave them."""
 
     def __init__(self, root: str, list_file: str | None = None) -> None:
-        self._root = root
-        self._list_file = list_file
+        self.root = root
+        self.list_file = list_file
         self.paths = Strings()
-        self.labels = array("q")
         self.lines = array("I")
         self.classes: tuple[str, ...] = ()
+        # What `Pipeline.info` shows.
+        self.read_info: dict[str, Any] = {}
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        path = self.path_of(index)
-        return {"path": path, "label": self.labels[index]} if self.labels else {"path": path}
+        return {"path": self.path_of(index)}
+
+    def add_path(self, path: str, line: int = 0) -> None:
+        """A path from a list may have been written on Windows."""
+        self.paths.append(path.replace("\\", "/") if self.list_file else path)
+        self.lines.append(line)
 
     def path_of(self, index: int) -> str:
-        return os.path.join(self._root, self.paths[index])
+        return os.path.join(self.root, self.paths[index])
+
+    def place_of(self, index: int) -> tuple[str, int]:
+        """The file and line that give this record."""
+        return (self.list_file, self.lines[index]) if self.list_file else (self.path_of(index), 0)
 
     def describe_record(self, index: int) -> str:
         path = self.path_of(index)
-        return printable(f"{self._list_file} line {self.lines[index]} ({path})" if self._list_file else path)
+        return printable(f"{self.list_file} line {self.lines[index]} ({path})" if self.list_file else path)
+
+
+class ImageRecords(Records):
+    def __init__(self, root: str, list_file: str | None = None) -> None:
+        super().__init__(root, list_file)
+        self.labels = array("q")
+        self.texts = Strings()
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        record: dict[str, Any] = {"path": self.path_of(index)}
+        if self.labels:
+            record["label"] = self.labels[index]
+        if self.texts:
+            record["text"] = self.texts[index]
+        return record

@@ -1,5 +1,7 @@
 """Images: `Load` and the ops that it composes."""
 
+from headrace.vision.boxes import to_original
+from headrace.vision.detection_ops import Expand, IoUCrop, Letterbox
 from headrace.vision.files import ImageError
 from headrace.vision.load import Load
 from headrace.vision.ops import (
@@ -16,12 +18,16 @@ from headrace.vision.ops import (
 __all__ = [
     "CenterCrop",
     "ColorJitter",
+    "Expand",
     "Flip",
     "ImageError",
+    "IoUCrop",
+    "Letterbox",
     "Load",
     "Normalize",
     "RandomCrop",
     "RandomResizedCrop",
     "Resize",
     "Rotate",
+    "to_original",
 ]

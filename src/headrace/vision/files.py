@@ -17,7 +17,7 @@ class ImageError(OSError, ValueError):
 
 
 class Encoded:
-    def __init__(self, name: Any, data: bytes | None = None) -> None:
+    def __init__(self, name: Any, data: bytes | None = None, head: int = _HEAD) -> None:
         """The file called `name`, unless its `data` are given."""
         self.name = name
         self._file: io.FileIO | None = None
@@ -27,7 +27,7 @@ class Encoded:
             self._file = io.FileIO(name)
             try:
                 self.size = os.fstat(self._file.fileno()).st_size
-                self.read(_HEAD)
+                self.read(head)
             except BaseException:
                 self.close()
                 raise

@@ -30,6 +30,7 @@ class Jpeg:
 
     height = width = 0
     orientation = 1
+    format = "JPEG"
 
     def __init__(self, file: Encoded) -> None:
         self._file = file
@@ -46,6 +47,7 @@ class Jpeg:
             raise UnusualJpeg
         self._one_scan = data[frame + 1] in _SEQUENTIAL and data[self._scan + 4] == components
         self._channels = max(components, 3)
+        self.mode = {1: "L", 3: "RGB", 4: "CMYK"}[components]
         self.can_reduce = self.width >= _NARROWEST_REDUCED
 
     def unseen_bytes(self) -> int:

@@ -14,11 +14,14 @@ from PIL import Image
 from headrace.core.context import SampleContext, current
 from headrace.core.errors import whole_number
 from headrace.plan.stages import function_name
+from headrace.vision.boxes import Boxes
+from headrace.vision.detection_ops import Letterbox
 from headrace.vision.files import Encoded
+from headrace.vision.formats import open_image
 from headrace.vision.geometry import View
 from headrace.vision.jpeg import Jpeg, UnusualJpeg
 from headrace.vision.kernels.types import Levels, Pixels
-from headrace.vision.ops import ColorJitter, Normalize, Op
+from headrace.vision.ops import Normalize, Op
 from headrace.vision.pillow import PillowImage, to_rgb
 from headrace.vision.recipe import Recipe
 
@@ -33,17 +36,27 @@ class Load:
     The result is upright uint8 HWC RGB, or float32 CHW if the last op is `Normalize`. Any function of
     a uint8 image may stand between the ops. `full_decode` forbids decoding at reduced scale, and a
     file of more than `max_pixels` is refused before it is decoded.
+
+    A record's `boxes` follow the pixels. So do `labels` and, unless `box_fields` names them, all other
+    arrays and lists of that length. `upright_boxes` says that they were drawn after EXIF rotation.
+    Records with boxes, and all if `invertible`, gain what `vision.to_original` needs.
     """
 
     def __init__(
-        self, *ops: Op | ImageFunction, full_decode: bool = False, max_pixels: int = MAX_PIXELS
+        self,
+        *ops: Op | ImageFunction,
+        full_decode: bool = False,
+        max_pixels: int = MAX_PIXELS,
+        box_fields: Sequence[str] | None = None,
+        upright_boxes: bool = False,
+        invertible: bool = False,
     ) -> None:
         self._full_decode = full_decode
         self._max_pixels = whole_number("max_pixels", max_pixels, 1)
         self._levels = ops[-1].levels if ops and isinstance(ops[-1], Normalize) else None
-        self._moves_pixels = any(
-            isinstance(op, Op) and not isinstance(op, (Normalize, ColorJitter)) for op in ops
-        )
+        self._box_fields = (box_fields,) if isinstance(box_fields, str) else box_fields
+        self._upright_boxes = upright_boxes
+        self._invertible = invertible or any(isinstance(op, Letterbox) for op in ops)
         # The user's functions need real pixels, so they cut the ops into passes.
         self._passes: list[list[Op]] = [[]]
         self._functions: list[ImageFunction] = []
@@ -60,16 +73,23 @@ class Load:
 
     def __call__(self, sample: Mapping[str, Any] | str | os.PathLike[str]) -> dict[str, Any]:
         record = self._record(sample)
-        context = current()
+        context, boxes = current(), None
+        if self._invertible or "boxes" in record or "to_original" in record:
+            upright = record.pop("upright_boxes", False) or self._upright_boxes
+            boxes = Boxes(record, self._box_fields, upright, context)
         if "image" in record:
-            image = self._redraw(_as_pixels(record["image"], "the record's image is"), 0, context)
+            image = self._redraw(_as_pixels(record["image"], "the record's image is"), 0, boxes, context)
         else:
-            image = self._read(record, context)
+            image = self._read(record, boxes, context)
         for number, function in enumerate(self._functions, 1):
-            began = perf_counter()
-            image = _as_pixels(function(image), f"{function_name(function)} returned")
-            context.spent(function_name(function), perf_counter() - began)
-            image = self._redraw(image, number, context)
+            began, shape, name = perf_counter(), image.shape, function_name(function)
+            image = _as_pixels(function(image), f"{name} returned")
+            if boxes and image.shape != shape:
+                raise ValueError(f"{name} changed the image's size, and boxes cannot follow a function")
+            context.spent(name, perf_counter() - began)
+            image = self._redraw(image, number, boxes, context)
+        if boxes:
+            record |= boxes.fields(image.shape[1:] if self._levels else image.shape[:2])
         record["image"] = image
         return record
 
@@ -82,11 +102,9 @@ class Load:
             )
         if not ("path" in sample or "bytes" in sample or "image" in sample):
             raise KeyError(f"Load needs 'path', 'bytes' or 'image', but the record has {list(sample)}")
-        if "boxes" in sample and self._moves_pixels:
-            raise ValueError("these ops move pixels but not boxes, so the record's 'boxes' would be wrong")
         return dict(sample)
 
-    def _read(self, record: dict[str, Any], context: SampleContext) -> NDArray[Any]:
+    def _read(self, record: dict[str, Any], boxes: Boxes | None, context: SampleContext) -> NDArray[Any]:
         began = perf_counter()
         data = record.pop("bytes", None)
         file = (
@@ -95,14 +113,14 @@ class Load:
             else Encoded(record.get("path", "the image"), data)
         )
         try:
-            source = _open(file)
+            source = open_image(file)
             if source.height * source.width > self._max_pixels:
                 raise file.error(
                     f"has {source.width}x{source.height} pixels, past the limit of {self._max_pixels:,}. "
                     "If it is meant to, pass max_pixels= to Load."
                 )
             context.spent("read", perf_counter() - began)
-            recipe = _plan(self._passes[0], View.of(source.height, source.width, source.orientation), context)
+            recipe = self._plan(0, (source.height, source.width), source.orientation, boxes, context)
             out, levels = self._output(recipe, 0, context)
             try:
                 self._decode(source, recipe, out, levels, context)
@@ -122,7 +140,7 @@ class Load:
     ) -> None:
         view = recipe.first_view
         reduction = view.allowed_reduction() if source.can_reduce and not self._full_decode else 1
-        rows = view.stored_axes[0].span(view.filter, reduction).high
+        rows = view.rows_read(reduction)
         size = source.buffer_bytes(reduction)
         unseen = source.unseen_bytes() + recipe.scratch_bytes(size // 3)
         with context.scratch(size, unseen, _own_bytes(out)) as buffer:
@@ -133,16 +151,34 @@ class Load:
             context.spent("decode", decoded - began)
             context.spent("transform", perf_counter() - decoded)
 
-    def _redraw(self, image: Pixels, number: int, context: SampleContext) -> NDArray[Any]:
+    def _redraw(
+        self, image: Pixels, number: int, boxes: Boxes | None, context: SampleContext
+    ) -> NDArray[Any]:
         """Apply pass `number` to pixels that may be someone else's."""
         height, width = image.shape[:2]
-        recipe = _plan(self._passes[number], View.of(height, width), context)
+        recipe = self._plan(number, (height, width), 1, boxes, context)
         out, levels = self._output(recipe, number, context)
         with context.scratch(0, recipe.scratch_bytes(height * width), _own_bytes(out)):
             began = perf_counter()
             recipe.render(image, 1, out, levels)
             context.spent("transform", perf_counter() - began)
         return out
+
+    def _plan(
+        self,
+        number: int,
+        size: tuple[int, int],
+        orientation: int,
+        boxes: Boxes | None,
+        context: SampleContext,
+    ) -> Recipe:
+        recipe, draws = Recipe(View.of(*size, orientation), boxes), context.draws()
+        if boxes and number == 0:
+            boxes.start(size, recipe.view)
+        for op in self._passes[number]:
+            op.plan(recipe, draws)
+        recipe.shrink_intermediates(only_canvases=self._full_decode)
+        return recipe
 
     def _output(
         self, recipe: Recipe, number: int, context: SampleContext
@@ -157,25 +193,9 @@ class Load:
         return context.output(self, "image", (*size, 3), np.uint8), None
 
 
-def _open(file: Encoded) -> Jpeg | PillowImage:
-    if file.data.startswith(b"\xff\xd8"):
-        try:
-            return Jpeg(file)
-        except UnusualJpeg:
-            pass
-    return PillowImage(file)
-
-
 def _own_bytes(out: NDArray[Any]) -> int:
     """A row of the batch is counted already."""
     return out.nbytes if out.base is None else 0
-
-
-def _plan(ops: Sequence[Op], view: View, context: SampleContext) -> Recipe:
-    recipe, draws = Recipe(view), context.draws()
-    for op in ops:
-        op.plan(recipe, draws)
-    return recipe
 
 
 def _as_pixels(image: Any, subject: str) -> Pixels:

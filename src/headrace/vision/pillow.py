@@ -28,13 +28,14 @@ class PillowImage:
         if image.format == "EPS":
             raise file.error("is PostScript, which is a program and is never run. Convert it to PNG.")
         self.width, self.height = image.size
+        self.format, self.mode = image.format or "", image.mode
         exif = image.info.get("exif")
         # Pillow turns a TIFF upright itself.
         self.orientation = orientation_in(exif) if isinstance(exif, bytes) and image.format != "TIFF" else 1
 
     def unseen_bytes(self) -> int:
         pixels = self.height * self.width
-        decoder = _DECODER_BYTES.get(self._image.format or "", 4)
+        decoder = _DECODER_BYTES.get(self.format, 4)
         return self._file.size + decoder * pixels + 16 * min(pixels, _STRIP_PIXELS)
 
     def buffer_bytes(self, reduction: int) -> int:

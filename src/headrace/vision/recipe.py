@@ -1,48 +1,56 @@
-"""What the ops decided for one image, and how it is then carried out."""
+"""What the ops decided for one image."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from headrace.vision import kernels
+from headrace.vision.boxes import Boxes
+from headrace.vision.drawing import draw
 from headrace.vision.geometry import View
-from headrace.vision.kernels.types import NEAREST, Levels, Pixels
-
-
-@dataclass(frozen=True)
-class Rotation:
-    degrees: float  # counter-clockwise
-
-    def apply(self, image: Pixels) -> Pixels:
-        height, width = image.shape[:2]
-        cos, sin = math.cos(math.radians(self.degrees)), math.sin(math.radians(self.degrees))
-        x, y = width / 2, height / 2
-        rotated = np.empty_like(image)
-        kernels.warp(image, (cos, -sin, x - cos * x + sin * y, sin, cos, y - sin * x - cos * y), rotated)
-        return rotated
-
-
-@dataclass(frozen=True)
-class Adjustment:
-    kind: int
-    amount: float
-
-    def apply(self, image: Pixels) -> Pixels:
-        kernels.adjust(image, self.kind, self.amount)
-        return image
+from headrace.vision.kernels.types import Levels, Pixels
+from headrace.vision.steps import Adjustment, Rotation
 
 
 class Recipe:
     """Views, with the steps that need real pixels between them. Most images have one view and no step."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: View, boxes: Boxes | None = None) -> None:
         self.first_view = self.view = view
+        self.boxes = boxes
         self._earlier: list[tuple[View, list[Rotation | Adjustment]]] = []
+
+    def crop(self, top: int, left: int, height: int, width: int) -> None:
+        self.view.crop(top, left, height, width)
+        if self.boxes:
+            self.boxes.move((1, 0, -left, 0, 1, -top))
+            self.boxes.clip(height, width)
+
+    def resize(self, height: int, width: int, filter: int) -> None:
+        if self.boxes:
+            self.boxes.move((width / self.view.x.size, 0, 0, 0, height / self.view.y.size, 0))
+        self.view.resize(height, width, filter)
+
+    def flip(self, vertical: bool) -> None:
+        self.view.flip(vertical)
+        if self.boxes:
+            self.boxes.flip(vertical, self.view.size[not vertical])
+
+    def pad(self, top: int, left: int, bottom: int, right: int, colour: tuple[int, ...]) -> None:
+        if top or left or bottom or right:
+            self.view.pad(top, left, bottom, right, colour)
+            if self.boxes:
+                self.boxes.move((1, 0, left, 0, 1, top))
+
+    def rotate(self, rotation: Rotation) -> None:
+        self.add(rotation)
+        if self.boxes:
+            self.boxes.move(Rotation(-rotation.degrees).to_source(*self.view.size))
+            self.boxes.clip(*self.view.size)
 
     def add(self, step: Rotation | Adjustment) -> None:
         """Steps keep the image's size."""
@@ -53,11 +61,29 @@ class Recipe:
             self._earlier.append((self.view, [step]))
             self.view = View.of(*self.view.size)
 
+    def add_late(self, adjustment: Adjustment) -> None:
+        """Leave it until the view has been resampled, when there are fewest pixels."""
+        if self.view.borders:
+            self.add(adjustment)  # it has to reach them too
+        else:
+            self.view.adjustments += (adjustment,)
+
+    def shrink_intermediates(self, only_canvases: bool) -> None:
+        """Do each step on no more pixels than the resize after it can use."""
+        later = self.view
+        for view, _ in reversed(self._earlier):
+            if (factor := later.spare_scale()) >= 2 and (view.borders or not only_canvases):
+                height, width = (math.ceil(side / factor) for side in view.size)
+                later.scale_source(height / view.y.size, width / view.x.size)
+                view.resize(height, width, view.filter)
+            later = view
+
     def scratch_bytes(self, source_pixels: int) -> int:
         """A bound on the intermediate images that exist at once."""
         views = [*(view for view, _ in self._earlier), self.view]
         largest = max(view.y.size * view.x.size for view in views)
         own = 2 * 3 * largest if self._earlier or self.first_view.transposed else 0
+        own += 2 * 3 * largest * any(view.borders or view.adjustments for view in views)
         # Pillow makes its own copies of the source and the result, at four bytes a pixel.
         return own + (7 * source_pixels + 14 * largest if kernels.IN_USE == "fallback" else 0)
 
@@ -65,25 +91,9 @@ class Recipe:
         """`source` is only read. It may lack the rows below the first view."""
         for view, steps in self._earlier:
             image = np.empty((*view.size, 3), np.uint8)
-            _look(view, source, reduction, image, None)
+            draw(view, source, reduction, image, None)
             source, reduction = image, 1
             del image
             for step in steps:
                 source = step.apply(source)
-        _look(self.view, source, reduction, out, levels)
-
-
-def _look(view: View, source: Pixels, reduction: int, out: NDArray[Any], levels: Levels | None) -> None:
-    down, across = view.stored_axes
-    if view.transposed:
-        stored = np.empty((down.size, across.size, 3), np.uint8)
-        _look(View(down, across, filter=view.filter), source, reduction, stored, None)
-        upright = np.ascontiguousarray(stored.view("V3").transpose(1, 0, 2)).view(np.uint8)
-        _look(View.of(*view.size), upright, 1, out, levels)
-    elif levels is None and view.only_crops:
-        out[...] = source[down.low : down.high, across.low : across.high]
-    else:
-        filter = NEAREST if down.untouched and across.untouched else view.filter
-        kernels.resample(
-            source, down.span(filter, reduction), across.span(filter, reduction), filter, out, levels
-        )
+        draw(self.view, source, reduction, out, levels)

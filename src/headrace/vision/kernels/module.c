@@ -57,7 +57,7 @@ static int get_output(PyObject *array, PyObject *levels, Py_buffer *view, Output
 
 static int fits(const Axis *axis, int length) {
     return 0 <= axis->low && axis->low < axis->high && axis->high <= length && axis->extent > 0 &&
-           axis->start > -1 && axis->start + axis->extent < LONGEST_SIDE + 1.0;
+           axis->start > -LONGEST_SIDE && axis->start + axis->extent < LONGEST_SIDE + 1.0;
 }
 
 static PyObject *resample(PyObject *self, PyObject *args) {

@@ -1,0 +1,10 @@
+"""Speech: `Load`, features, augmentation and vocabularies."""
+
+from headrace.audio.augment import SpecAugment
+from headrace.audio.fbank import Fbank
+from headrace.audio.files import AudioError
+from headrace.audio.load import Load
+from headrace.audio.spectrogram import Spectrogram
+from headrace.audio.vocabulary import Vocabulary
+
+__all__ = ["AudioError", "Fbank", "Load", "SpecAugment", "Spectrogram", "Vocabulary"]

@@ -1,0 +1,125 @@
+"""Audio files through libsndfile, whose headers are not taken on trust."""
+
+from __future__ import annotations
+
+import importlib
+import io
+import os
+import re
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from headrace.core.errors import printable
+
+Samples = NDArray[np.float32]
+
+MAX_SECONDS = 10 * 3600
+_BLOCK = 1 << 16
+# A header that promises more samples for each byte of the file than this is checked by decoding.
+_BELIEVABLE_SAMPLES_PER_BYTE = 100
+# Programs that write to a pipe cannot go back to the header, and leave a size near 2 or 4 GiB in it.
+_PLACEHOLDER, _HEADER_SLACK = 0x7FFF0000, 128
+_SHORTFALL = re.compile(r"^\s*data\s*: (\d+) \(should be (\d+)\)", re.MULTILINE)
+
+
+class AudioError(OSError, ValueError):
+    """A file is empty, cut off, damaged, too long or no audio."""
+
+
+def library(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if error.name != name:
+            raise
+        raise ModuleNotFoundError("reading audio needs two packages: pip install soundfile soxr") from None
+
+
+class Recording:
+    def __init__(self, name: Any, data: bytes | None = None) -> None:
+        """The file called `name`, unless its `data` are given."""
+        self._name = name
+        self._soundfile = soundfile = library("soundfile")
+        self._raw = io.FileIO(name) if data is None else io.BytesIO(data)
+        try:
+            size = os.fstat(self._raw.fileno()).st_size if data is None else len(data)
+            if not size:
+                raise self.error("is empty")
+            # By descriptor, so that the content decides the format. libsndfile closes it if it fails.
+            self._file = soundfile.SoundFile(os.dup(self._raw.fileno()) if data is None else self._raw)
+        except soundfile.LibsndfileError as error:
+            self._raw.close()
+            raise self.error(f"is no audio that libsndfile can read ({error.error_string})") from None
+        except BaseException:
+            self._raw.close()
+            raise
+        self.rate: int = self._file.samplerate
+        self.channels: int = self._file.channels
+        self.frames: int = self._file.frames
+        self.format: str = self._file.format
+        try:
+            self._check_length(size)
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __enter__(self) -> Recording:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._file.close()
+        self._raw.close()
+
+    def read(self, start: int, count: int, mono: bool) -> Samples:
+        """(count,) with the channels averaged, or (channels, count). Lossy formats may give a few less."""
+        out = np.empty(count if mono else (self.channels, count), np.float32)
+        done = 0
+        try:
+            if start or self._file.tell():
+                self._file.seek(start)
+            if self.channels == 1:
+                done = self._file.buffer_read_into(out.reshape(-1), "float32")
+            while self.channels > 1 and done < count:
+                block = self._file.read(min(_BLOCK, count - done), "float32")
+                if not len(block):
+                    break
+                out[..., done : done + len(block)] = sum(block.T) / self.channels if mono else block.T
+                done += len(block)
+        except self._soundfile.LibsndfileError as error:
+            raise self.error(f"is cut off or damaged ({error.error_string})") from None
+        # An MP3 without a table of contents states only an estimate of its length.
+        if done < count and (not done or self.format != "MP3" or self._has_mp3_frame_count()):
+            raise self.error(
+                f"is cut off: it ends at {(start + done) / self.rate:.2f} s, before its header says"
+            )
+        return out if done == count else out[..., :done].copy()
+
+    def error(self, what: str) -> AudioError:
+        return AudioError(f"{printable(self._name)} {what}")
+
+    def _check_length(self, size: int) -> None:
+        if shortfall := _SHORTFALL.search(self._file.extra_info):
+            stated, present = map(int, shortfall.groups())
+            if present + _HEADER_SLACK < stated < _PLACEHOLDER:
+                raise self.error(f"is cut off: it has {present:,} of its {stated:,} bytes of audio")
+        if self.frames * self.channels > _BELIEVABLE_SAMPLES_PER_BYTE * size:
+            self.frames = self._count_frames()
+
+    def _count_frames(self) -> int:
+        """soundfile seeks after each read, which fails at the true end, so this calls libsndfile itself."""
+        block, total = np.empty((_BLOCK // self.channels + 1, self.channels), np.float32), 0
+        while total <= MAX_SECONDS * self.rate and (count := self._read_without_seeking(block)):
+            total += count
+        return total
+
+    def _read_without_seeking(self, out: Samples) -> int:
+        soundfile = self._soundfile
+        pointer = soundfile._ffi.cast("float*", out.ctypes.data)
+        return int(soundfile._snd.sf_readf_float(self._file._file, pointer, out.size // self.channels))
+
+    def _has_mp3_frame_count(self) -> bool:
+        self._raw.seek(0)
+        start = self._raw.read(1 << 12) or b""
+        return b"Xing" in start or b"Info" in start

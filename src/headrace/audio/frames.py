@@ -1,0 +1,55 @@
+"""What the feature ops share: their input, and its frames a few at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from headrace.audio.files import Samples
+from headrace.core.collate import as_numpy
+
+# So many values are transformed at once: their temporaries stay small, whatever the clip's length.
+_BLOCK_VALUES = 1 << 17
+BLOCK_BYTES = 32 * _BLOCK_VALUES
+
+
+def field_of(record: Any, name: str, op: object, maker: str) -> Any:
+    if not isinstance(record, Mapping) or name not in record:
+        found = list(record) if isinstance(record, Mapping) else type(record).__name__
+        raise KeyError(
+            f"{type(op).__name__} needs a record with {name!r}, not {found}: put {maker} before it"
+        )
+    return record[name]
+
+
+def waveform_of(record: Any, op: object) -> Samples:
+    audio = as_numpy(field_of(record, "audio", op, ".map(audio.Load())"))
+    if audio.ndim != 1 or not audio.size or audio.dtype.kind != "f":
+        raise ValueError(
+            f"{type(op).__name__} takes one channel of floats, not {audio.dtype} of shape {audio.shape}"
+        )
+    return np.ascontiguousarray(audio, np.float32)
+
+
+def frame_count(samples: int, length: int, hop: int) -> int:
+    return 1 + (samples - length) // hop
+
+
+def frame_blocks(audio: Samples, length: int, hop: int) -> Iterator[tuple[slice, Samples]]:
+    """Read-only views of (frames, length), and which frames they are."""
+    count, step = frame_count(len(audio), length, hop), max(_BLOCK_VALUES // length, 1)
+    frames = as_strided(audio, (count, length), (4 * hop, 4), writeable=False)
+    for start in range(0, count, step):
+        yield slice(start, start + step), frames[start : start + step]
+
+
+def standardise(values: Samples) -> None:
+    """To mean 0 and deviation 1, in place. What is constant becomes 0."""
+    values -= values.mean(dtype=np.float64)
+    flat = values.reshape(-1)
+    parts = (flat[start : start + _BLOCK_VALUES] for start in range(0, len(flat), _BLOCK_VALUES))
+    deviation = (sum(float(np.square(part).sum()) for part in parts) / len(flat)) ** 0.5
+    values *= 1 / deviation if deviation > 1e-7 else 0

@@ -1,0 +1,172 @@
+"""Lists with an image's path and its boxes on each line."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Literal, NamedTuple
+
+from headrace.core.errors import one_of
+from headrace.plan.pipeline import Pipeline
+from headrace.sources.detection.collector import BadBoxes, Collector
+from headrace.sources.detection.forms import FORMS, Form
+from headrace.sources.detection.records import DetectionRecords
+from headrace.sources.folders import find_root
+from headrace.sources.labels import Classes, Labels, are_numbers, class_names
+from headrace.sources.records import StrPath
+from headrace.text.findings import BadInput, bad_input, line_error, refuse
+from headrace.text.numbers import as_integer, as_number, is_number
+from headrace.text.table import IMAGE_SUFFIXES, LABEL_HEADINGS, Table
+
+_HEADINGS = {
+    "label": LABEL_HEADINGS[:2] + tuple(names.replace("|y|", "|") for names in LABEL_HEADINGS[2:]),
+    "box": ("b?box(es)?|boundingbox|x1,?y1,?x2,?y2",),
+    "left": ("x1|xmin|left|x",),
+    "top": ("y1|ymin|top|y",),
+    "right": ("x2|xmax|right",),
+    "bottom": ("y2|ymax|bottom",),
+    "cx": ("cx|xc|xcent(er|re)|cent(er|re)x",),
+    "cy": ("cy|yc|ycent(er|re)|cent(er|re)y",),
+    "width": ("w", "(b?box)?width"),
+    "height": ("h", "(b?box)?height"),
+    "crowd": ("(is)?crowd",),
+    "difficult": ("difficult",),
+}
+_COLUMNS = {
+    "xyxy": ("left", "top", "right", "bottom"),
+    "cxcywh": ("cx", "cy", "width", "height"),
+    "xywh": ("left", "top", "width", "height"),
+}
+_EXPECTED = "a path, then a label and four numbers for each box"
+_BETWEEN_NUMBERS = re.compile(r"[\s,;|()\[\]]+")
+
+
+class _Row(NamedTuple):
+    path: str
+    # The label and the four numbers of each box, in the file's order.
+    tokens: list[str]
+    # Whether the way that they are grouped shows where the label is.
+    label_is_first: bool | None = True
+    flags: tuple[int, int] = (0, 0)
+
+
+def box_list(
+    file: StrPath,
+    root: StrPath | None = None,
+    *,
+    boxes: Literal["xyxy", "xywh", "cxcywh"] | None = None,
+    normalized: bool = False,
+    label: Literal["first", "last"] | None = None,
+    classes: Classes = None,
+    bad_boxes: BadBoxes = "raise",
+    encoding: str | None = None,
+) -> Pipeline:
+    """Boxes from lines such as `path<TAB>label<TAB>x1,y1,x2,y2`. An image's lines become one record.
+
+    `boxes` is the form of the four numbers: what a header says, or else "xyxy". They are pixels, or
+    shares of the image if `normalized`. `label` says whether it comes before or after its numbers.
+    """
+    file = os.fspath(file)
+    if boxes is not None:
+        one_of("boxes", boxes, tuple(FORMS))
+    if label is not None:
+        one_of("label", label, ("first", "last"))
+    table = Table(file, encoding, IMAGE_SUFFIXES, _HEADINGS, "box")
+    named = next((form for form, names in _COLUMNS.items() if set(names) <= table.columns.keys()), None)
+    columns = _COLUMNS[named] if named else ("box",) if "box" in table.columns else ()
+    sample = [row for row in (_row_or_none(table, columns, *line) for line in table.sample) if row]
+    is_first = bool(columns) or (label == "first" if label else _label_is_first(file, sample))
+    records = DetectionRecords(find_root(root, file, (row.path for row in sample[:50])), file)
+    collector = Collector(records, Form(boxes or named or "xyxy", normalized), bad_boxes)
+    collector.remedy = lambda form: f': pass boxes="{form.name}"' + ", normalized=True" * form.normalized
+    some_labels = (name for row in sample for name in row.tokens[0 if is_first else 4 :: 5])
+    labels, indices = Labels(are_numbers(some_labels), class_names(classes)), dict[str, int]()
+    for number, line in table.rows():
+        try:
+            row = _row(table, columns, number, line)
+            table.require_path(number, line, row.path, records.root, _EXPECTED)
+            found = []
+            for start in range(0, len(row.tokens), 5):
+                tokens = row.tokens[start : start + 5]
+                name = tokens.pop(0 if is_first else 4)
+                if not all(map(is_number, tokens)):
+                    raise line_error(file, number, _EXPECTED, line)
+                numbers = [as_number(token) or 0.0 for token in tokens]
+                found.append((numbers, labels.number_of(name, file, number, line, _EXPECTED)))
+        except BadInput as error:
+            refuse(error)
+            continue
+        if (path := row.path.replace("\\", "/")) not in indices:
+            indices[path] = records.add_image(path, number)
+        for numbers, value in found:
+            collector.add(indices[path], numbers, value, number, row.flags)
+        records.more_lines.extend((indices[path], number))
+    records.classes = labels.settle(collector.labels)
+    return collector.finish(file)
+
+
+def _row(table: Table, columns: tuple[str, ...], number: int, line: str) -> _Row:
+    if columns:
+        fields = table.named(number, line)
+        numbers = _tokens(fields["box"]) if columns == ("box",) else [fields[name] for name in columns]
+        if len(numbers) == 4 or not any(numbers) or len(table.columns) < table.width:
+            crowd, difficult = (
+                fields.get(name, "").lower() in ("1", "true") for name in ("crowd", "difficult")
+            )
+            if any(numbers) and len(numbers) != 4:
+                raise line_error(table.file, number, _EXPECTED, line)
+            tokens = [fields.get("label", "0"), *numbers] if any(numbers) else []
+            return _Row(fields["path"], tokens, True, (crowd, difficult))
+    path, parts = table.split(line)
+    # One number to a field leaves room for decimal commas.
+    is_spread = len(parts) % 5 == 0 and sum(map(is_number, parts)) >= 4 * len(parts) // 5
+    groups = [[part] if is_spread else _tokens(part) for part in parts if part]
+    tokens = _joining_names([token for group in groups for token in group])
+    if len(tokens) == 4 and all(map(is_number, tokens)):
+        return _Row(path, ["0", *tokens])
+    if len(tokens) % 5:
+        raise line_error(table.file, number, _EXPECTED, line)
+    shape = [len(group) for group in groups[:2]]
+    if tokens and (shape == [1, 4] or (as_integer(tokens[4]) is None and is_number(tokens[4]))):
+        return _Row(path, tokens, True)
+    if tokens and (shape == [4, 1] or not all(map(is_number, tokens[:5]))):
+        return _Row(path, tokens, not is_number(tokens[0]))
+    return _Row(path, tokens, False if tokens and as_integer(tokens[0]) is None else None)
+
+
+def _row_or_none(table: Table, columns: tuple[str, ...], number: int, line: str) -> _Row | None:
+    try:
+        return _row(table, columns, number, line)
+    except BadInput:
+        return None
+
+
+def _tokens(field: str) -> list[str]:
+    """A field's numbers, with a name at either end if it has one. A name alone keeps its blanks."""
+    tokens = [token for token in _BETWEEN_NUMBERS.split(field) if token]
+    return (
+        tokens if not tokens or all(map(is_number, tokens)) or sum(map(is_number, tokens)) >= 4 else [field]
+    )
+
+
+def _joining_names(tokens: list[str]) -> list[str]:
+    joined: list[str] = []
+    for token in tokens:
+        if joined and not is_number(token) and not is_number(joined[-1]):
+            joined[-1] += f" {token}"
+        else:
+            joined.append(token)
+    return joined
+
+
+def _label_is_first(file: str, sample: list[_Row]) -> bool:
+    votes = [row.label_is_first for row in sample if row.tokens and row.label_is_first is not None]
+    if votes:
+        return 2 * sum(votes) >= len(votes)
+    # Five bare integers. Labels repeat more than coordinates do, and are smaller.
+    first, last = ({as_number(t) or 0 for row in sample for t in row.tokens[at::5]} for at in (0, 4))
+    if first and (len(last), max(last)) < (len(first), max(first)):
+        raise bad_input(
+            file, 0, 'each box is five numbers, and the label may be the last: pass label="last" or "first"'
+        )
+    return True

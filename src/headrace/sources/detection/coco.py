@@ -1,0 +1,132 @@
+"""COCO: one JSON file of images, annotations and categories."""
+
+from __future__ import annotations
+
+import os
+import re
+from array import array
+from typing import Any
+
+import numpy as np
+
+from headrace.plan.pipeline import Pipeline
+from headrace.sources.detection.collector import BadBoxes, Collector
+from headrace.sources.detection.forms import Form
+from headrace.sources.detection.records import DetectionRecords
+from headrace.sources.folders import find_root, folder_of, spread
+from headrace.sources.records import StrPath
+from headrace.text.findings import bad_input, refuse
+from headrace.text.json_file import JsonReader
+from headrace.text.numbers import as_integer
+
+Id = int | str
+
+
+def coco(
+    file: StrPath, root: StrPath | None = None, *, bad_boxes: BadBoxes = "raise", encoding: str | None = None
+) -> Pipeline:
+    """Boxes from a COCO JSON file, whose images are in `root`.
+
+    Labels count the categories from 0 in the order of their ids, which are in `.info["category_ids"]`.
+    """
+    file = os.fspath(file)
+    if os.path.isdir(file):
+        raise bad_input(file, 0, "is a folder: pass the JSON file, such as annotations/instances_train.json")
+    reader, document = _Reader(file, bad_boxes), JsonReader(file, encoding)
+    if document.peek() == "[":
+        raise bad_input(file, 0, "is a list, as results are. Annotations are an object that has 'images'.")
+    parts = {"images": reader.image, "annotations": reader.annotation, "categories": reader.category}
+    for key in document.keys():  # noqa: SIM118
+        if key not in parts or document.peek() == "n":
+            document.skip()
+            continue
+        for position, (line, entry) in enumerate(document.elements()):
+            try:
+                parts[key](entry, line)
+            except (KeyError, TypeError, ValueError, OverflowError) as error:
+                lacks = f"lacks {error}" if isinstance(error, KeyError) else f"is malformed ({error})"
+                refuse(bad_input(file, line, f"{key}[{position}] {lacks}: {repr(entry)[:200]}"))
+    document.require_end()
+    return reader.finish(root)
+
+
+class _Reader:
+    """The three lists come in any order, so boxes refer to ids until the end."""
+
+    def __init__(self, file: str, bad_boxes: BadBoxes) -> None:
+        self._file = file
+        self._records = DetectionRecords("", file)
+        self._boxes = Collector(self._records, Form("xywh"), bad_boxes)
+        self._images: dict[Id, int] = {}
+        self._categories: dict[Id, str] = {}
+        self._wanted_images: dict[Id, int] = {}
+        self._wanted_categories: dict[Id, int] = {}
+
+    def image(self, entry: Any, line: int) -> None:
+        if (key := _id(entry["id"])) in self._images:
+            raise ValueError("its id is used twice")
+        name = entry["file_name"]
+        height, width = (int(float(entry.get(side) or 0)) for side in ("height", "width"))
+        if not isinstance(name, str) or not name or max(abs(height), abs(width)) > 1e9:
+            raise ValueError("file_name must be a path, and the size a number of pixels")
+        self._images[key] = self._records.add_image(name, line, (height, width))
+
+    def category(self, entry: Any, line: int) -> None:
+        key = _id(entry["id"])
+        name = str(entry.get("name", key))
+        if self._categories.setdefault(key, name) != name:
+            raise ValueError("its id is used twice")
+
+    def annotation(self, entry: Any, line: int) -> None:
+        if not isinstance(box := entry["bbox"], list) or len(box) != 4:
+            raise ValueError("bbox must be four numbers")
+        numbers, image, category = list(map(float, box)), _id(entry["image_id"]), _id(entry["category_id"])
+        flags = bool(int(entry.get("iscrowd") or 0)), bool(int(entry.get("ignore") or 0))
+        owner = self._wanted_images.setdefault(image, len(self._wanted_images))
+        label = self._wanted_categories.setdefault(category, len(self._wanted_categories))
+        self._boxes.add(owner, numbers, label, line, flags)
+
+    def finish(self, root: StrPath | None) -> Pipeline:
+        records = self._records
+        category_ids = sorted(self._categories, key=lambda key: (isinstance(key, str), key))
+        labels = {key: label for label, key in enumerate(category_ids)}
+        self._resolve(self._boxes.owners, self._wanted_images, self._images, "image_id", "images")
+        self._resolve(self._boxes.labels, self._wanted_categories, labels, "category_id", "categories")
+        self._boxes.forget_unresolved()
+        records.classes = tuple(self._categories[key] for key in category_ids)
+        records.read_info["category_ids"] = tuple(category_ids)
+        if all(isinstance(key, int) for key in self._images):
+            records.ids = array("q", map(int, self._images))
+        else:
+            for key in self._images:
+                records.ids.append(str(key))  # type: ignore[arg-type]
+        records.root = find_root(root, self._file, spread(records), _image_folders(self._file))
+        return self._boxes.finish(self._file)
+
+    def _resolve(
+        self, column: array[int], wanted: dict[Id, int], known: dict[Id, int], field: str, part: str
+    ) -> None:
+        numbers = np.frombuffer(column, np.int64)
+        for key, number in wanted.items():
+            if key not in known:
+                line = self._boxes.lines[int((numbers == number).argmax())]
+                refuse(
+                    bad_input(self._file, line, f"an annotation has {field} {key!r}, which {part!r} lacks")
+                )
+        numbers[:] = np.array([known.get(key, -1) for key in wanted], np.int64)[numbers]
+
+
+def _id(value: Any) -> Id:
+    """Converters write one id as 7 here and as "7" or 7.0 there."""
+    if type(value) is int and abs(value) < 1 << 63:
+        return value
+    if not isinstance(value, (str, int, float)):
+        raise TypeError(f"{value!r} is no id")
+    number = as_integer(str(value))
+    return number if number is not None and str(value).removesuffix(".0") == str(number) else str(value)
+
+
+def _image_folders(file: str) -> list[str]:
+    split = re.split("[_-]", os.path.splitext(os.path.basename(file))[0])[-1]
+    names = split, os.path.join("images", split), "images", "JPEGImages", "data"
+    return [os.path.join(folder_of(file), up, name) for up in ("", "..") for name in names]

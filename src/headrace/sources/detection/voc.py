@@ -1,0 +1,186 @@
+"""Pascal VOC: an XML file for each image."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from headrace.core.errors import printable
+from headrace.plan.pipeline import Pipeline
+from headrace.sources.detection.collector import BadBoxes, Collector
+from headrace.sources.detection.forms import Form
+from headrace.sources.detection.records import DetectionRecords
+from headrace.sources.folders import Listing, find_root, folder_of
+from headrace.sources.labels import Classes, Labels, class_names
+from headrace.sources.records import StrPath
+from headrace.text.findings import BadInput, bad_input, line_error, refuse
+from headrace.text.numbers import as_number
+from headrace.text.reader import read_lines
+from headrace.text.table import IMAGE_SUFFIXES, Table
+from headrace.text.xml_file import Element, read_xml
+
+_SIDES = ("xmin", "ymin", "xmax", "ymax")
+_HEADINGS = {"xml": ("(xml|annotation|anno|label)s?(file)?(path|name)?",)}
+
+
+def voc(
+    path: StrPath,
+    split: str | None = None,
+    root: StrPath | None = None,
+    *,
+    classes: Classes = None,
+    bad_boxes: BadBoxes = "raise",
+    encoding: str | None = None,
+) -> Pipeline:
+    """Boxes from a VOC folder, one of its image sets, or a list of image and XML pairs.
+
+    `split` names a set in ImageSets/Main. `root` is the images' folder, or where a list's paths start.
+    """
+    path = os.fspath(path)
+    if os.path.isdir(path):
+        folder, listed = os.path.abspath(path), None if split is None else _image_set(path, split)
+    elif split is not None:
+        raise ValueError(f"split= picks an image set in a folder, but {printable(path)} is no folder")
+    elif any(
+        ".xml" in line.lower() for _, (_, line) in zip(range(20), read_lines(path, encoding), strict=False)
+    ):
+        return _from_pairs(path, root, classes, bad_boxes, encoding)
+    else:
+        above = map(str, Path(path).absolute().parents[:3])
+        folder, listed = next((f for f in above if _subfolder(f, "annotations") != f), folder_of(path)), path
+    annotations = _subfolder(folder, "annotations", "xmls", "labels")
+    files = list(Listing(annotations, [".xml"]).walk()) if annotations != folder else _loose_files(folder)
+    images = os.path.abspath(root or _subfolder(folder, "jpegimages", "images"))
+    names = class_names(classes, folder)
+    if listed and not names:  # so that every split numbers them alike
+        names = _names_in([os.path.join(annotations, file) for file in files], encoding)
+    reader = _Reader(DetectionRecords(images, listed), names, bad_boxes, encoding)
+    for line, file in _members(listed, files, encoding) if listed else ((0, file) for file in files):
+        reader.add(os.path.join(annotations, file), None, line, os.path.splitext(file)[0])
+    return reader.finish(listed or path)
+
+
+def _from_pairs(
+    file: str, root: StrPath | None, classes: Classes, bad_boxes: BadBoxes, encoding: str | None
+) -> Pipeline:
+    table = Table(file, encoding, IMAGE_SUFFIXES, _HEADINGS, "xml")
+    start = find_root(root, file, (table.split(line)[0] for _, line in table.sample[:20]))
+    reader = _Reader(
+        DetectionRecords(start, file), class_names(classes, folder_of(file)), bad_boxes, encoding
+    )
+    for number, line in table.rows():
+        try:
+            fields = table.named(number, line)
+            xml = fields.get("xml", "").rstrip(",;| ").strip("\"'").replace("\\", "/")
+            if not fields["path"] or not xml.lower().endswith(".xml"):
+                raise line_error(file, number, "an image's path and an XML file's", line)
+        except BadInput as error:
+            refuse(error)
+        else:
+            reader.add(os.path.join(start, xml), fields["path"], number)
+    return reader.finish(file)
+
+
+class _Reader:
+    def __init__(
+        self, records: DetectionRecords, classes: tuple[str, ...], bad_boxes: BadBoxes, encoding: str | None
+    ) -> None:
+        self._records = records
+        self._boxes = Collector(records, Form("xyxy"), bad_boxes)
+        self._labels = Labels(False, classes)
+        self._encoding = encoding
+        self._images_in = cache(_images_by_stem)
+
+    def add(self, file: str, image: str | None, line: int, stem: str = "") -> None:
+        records = self._records
+        try:
+            if not os.path.isfile(file):
+                raise bad_input(records.list_file or file, line, f"there is no file {file}", "missing file")
+            annotation = read_xml(file, self._encoding)
+            if annotation.tag != "annotation":
+                raise bad_input(file, annotation.line, f"expected VOC's <annotation>, not <{annotation.tag}>")
+            boxes = [self._box(file, child) for child in annotation.children if child.tag == "object"]
+        except BadInput as error:
+            refuse(error)
+            return
+        size = annotation.find("size") or annotation
+        height, width = (int(min(as_number(size.text_of(side)) or 0, 1e9)) for side in ("height", "width"))
+        index = records.add_image(image or self._image_for(stem, annotation), line, (height, width), file)
+        for numbers, label, box_line, difficult in boxes:
+            self._boxes.add(index, numbers, label, box_line, (0, difficult))
+
+    def finish(self, name: str) -> Pipeline:
+        self._records.classes = self._labels.settle(self._boxes.labels)
+        return self._boxes.finish(name)
+
+    def _image_for(self, stem: str, annotation: Element) -> str:
+        """The image that is named like the XML file. <filename> is often stale, so it comes second."""
+        folder, own = os.path.split(stem)
+        found = self._images_in(os.path.join(self._records.root, folder))
+        stated = annotation.text_of("filename").replace("\\", "/").rpartition("/")[2]
+        stated_stem = os.path.splitext(stated)[0]
+        names = found.get(own) or found.get(stated_stem) or [stated if stated_stem == own else f"{own}.jpg"]
+        return os.path.join(folder, stated if stated in names else names[0])
+
+    def _box(self, file: str, thing: Element) -> tuple[list[float], int, int, bool]:
+        box = thing.find("bndbox")
+        if box is None or not thing.text_of("name"):
+            raise bad_input(file, thing.line, "expected <name> and <bndbox> in this <object>")
+        numbers = []
+        for side in _SIDES:
+            if (number := as_number(box.text_of(side))) is None:
+                raise line_error(
+                    file, (box.find(side) or box).line, f"a number in <{side}>", box.text_of(side)
+                )
+            numbers.append(number)
+        label = self._labels.number_of(thing.text_of("name"), file, thing.line, "", "a name")
+        return numbers, label, box.line, thing.text_of("difficult").lower() in ("1", "1.0", "true")
+
+
+def _subfolder(folder: str, *names: str) -> str:
+    present = {name.lower(): name for name in os.listdir(folder) if os.path.isdir(os.path.join(folder, name))}
+    return next((os.path.join(folder, present[name]) for name in names if name in present), folder)
+
+
+def _loose_files(folder: str) -> list[str]:
+    files, folders = Listing(folder, [".xml"]).entries()
+    if not files:
+        inside = f" It holds {', '.join(folders[:5])}: is it one of these?" if folders else ""
+        raise bad_input(folder, 0, f"has no Annotations folder and no XML files.{inside}")
+    return files
+
+
+def _image_set(folder: str, split: str) -> str:
+    sets = Path(folder, "ImageSets", "Main")
+    if not (sets / f"{split}.txt").is_file():
+        known = sorted(file.stem for file in sets.glob("*.txt") if "_" not in file.stem)
+        raise FileNotFoundError(f"{printable(sets)} has no image set {split!r}, but {known or 'none at all'}")
+    return str(sets / f"{split}.txt")
+
+
+def _members(image_set: str, files: list[str], encoding: str | None) -> Iterator[tuple[int, str]]:
+    by_stem = {os.path.splitext(file)[0].replace(os.sep, "/"): file for file in files}
+    for number, line in read_lines(image_set, encoding):
+        name = line.strip(',;"').replace("\\", "/")
+        # The sets for single classes add a flag, and some people keep the image's suffix.
+        stems = name, *name.rsplit(None, 1)[:1], os.path.splitext(name)[0]
+        if name and not name.startswith("# "):
+            yield number, next((by_stem[stem] for stem in stems if stem in by_stem), f"{name}.xml")
+
+
+def _names_in(files: list[str], encoding: str | None) -> tuple[str, ...]:
+    names: set[str] = set()
+    for file in files:
+        with contextlib.suppress(BadInput):  # it is reported if it is in the split
+            names |= {c.text_of("name") for c in read_xml(file, encoding).children if c.tag == "object"}
+    return tuple(sorted(names - {""}))
+
+
+def _images_by_stem(folder: str) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for name in Listing(folder, IMAGE_SUFFIXES).entries()[0] if os.path.isdir(folder) else ():
+        found.setdefault(os.path.splitext(name)[0], []).append(name)
+    return found

@@ -1,0 +1,80 @@
+"""WIDER FACE: an image's path, a count, and that many lines of boxes."""
+
+from __future__ import annotations
+
+import os
+
+from headrace.plan.pipeline import Pipeline
+from headrace.sources.detection.collector import BadBoxes, Collector
+from headrace.sources.detection.forms import Form
+from headrace.sources.detection.records import DetectionRecords
+from headrace.sources.folders import find_root, folder_of, spread
+from headrace.sources.records import StrPath
+from headrace.text.findings import BadInput, bad_input, line_error, refuse
+from headrace.text.numbers import numbers_in
+from headrace.text.table import IMAGE_SUFFIXES, Table
+
+ATTRIBUTES = ("blur", "expression", "illumination", "invalid", "occlusion", "pose")
+
+
+def wider(
+    file: StrPath, root: StrPath | None = None, *, bad_boxes: BadBoxes = "raise", encoding: str | None = None
+) -> Pipeline:
+    """Faces from a WIDER FACE list, with their attributes. Those marked `invalid` are also `difficult`."""
+    file = os.fspath(file)
+    if os.path.isdir(file):
+        raise bad_input(
+            file, 0, "is a folder: pass a list, such as wider_face_split/wider_face_val_bbx_gt.txt"
+        )
+    records = DetectionRecords("", file)
+    records.classes = ("face",)
+    boxes, table = (
+        Collector(records, Form("xywh"), bad_boxes, ATTRIBUTES),
+        Table(file, encoding, IMAGE_SUFFIXES, {}, ""),
+    )
+    rows: list[tuple[int, str]] = []
+    for number, line in table.rows():
+        if (path := table.split(line)[0]).lower().endswith(IMAGE_SUFFIXES):
+            _add_image(boxes, file, rows)
+            rows, line = [], path
+        rows.append((number, line))
+    _add_image(boxes, file, rows)
+    split = next((name for name in ("train", "val", "test") if name in os.path.basename(file)), "val")
+    folders = [os.path.join(folder_of(file), up, f"WIDER_{split}", "images") for up in ("", "..")]
+    records.root = find_root(root, file, spread(records, 4000), folders)
+    return boxes.finish(file)
+
+
+def _add_image(boxes: Collector, file: str, rows: list[tuple[int, str]]) -> None:
+    if not rows:
+        return
+    (first, path), *rest = rows
+    try:
+        if not path.lower().endswith(IMAGE_SUFFIXES):
+            raise line_error(file, first, "an image's path", path)
+        # The test list has paths alone.
+        count, faces = numbers_in(rest[0][1]) if rest else [0], [_face(file, *row) for row in rest[1:]]
+        if not count or len(count) > 1:
+            raise line_error(file, rest[0][0], "the number of faces", rest[0][1])
+        if count == [0] and len(faces) == 1 and not any(faces[0][1]):
+            faces = []  # an image without faces has one row of zeros
+        if count != [len(faces)]:
+            raise bad_input(
+                file, rest[0][0], f"{path} should have {count[0]:g} faces, but {len(faces)} follow"
+            )
+    except BadInput as error:
+        refuse(error)
+        return
+    index = boxes.records.add_image(path, first)
+    for number, (x, y, width, height, *attributes) in faces:
+        flags = [int(value) for value in attributes] or [0] * len(ATTRIBUTES)
+        # The published lists mark a few lost faces with a negative size.
+        size = max(width, 0), max(height, 0)
+        boxes.add(index, (x, y, *size), 0, number, (0, flags[ATTRIBUTES.index("invalid")], *flags))
+
+
+def _face(file: str, number: int, line: str) -> tuple[int, list[float]]:
+    found = numbers_in(line) or []
+    if len(found) not in (4, 4 + len(ATTRIBUTES)) or not all(0 <= value <= 255 for value in found[4:]):
+        raise line_error(file, number, "x, y, width, height and six attributes", line)
+    return number, found

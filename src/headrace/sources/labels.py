@@ -1,0 +1,83 @@
+"""Labels that are numbers or class names."""
+
+from __future__ import annotations
+
+import os
+import re
+from array import array
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from headrace.text.findings import bad_input, line_error
+from headrace.text.numbers import as_integer, is_number
+from headrace.text.reader import read_lines
+
+Classes = Sequence[str] | str | os.PathLike[str] | None
+
+_CLASS_FILES = ("label_list.txt", "classes.txt", "obj.names")
+
+
+def are_numbers(labels: Iterable[str]) -> bool:
+    """Whether most of these are, so that a stray name among them is a fault."""
+    votes = [all(map(is_number, re.split(r"[\s,;|]+", label.strip(",;| ")))) for label in labels if label]
+    return 2 * sum(votes) >= len(votes)
+
+
+def class_names(classes: Classes, *folders: str) -> tuple[str, ...]:
+    """From the user's list or file, or else from a file of a usual name in one of `folders`."""
+    if classes is None:
+        files = (os.path.join(folder, name) for folder in folders for name in _CLASS_FILES)
+        classes = next(filter(os.path.isfile, files), ())
+    if isinstance(classes, (str, os.PathLike)):
+        file, names = os.fspath(classes), [line for _, line in read_lines(os.fspath(classes))]
+        numbered = [line.split(None, 1) for line in names]
+        if all(len(parts) == 2 and parts[0] == str(i) for i, parts in enumerate(numbered)):
+            names = [name for _, name in numbered]
+    else:
+        file, names = "classes=", [str(name) for name in classes]
+    if len(set(names)) < len(names):
+        twice = next(name for i, name in enumerate(names) if name in names[:i])
+        raise bad_input(file, 0, f"names the class {twice!r} twice")
+    return tuple(names)
+
+
+class Labels:
+    """Names are numbered as in `classes` or, without any, in sorted order."""
+
+    def __init__(self, numeric: bool, classes: tuple[str, ...] = ()) -> None:
+        self._numeric = numeric
+        self._given = classes
+        self._numbers = {name: number for number, name in enumerate(classes)}
+
+    def number_of(self, label: str, file: str, line: int, text: str, expected: str) -> int:
+        """Provisional, until `settle`."""
+        if not label:
+            raise line_error(file, line, expected, text)
+        if self._numeric:
+            number = (
+                int(label) if label.isascii() and label.isdigit() and len(label) < 19 else as_integer(label)
+            )
+            if number is None:
+                raise line_error(file, line, expected, text, f"The label {label[:40]!r} is no integer.")
+            if self._given and not 0 <= number < len(self._given):
+                advice = "Pass the right classes=, or () for none."
+                raise bad_input(
+                    file, line, f"label {number} is past the {len(self._given)} classes. {advice}"
+                )
+            return number
+        if self._given and label not in self._numbers:
+            some = ", ".join(self._given[:8]) + ", ..." * (len(self._given) > 8)
+            raise bad_input(file, line, f"{label[:80]!r} is none of the classes ({some}). Pass classes=.")
+        return self._numbers.setdefault(label, len(self._numbers))
+
+    def settle(self, labels: array[int]) -> tuple[str, ...]:
+        """Renumber `labels` in place, and return the classes."""
+        if self._numeric or self._given or not labels:
+            return self._given
+        names = sorted(self._numbers)
+        final = np.empty(len(names), np.int64)
+        final[[self._numbers[name] for name in names]] = np.arange(len(names))
+        view = np.frombuffer(labels, np.int64)
+        view[:] = final[view]
+        return tuple(names)

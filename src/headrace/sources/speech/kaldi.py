@@ -1,0 +1,85 @@
+"""A Kaldi data folder: wav.scp, and text, segments, utt2dur and utt2spk if they are there."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from headrace.plan.pipeline import Pipeline
+from headrace.sources.folders import find_root, spread
+from headrace.sources.records import StrPath
+from headrace.sources.speech.records import SpeechRecords
+from headrace.text.findings import BadInput, bad_input, line_error, refuse
+from headrace.text.numbers import as_number
+from headrace.text.reader import read_lines
+
+# The line and the value for each key.
+Entries = dict[str, tuple[int, str]]
+
+_CONVERT = (
+    "Check what it does, run it once yourself with its output sent to a .wav file, and list that file. "
+    "FLAC, MP3, Opus and uncompressed SPHERE need no command: list their paths."
+)
+
+
+def kaldi(folder: StrPath, root: StrPath | None = None, *, encoding: str | None = None) -> Pipeline:
+    """Records {"path", "id", "text", "duration"}, with "offset" for segments and "speaker" if it is given."""
+    folder = os.fspath(folder)
+    scp = folder if os.path.isfile(folder) else os.path.join(folder, "wav.scp")
+    recordings = _entries(scp, encoding)
+    for number, value in recordings.values():
+        if value.endswith("|") or value == "-":
+            raise bad_input(scp, number, f"{value[:200]!r} is a shell pipe, which is never run. {_CONVERT}")
+        if re.search(r"\.ark:\d+$", value):
+            raise bad_input(scp, number, f"{value[:200]!r} is inside an archive. Unpack it with wav-copy.")
+    files = {
+        name: os.path.join(os.path.dirname(scp), name) for name in ("segments", "text", "utt2dur", "utt2spk")
+    }
+    tables = {name: _entries(file, encoding) for name, file in files.items() if os.path.isfile(file)}
+    listed = files["segments"] if "segments" in tables else scp
+    utterances, records = tables.get("segments", recordings), SpeechRecords("", listed)
+    for key, (number, value) in utterances.items():
+        try:
+            if "text" in tables and key not in tables["text"]:
+                raise bad_input(listed, number, f"{files['text']} has no transcript for {key!r}")
+            text, speaker, stated = (
+                tables.get(n, {}).get(key, (0, None))[1] for n in ("text", "utt2spk", "utt2dur")
+            )
+            if "segments" in tables:
+                path, offset, duration = _segment(listed, number, value, recordings)
+            else:
+                path, offset, duration = value, None, None if stated is None else as_number(stated)
+            if not path:
+                raise line_error(listed, number, "an id and a path", key)
+        except BadInput as error:
+            refuse(error)
+        else:
+            records.add(path.strip("\"'"), number, duration, offset, id=key, text=text, speaker=speaker)
+    for key, (number, _) in tables.get("text", {}).items():
+        if key not in utterances:
+            refuse(bad_input(files["text"], number, f"{listed} has no utterance {key!r}"))
+    records.root = find_root(root, scp, spread(records))
+    return records.finish(listed)
+
+
+def _entries(file: str, encoding: str | None) -> Entries:
+    entries: Entries = {}
+    for number, line in read_lines(file, encoding):
+        key, *value = line.split(None, 1)
+        if key in entries:
+            refuse(bad_input(file, number, f"{key!r} is already on line {entries[key][0]}"))
+        elif key != "#":
+            entries[key] = number, "".join(value)
+    return entries
+
+
+def _segment(file: str, number: int, value: str, recordings: Entries) -> tuple[str, float, float | None]:
+    fields = value.split()
+    start, end = map(as_number, fields[1:3]) if len(fields) in (3, 4) else (None, None)
+    if start is None or end is None or start < 0 or (end <= start and end != -1):
+        raise line_error(file, number, "a recording's id, a start and a later end", value)
+    if len(fields) == 4 and fields[3] != "0":
+        raise bad_input(file, number, "picks a channel, which is not supported: write each to its own file")
+    if fields[0] not in recordings:
+        raise bad_input(file, number, f"wav.scp has no recording {fields[0]!r}")
+    return recordings[fields[0]][1], start, None if end == -1 else end - start

@@ -1,0 +1,163 @@
+"""Speech manifests: lines of a path and a transcript, JSON lines, or a folder of recordings."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from headrace.plan.pipeline import Pipeline
+from headrace.sources.folders import Listing, find_root, folder_of, spread
+from headrace.sources.records import StrPath
+from headrace.sources.speech.records import SpeechRecords
+from headrace.text.findings import BadInput, bad_input, line_error, refuse, warn
+from headrace.text.json_file import JsonReader, parse_line
+from headrace.text.numbers import as_number
+from headrace.text.reader import read_lines
+from headrace.text.table import AUDIO_SUFFIXES, Table
+
+# What NeMo, WeNet, PaddleSpeech and others call each field.
+_KEYS = {
+    "path": ("audio_filepath", "wav", "feat", "audio_path", "wav_path", "path", "audio", "file_name"),
+    "text": ("text", "txt", "transcript", "transcription", "sentence", "label"),
+    "duration": ("duration",),
+    "offset": ("offset", "start"),
+    "end": ("end",),
+    "id": ("key", "utt", "id"),
+    "speaker": ("speaker", "utt2spk", "spk", "speaker_id"),
+}
+_HEADINGS = {
+    "text": ("text|txt|transcript(ion)?s?|sentence", "wrd|words|label|文本"),
+    "duration": ("dur(ation)?s?|seconds",),
+    "offset": ("offset|start(time)?",),
+    "end": ("end(time)?",),
+    "speaker": ("(speaker|spk|client)(id)?",),
+}
+_CHAPTER = ".trans.txt"
+
+
+def audio_manifest(file: StrPath, root: StrPath | None = None, *, encoding: str | None = None) -> Pipeline:
+    """Records {"path", "text", "duration"} from `path,text` lines, JSON lines or a folder.
+
+    A segment also has "offset". Times are seconds; a missing duration is read from the file's header.
+    """
+    file = os.fspath(file)
+    if os.path.isdir(file):
+        return _from_folder(os.path.abspath(file), "", encoding)
+    if file.endswith(_CHAPTER):
+        return _from_folder(folder_of(file), os.path.basename(file).removesuffix(_CHAPTER), encoding)
+    records = SpeechRecords(folder_of(file) if root is None else os.path.abspath(root), file)
+    first = JsonReader(file, encoding).peek()
+    entries = (
+        _json_entries(file, encoding, first) if first in ("{", "[") else _table_entries(records, encoding)
+    )
+    without_text = []
+    for number, entry in entries:
+        try:
+            _add(records, file, number, entry)
+            without_text += [number] * ("text" not in entry)
+        except BadInput as error:
+            refuse(error)
+    for number in without_text if "text" in records.texts else ():
+        refuse(bad_input(file, number, "has no transcript, although other records have"))
+    records.root = find_root(root, file, spread(records), [os.path.join(folder_of(file), "clips")])
+    return records.finish(file)
+
+
+def _add(records: SpeechRecords, file: str, number: int, entry: Mapping[str, Any]) -> None:
+    path = entry.get("path")
+    if not isinstance(path, str) or not path:
+        raise bad_input(file, number, f"names no audio file: expected one of {', '.join(_KEYS['path'])}")
+    duration, offset, end = (_seconds(file, number, entry, name) for name in ("duration", "offset", "end"))
+    if end is not None:
+        offset = offset or 0.0
+        if end <= offset:
+            raise bad_input(file, number, f"the segment ends at {end:g} s, but starts at {offset:g} s")
+        duration = end - offset
+    if isinstance(entry.get("text"), (list, dict)):
+        raise bad_input(file, number, f"expected a transcript, but found {repr(entry['text'])[:80]}")
+    texts = {name: str(entry[name]) for name in ("text", "id", "speaker") if name in entry}
+    records.add(path, number, duration, offset, **texts)
+
+
+def _seconds(file: str, number: int, entry: Mapping[str, Any], name: str) -> float | None:
+    if (value := entry.get(name, "")) == "":
+        return None
+    seconds = value if type(value) is float else as_number(str(value))
+    if seconds is None or not 0 <= seconds < math.inf:
+        raise line_error(file, number, f"the {name} in seconds", str(value))
+    return seconds
+
+
+def _table_entries(records: SpeechRecords, encoding: str | None) -> Iterator[tuple[int, dict[str, Any]]]:
+    assert records.list_file
+    table = Table(records.list_file, encoding, AUDIO_SUFFIXES, _HEADINGS, "text")
+    has_texts = table.columns or any(table.named(*row)["text"] for row in table.sample)
+    for number, line in table.rows():
+        try:
+            fields = table.named(number, line)
+            table.require_path(number, line, fields["path"], records.root, "a path and a transcript")
+        except BadInput as error:
+            refuse(error)
+        else:
+            yield number, fields if has_texts or fields["text"] else {"path": fields["path"]}
+
+
+def _json_entries(file: str, encoding: str | None, first: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    for number, value in _json_values(file, encoding, first):
+        if not isinstance(value, dict):
+            refuse(line_error(file, number, "a JSON object", repr(value)))
+            continue
+        for part in ("input", "output"):  # PaddleSpeech's formatted manifests
+            if isinstance(value.get(part), list) and value[part] and isinstance(value[part][0], dict):
+                value = value[part][0] | value
+        entry = {
+            name: value[key]
+            for name, keys in _KEYS.items()
+            if (key := next((key for key in keys if value.get(key) is not None), None))
+        }
+        # With one number it is seconds; with two, frames and bins.
+        if isinstance(shape := value.get("feat_shape"), list) and len(shape) == 1:
+            entry.setdefault("duration", shape[0])
+        yield number, entry
+
+
+def _json_values(file: str, encoding: str | None, first: str) -> Iterator[tuple[int, Any]]:
+    if first == "[":
+        document = JsonReader(file, encoding)
+        yield from document.elements()
+        document.require_end()
+    elif next(read_lines(file, encoding))[1].removesuffix(",").endswith("}"):
+        for number, line in read_lines(file, encoding):
+            try:
+                yield number, parse_line(file, number, line.removesuffix(","))
+            except BadInput as error:
+                refuse(error)
+    else:
+        yield from JsonReader(file, encoding).values()
+
+
+def _from_folder(folder: str, prefix: str, encoding: str | None) -> Pipeline:
+    """Transcripts come from LibriSpeech's chapter files, or from a text file beside each recording."""
+    names = [n for n in Listing(folder, (*AUDIO_SUFFIXES, ".txt")).walk() if n.startswith(prefix)]
+    sounds = {os.path.splitext(name)[0] for name in names if not name.endswith(".txt")}
+    texts = {}
+    for name in names:
+        lines = read_lines(os.path.join(folder, name), encoding)
+        if name.endswith(_CHAPTER):
+            for _, line in lines:
+                key, *words = line.split(None, 1)
+                texts[os.path.join(os.path.dirname(name), key)] = "".join(words)
+        elif name.endswith(".txt") and name[:-4] in sounds:
+            texts[name[:-4]] = " ".join(line for _, line in lines)
+    records = SpeechRecords(folder)
+    for name in names:
+        if not name.lower().endswith(".txt"):
+            text = texts.get(os.path.splitext(name)[0])
+            if texts and text is None:
+                refuse(bad_input(os.path.join(folder, name), 0, "has no transcript, although others have"))
+            records.add(name, 0, None, None, text=text)
+    if strays := sorted(texts.keys() - sounds):
+        warn(f"{folder}: {len(strays):,} transcript(s) have no recording, such as {strays[0]}")
+    return records.finish(folder)

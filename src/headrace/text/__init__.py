@@ -1,0 +1,1 @@
+"""Reading text, tables, XML and JSON, however they were saved."""

@@ -1,0 +1,81 @@
+"""What is wrong in a user's files. Sources raise the first fault; `headrace check` collects them all."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+
+from headrace.core.errors import log, printable
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    file: str
+    line: int  # 0 if it has none
+    text: str
+    # The record that it concerns, if one was made.
+    index: int | None = None
+
+    @property
+    def place(self) -> str:
+        return f"{self.file} line {self.line}" if self.line else self.file
+
+    def __str__(self) -> str:
+        return printable(f"{self.place}: {self.text}")
+
+
+class BadInput(ValueError):
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding)
+        self.finding = finding
+
+    def of_record(self, index: int) -> BadInput:
+        return BadInput(replace(self.finding, index=index))
+
+
+def bad_input(file: str, line: int, text: str, kind: str = "bad record") -> BadInput:
+    return BadInput(Finding(kind, file, line, text))
+
+
+def line_error(file: str, number: int, expected: str, line: str, advice: str = "") -> BadInput:
+    shown = line if len(line) <= 200 else line[:200] + "..."
+    return bad_input(file, number, f"expected {expected}, but found {shown!r}. {advice}".rstrip())
+
+
+_collected: ContextVar[list[Finding] | None] = ContextVar("findings", default=None)
+
+
+@contextmanager
+def collecting() -> Iterator[list[Finding]]:
+    """Inside, sources leave out bad records and list them here."""
+    found: list[Finding] = []
+    token = _collected.set(found)
+    try:
+        yield found
+    finally:
+        _collected.reset(token)
+
+
+def is_collecting() -> bool:
+    return _collected.get() is not None
+
+
+def refuse(error: BadInput) -> None:
+    """Raise it, unless findings are being collected."""
+    if not is_collecting():
+        raise error from None
+    remark(error.finding)
+
+
+def remark(finding: Finding) -> None:
+    if (found := _collected.get()) is not None:
+        found.append(finding)
+
+
+def warn(text: str) -> None:
+    """A summary for those who are not collecting the findings themselves."""
+    if not is_collecting():
+        log.warning("headrace: %s", printable(text))

@@ -1,0 +1,124 @@
+"""Text, however the file was saved. Every source reads through here."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Iterator
+
+from headrace.text.findings import bad_input, line_error
+
+LONGEST_LINE = 1 << 20
+_CHUNK = 1 << 18
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+_NOT_TEXT = {b"PK\x03\x04": "a zip archive or a workbook", b"\x1f\x8b": "compressed with gzip"}
+# Joined files leave byte order marks in mid-file, and DOS editors a Ctrl-Z at the end.
+BLANKS = " \t\r\n\f\v\ufeff\u00a0\u3000\x1a"
+
+
+def read_chunks(file: str, encoding: str | None = None) -> Iterator[tuple[int, str]]:
+    """The text in pieces, with "\\n" for every line ending, and the line that each piece starts in."""
+    encoding, number = encoding or detect_encoding(file), 1
+    try:
+        codecs.lookup(encoding)
+    except LookupError:
+        raise ValueError(f"encoding={encoding!r} is unknown: try 'gbk', 'cp1252' or 'utf-16'") from None
+    with open(file, encoding=encoding, errors="headrace-mark", newline=None) as text:
+        while chunk := text.read(_CHUNK):
+            for sign, expected, advice in (
+                ("\0", "text", "Is this the list file?"),
+                (_UNDECODABLE, f"{encoding} text", "Pass the file's encoding=, such as 'cp1252'."),
+            ):
+                if (at := chunk.find(sign)) >= 0:
+                    line = chunk[chunk.rfind("\n", 0, at) + 1 : at + 20].partition("\n")[0][-60:]
+                    line = line.replace(_UNDECODABLE, "\ufffd")
+                    raise line_error(file, number + chunk.count("\n", 0, at), expected, line, advice)
+            yield number, chunk
+            number += chunk.count("\n")
+
+
+def read_blocks(file: str, encoding: str | None = None) -> Iterator[tuple[int, str]]:
+    """Runs of whole lines, each ending in "\\n", with the number of the first."""
+    rest, following = "", 1
+    for number, chunk in read_chunks(file, encoding):
+        text = rest + chunk
+        first_end = text.find("\n")
+        if (first_end if first_end >= 0 else len(text)) > LONGEST_LINE:
+            raise line_error(file, number, f"at most {LONGEST_LINE:,} characters", text[:40])
+        block, ending, rest = text.rpartition("\n")
+        if ending:
+            yield number, block + ending
+        following = number + chunk.count("\n") if rest else 0
+    if rest:
+        yield following, rest + "\n"
+
+
+def lines_in(first: int, block: str) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(block.split("\n"), first):
+        if line := line.strip(BLANKS):
+            yield number, line
+
+
+def read_lines(file: str, encoding: str | None = None) -> Iterator[tuple[int, str]]:
+    """Each line that is not blank, stripped, with its number."""
+    for first, block in read_blocks(file, encoding):
+        yield from lines_in(first, block)
+
+
+def read_text(file: str, encoding: str | None = None, most: int = 1 << 26) -> str:
+    """The whole of a file that is meant to be small."""
+    chunks = []
+    for _, chunk in read_chunks(file, encoding):
+        chunks.append(chunk)
+        if len(chunks) * _CHUNK > most:
+            raise bad_input(file, 0, f"has more than {most:,} characters, the limit for a file of its kind")
+    return "".join(chunks).lstrip("\ufeff")
+
+
+def detect_encoding(file: str) -> str:
+    with open(file, "rb") as raw:
+        start = raw.read(4096)
+    for mark, encoding in _MARKS:
+        if start.startswith(mark):
+            return encoding
+    for mark, what in _NOT_TEXT.items():
+        if start.startswith(mark):
+            raise bad_input(file, 0, f"is {what}, not text. Unpack it, or save it as CSV.")
+    even, odd = start[0::2].count(0), start[1::2].count(0)
+    if max(even, odd) > len(start) // 8 and 8 * min(even, odd) <= max(even, odd):
+        return "utf-16-le" if odd > even else "utf-16-be"
+    if _decodes(file, "utf-8"):
+        return "utf-8"
+    return "gb18030" if _decodes(file, "gb18030") and not _looks_western(file) else "utf-8"
+
+
+def _decodes(file: str, encoding: str) -> bool:
+    try:
+        with open(file, encoding=encoding, newline="") as text:
+            while text.read(_CHUNK):
+                pass
+    except UnicodeError:
+        return False
+    return True
+
+
+def _looks_western(file: str) -> bool:
+    """An accented letter and the plain one after it pass for one character of GBK, but for a rare one."""
+    common = rare = 0
+    with open(file, encoding="gb18030") as text:
+        while common + rare < 1000 and (chunk := text.read(_CHUNK)):
+            for character in set(chunk):
+                if not character.isascii():
+                    is_common = bool(character.encode("gb2312", "ignore"))
+                    common, rare = common + is_common, rare + (not is_common)
+    return rare > common
+
+
+# No decoder gives a lone surrogate, whereas a transcript may really hold U+FFFD.
+_UNDECODABLE = "\udfff"
+codecs.register_error("headrace-mark", lambda error: (_UNDECODABLE, getattr(error, "end", 0)))

@@ -1,0 +1,195 @@
+"""Lists with a path on each line: their separator, their header, and how a line comes apart."""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from headrace.text.findings import line_error
+from headrace.text.numbers import is_number
+from headrace.text.reader import lines_in, read_blocks
+
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2", ".tga"),
+)
+AUDIO_SUFFIXES = (".wav", ".wave", ".flac", ".mp3", ".opus", ".ogg", ".oga", ".sph", ".aif", ".aiff", ".au")
+SEPARATORS = "\t,;|"
+
+# Each column's names as patterns, the likeliest first, in lower case and without blanks or underscores.
+Headings = Mapping[str, Sequence[str]]
+_MEDIA = "(image|img|photo|picture|audio|wav|clip|file)*"
+PATH_HEADINGS = (
+    f"{_MEDIA}paths?|图片路径|音频路径|路径",
+    f"{_MEDIA}file(name)?s?|fname|文件名",
+    f"{_MEDIA}(name)?s?|图片|音频",
+    f"{_MEDIA}ids?",
+)
+_LABELS = "(label|class|target|category)"
+LABEL_HEADINGS = (f"{_LABELS}(id|index|idx)", "labels?|标签", f"{_LABELS}(name|e?s)?|y|类别")
+
+_HEADER_WITHIN, _SAMPLE = 10, 1000
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+
+
+class Table:
+    """`columns` is set if a header puts them anywhere but "a path, then the rest"."""
+
+    def __init__(
+        self, file: str, encoding: str | None, suffixes: Sequence[str], headings: Headings, rest: str
+    ) -> None:
+        """`rest` is the one of `headings` that follows the path in a list of two columns."""
+        self.file = file
+        self.suffixes = tuple(suffixes)
+        self.separator = "\t"  # a space stands for any run of blanks
+        self.columns: dict[str, int] = {}
+        self.width = self._header_line = 0
+        self._encoding = encoding
+        self._headings = {"path": PATH_HEADINGS, **headings}
+        self._rest = rest
+        self._suffix = re.compile(f"(?:{'|'.join(map(re.escape, suffixes))})(?=$|[\\s,;|\"'])", re.IGNORECASE)
+        self._find_layout(list(itertools.islice(self.rows(), _HEADER_WITHIN)))
+        self.sample = list(itertools.islice(self.rows(), _SAMPLE))
+        self._named_like_media = any(self._suffix.search(line) for _, line in self.sample[:1])
+        rests = [] if self.columns else [self._cut(line)[1] for _, line in self.sample]
+        self._all_quoted = len(rests) > 1 and all(_QUOTED.fullmatch(text) for text in rests)
+
+    def blocks(self) -> Iterator[tuple[int, str]]:
+        return read_blocks(self.file, self._encoding)
+
+    def rows_in(self, first: int, block: str) -> Iterator[tuple[int, str]]:
+        for number, line in lines_in(first, block):
+            if number > self._header_line and not (line[0] in '#,;|"s' and self._is_filler(line)):
+                yield number, line
+
+    def rows(self) -> Iterator[tuple[int, str]]:
+        for first, block in self.blocks():
+            yield from self.rows_in(first, block)
+
+    def is_past_header(self, number: int) -> bool:
+        return number > self._header_line
+
+    def named(self, number: int, line: str) -> dict[str, str]:
+        """The path and the other fields. Without `columns`, all that follows the path is one field."""
+        if not self.columns:
+            path, rest = self._cut(line)
+            return {"path": path, self._rest: self._as_written(rest, line)}
+        fields = self._fields(line, self.separator)
+        if len(fields) > self.width:
+            advice = f"Put quotes round a field that holds {self.separator!r}."
+            raise line_error(self.file, number, f"the header's {self.width} columns", line, advice)
+        # Stripping a line takes the tabs of empty cells with it.
+        fields += [""] * (self.width - len(fields))
+        return {name: fields[column] for name, column in self.columns.items()}
+
+    def split(self, line: str) -> tuple[str, list[str]]:
+        """The path, and each field after it."""
+        path, rest = self._cut(line)
+        return path, self._fields(rest, self.separator) if rest else []
+
+    def require_path(self, number: int, line: str, path: str, root: str, expected: str) -> None:
+        """A spreadsheet's "Total" row must not become a record."""
+        odd = self._named_like_media and "." not in path and not os.path.isfile(os.path.join(root, path))
+        if odd or not path:
+            raise line_error(self.file, number, expected, line)
+
+    def _is_filler(self, line: str) -> bool:
+        """A comment, a spreadsheet's empty row, or its note of the separator."""
+        if line[0] == "#":
+            return line.startswith("# ") or not self._suffix.search(line)
+        return not line.strip(',;|" \t') or (line.startswith("sep=") and len(line) <= 5)
+
+    def _find_layout(self, start: list[tuple[int, str]]) -> None:
+        above = list(itertools.takewhile(lambda row: not self._suffix.search(row[1]), start))
+        if start:
+            self.separator = self._separator_in([line for _, line in start[len(above) :] or start])
+        for number, line in above:
+            if self._read_header(line):
+                self._header_line = number
+                return
+        if above and len(above) < len(start) and self._passes_for_header(above[-1][1], start[len(above)][1]):
+            self._header_line = above[-1][0]
+
+    def _separator_in(self, lines: list[str]) -> str:
+        for line in lines:
+            suffix = self._suffix.search(line)
+            after = line[suffix.end() :].lstrip("\"'") if suffix else line
+            if suffix and after.strip(SEPARATORS + " "):
+                following = after.lstrip(" ")[0]
+                return following if following in SEPARATORS else " "
+            if not suffix:
+                return next((separator for separator in SEPARATORS if separator in line), " ")
+        return "\t"
+
+    def _read_header(self, line: str) -> bool:
+        for separator in dict.fromkeys((self.separator, *SEPARATORS, " ")):
+            names = [re.sub(r"[\s_-]|\(.*\)", "", name.lower()) for name in self._fields(line, separator)]
+            columns: dict[str, int] = {}
+            for column, patterns in self._headings.items():
+                found = (
+                    i for p in patterns for i, name in enumerate(names) if name and re.fullmatch(p, name)
+                )
+                if (place := next((i for i in found if i not in columns.values()), None)) is not None:
+                    columns[column] = place
+            is_complete = len(columns) == len(names)
+            if "path" in columns and len(columns) > 1 and (separator != " " or is_complete):
+                if columns != {"path": 0, self._rest: 1} or not is_complete:
+                    self.columns, self.width = columns, len(names)
+                self.separator = separator
+                return True
+        return False
+
+    def _passes_for_header(self, line: str, record: str) -> bool:
+        """Names that are unknown here, over as many columns as the first record has."""
+        names, (_, fields) = self._fields(line, self.separator), self.split(record)
+        if not fields:
+            return any(re.fullmatch(p, re.sub(r"[\s_\"]", "", line.lower())) for p in PATH_HEADINGS)
+        is_a_file = os.path.isfile(os.path.join(os.path.dirname(self.file), names[0]))
+        looks_like_data = any(map(is_number, names)) or re.search(r"[./\\\d]", names[0]) or is_a_file
+        return len(names) == 1 + len(fields) and not looks_like_data
+
+    def _cut(self, line: str) -> tuple[str, str]:
+        """The path may hold the separator, or blanks, without quotes."""
+        separator = self.separator
+        if line[0] == '"' and (quoted := _QUOTED.match(line)):
+            path, rest = quoted[1].replace('""', '"'), line[quoted.end() :]
+        elif line[0] == "'" and (suffix := self._suffix.search(line)) and line.startswith("'", suffix.end()):
+            path, rest = line[1 : suffix.end()], line[suffix.end() + 1 :]
+        elif separator == "\t" and "\t" in line:
+            path, _, rest = line.partition("\t")
+            return path.strip(), rest.strip()
+        elif suffix := self._suffix.search(line):
+            path, rest = line[: suffix.end()], line[suffix.end() :]
+        else:
+            path, *rests = line.rsplit(None, 1) if separator in " \t" else line.split(separator, 1)
+            return path.strip(), "".join(rests).strip()
+        rest = rest.lstrip()
+        if rest[:1] == separator or not rest.strip(SEPARATORS):
+            rest = rest[1:].strip()
+        elif rest and separator not in " \t":
+            return "", ""
+        return path, rest
+
+    def _as_written(self, rest: str, line: str) -> str:
+        """Quotes are part of a text, unless they are of the kind that a CSV writer adds."""
+        if rest[:1] == '"' and (quoted := _QUOTED.fullmatch(rest.rstrip(self.separator))):
+            inner = quoted[1]
+            if self._all_quoted or line[0] == '"' or '"' in inner or self.separator in inner:
+                return inner.replace('""', '"')
+        return rest
+
+    @staticmethod
+    def _fields(line: str, separator: str) -> list[str]:
+        if '"' not in line:
+            fields = line.split() if separator == " " else line.split(separator)
+        else:
+            try:
+                fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            except csv.Error:
+                return [line]
+        while len(fields) > 1 and not fields[-1].strip():
+            fields.pop()
+        return [field.strip() for field in fields]

@@ -1,0 +1,50 @@
+"""From a view and its source to pixels."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from headrace.vision import kernels
+from headrace.vision.geometry import View
+from headrace.vision.kernels.types import NEAREST, Levels, Pixels
+
+
+def draw(view: View, source: Pixels, reduction: int, out: NDArray[Any], levels: Levels | None) -> None:
+    if not (view.borders or view.adjustments):
+        _resample(view, source, reduction, out, levels)
+        return
+    image = np.empty((*view.size, 3), np.uint8) if levels else out
+    if picture := view.picture():
+        pixels = image if picture.size == view.size else np.empty((*picture.size, 3), np.uint8)
+        _resample(picture, source, reduction, pixels, None)
+        for adjustment in view.adjustments:
+            adjustment.apply(pixels)
+        if pixels is not image:
+            image[view.within(view.borders)] = pixels
+    for border in view.borders:
+        rows, columns = view.within([border])
+        line = np.tile(np.array(border.colour, np.uint8), (view.x.size, 1))  # whole rows copy far quicker
+        image[: rows.start] = image[rows.stop :] = line
+        image[rows, : columns.start] = line[: columns.start]
+        image[rows, columns.stop :] = line[columns.stop :]
+    if levels:
+        _resample(View.of(*view.size), image, 1, out, levels)
+
+
+def _resample(view: View, source: Pixels, reduction: int, out: NDArray[Any], levels: Levels | None) -> None:
+    down, across = view.stored_axes
+    if view.transposed:
+        stored = np.empty((down.size, across.size, 3), np.uint8)
+        _resample(View(down, across, filter=view.filter), source, reduction, stored, None)
+        upright = np.ascontiguousarray(stored.view("V3").transpose(1, 0, 2)).view(np.uint8)
+        _resample(View.of(*view.size), upright, 1, out, levels)
+    elif levels is None and view.only_crops:
+        out[...] = source[down.low : down.high, across.low : across.high]
+    else:
+        filter = NEAREST if down.untouched and across.untouched else view.filter
+        kernels.resample(
+            source, down.span(filter, reduction), across.span(filter, reduction), filter, out, levels
+        )
