@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import inspect
 import itertools
 import tempfile
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
-from benchmarks import harness, photos, quality, standard_job
+from benchmarks import harness, opening, photos, quality, speech, ssd, standard_job
 
 
 class Suite:
@@ -60,6 +61,36 @@ class Suite:
         header = ["Lines", "Consumer", "headrace's count, MiB", "peak PSS, MiB", "peak RSS, MiB"]
         harness.print_table('40,000 images in batches of 64 under memory="256MiB"', header, rows)
 
+    @cached_property
+    def large_photos(self) -> Path:
+        return ssd.write_list(self.originals, 128, self.scratch / "large", (4000, 3000))
+
+    def detection(self) -> None:
+        usual = ssd.write_list(self.originals, min(self.options.files, 2000), self.scratch / "usual", None)
+        for kind, list_file in (("the photos", usual), ("12-megapixel photos", self.large_photos)):
+            names = "headrace", "torchvision", "albumentations"
+            outcomes = harness.race({n: ["benchmarks.ssd", n, list_file] for n in names}, self.options.rounds)
+            harness.print_rates(f"SSD's preprocessing of {kind}", outcomes, "headrace")
+
+    def detection_memory(self) -> None:
+        outcome = harness.run(["benchmarks.case_b", self.large_photos], interval=0.1)
+        if outcome.error:
+            raise SystemExit(outcome.error)
+        row = [f"{outcome.peak_mib:.0f}", ", ".join(f"{size:.0f}" for size in outcome.reports[0]["fifths"])]
+        header = ["peak PSS, MiB", "peak RSS of each 1,000, MiB"]
+        harness.print_table('5,000 12-megapixel photos under memory="256MiB"', header, [row])
+
+    def speech(self) -> None:
+        manifest = speech.write_manifest(min(self.options.files, 5000), self.scratch / "speech")
+        contestants = {name: ["benchmarks.speech", name, manifest] for name in ("headrace", "librosa")}
+        harness.print_rates("Spectrograms", harness.race(contestants, self.options.rounds), "headrace")
+
+    def files(self) -> None:
+        opening.measure(self.scratch, self.options.rounds)
+        contestants = {name: ["benchmarks.checking", name, self.copies] for name in ("check", "loader")}
+        outcomes = harness.race(contestants, self.options.rounds)
+        harness.print_rates("headrace check, and a loader that decodes in full", outcomes, "check")
+
     def overhead(self) -> None:
         (outcome,) = harness.race({"overhead": ["benchmarks.overhead"]}, self.options.rounds).values()
         rows = [[name, f"{outcome.median(name):.1f}"] for name in outcome.reports[0]]
@@ -70,7 +101,7 @@ class Suite:
 
 
 PARTS: dict[str, Callable[[Suite], None]] = {
-    part.__name__: part for part in (Suite.speed, Suite.drop_ins, Suite.memory, Suite.overhead, Suite.quality)
+    name: part for name, part in vars(Suite).items() if inspect.isfunction(part) and not name.startswith("_")
 }
 
 

@@ -123,6 +123,10 @@ def photo(height, width, seed=0):
     return np.clip(smooth + rng.integers(-12, 13, (height, width, 3), np.int16), 0, 255).astype(np.uint8)
 
 
+def tone(seconds, rate=16000, hertz=440):
+    return 0.5 * np.sin(2 * np.pi * hertz * np.arange(int(seconds * rate)) / rate)
+
+
 def save(path, pixels, **options):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)

@@ -11,6 +11,15 @@ def test_the_classifier_learns(framework):
     assert float(re.search(r"accuracy: +([\d.]+)%", result.stdout)[1]) > 75
 
 
+@pytest.mark.parametrize(
+    ("name", "epochs", "figure"), [("detect", 8, "mAP at IoU 0.5"), ("speech", 8, "accuracy")]
+)
+def test_the_detector_and_the_recogniser_learn(name, epochs, figure):
+    result = run_command(ROOT / f"examples/{name}_paddle.py", "--epochs", epochs)
+    assert result.returncode == 0, result.stderr
+    assert float(re.search(rf"{figure}: ([\d.]+)%", result.stdout)[1]) > 40
+
+
 def test_a_flat_folder_still_reports_speed_and_memory(tmp_path):
     for i in range(10):
         save(tmp_path / f"{i}.jpg", photo(60, 80, i))

@@ -46,6 +46,8 @@ PLANS = {
     "own collate": (NUMBERS.shuffle().map(noisy).batch(4, collate=list), "raise"),
     "sampled": (hr.concat(NUMBERS, NUMBERS.map(abs)).sample(range(58), 21).map(noisy).batch(4), "raise"),
     "shuffled batches": (hr.concat(*[NUMBERS[:9].shuffle().map(noisy).batch(4)] * 2).shuffle(), "raise"),
+    "buckets": (NUMBERS.map(noisy).bucket(lambda x: 10 + x % 6, 60).map(jiggle), "raise"),
+    "buckets, replaced": (NUMBERS.map(fragile).map(noisy).bucket(lambda x: 10 + x % 6, 60), "replace"),
     "drop": (NUMBERS.map(fragile).map(noisy).batch(4), "drop"),
     "replace": (NUMBERS.shuffle().map(fragile).map(noisy).batch(4), "replace"),
     "single drop": (NUMBERS[:12].map(fragile).map(noisy), "drop"),

@@ -2,6 +2,7 @@ import os
 import pickle
 
 import pytest
+from support import notes
 
 import headrace as hr
 
@@ -36,6 +37,8 @@ DIALECTS = {
     "title and header": written('"{}",{}', before="My photos\n\nFile name,Class\n"),
     "label first": written('{1},x,"{0}"', before="label,note,image\n"),
     "an id column": written('7,"{}",{},cat', before="id,filename,label,class\n"),
+    "label first, no header": written("{1}\t{0}"),
+    "unknown headings": written("{};{}", before="Bild;Klasse\n").replace(";3", ";3,0"),
     "comment": written(before="# made on Monday\n"),
     "savetxt labels": written("{} {:.18e}"),
     "float labels": written("{}\t{}.0"),
@@ -64,6 +67,7 @@ def test_a_bad_line_gives_the_file_the_line_and_what_was_expected(tmp_path, line
     [
         ("", "lists no images"),
         ("what is this\na.jpg 1\n", "line 1: expected a path and an integer label"),
+        ("My list v1.2\na.jpg cat\nb.jpg dog\n", "line 1: expected an image's path.*remark"),
         ("a.jpg,1\nTotal,1\n", "line 2: expected an image's path"),
         ("a.jpg\nb.jpg 1\n", "line 2: expected a path alone"),
         ("a.jpg 1\ncafés.jpg 2\n".encode("cp1252"), "line 2: expected utf-8 text.*encoding="),
@@ -71,7 +75,7 @@ def test_a_bad_line_gives_the_file_the_line_and_what_was_expected(tmp_path, line
         ("x" * (2 << 20), "at most 1,048,576 characters"),
         ("a.jpg 1\n\x1b[2Jb.jpg x\n", r"\\x1b\[2J"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_what_is_no_list_is_explained(tmp_path, content, message):
     with pytest.raises(ValueError, match=message):
@@ -90,7 +94,41 @@ def test_paths_alone_have_no_labels(tmp_path):
     assert read(tmp_path, "path\na b.jpg\nc.png\n") == [("a b.jpg", None), ("c.png", None)]
 
 
+def test_labels_may_be_names_or_any_text(tmp_path):
+    (tmp_path / "names.csv").write_text('image,class\na.jpg,dog\nb.jpg,"cat, big"\nc.jpg,dog\n')
+    found = hr.sources.image_list(tmp_path / "names.csv")
+    assert (found.classes, [record["label"] for record in found]) == (("cat, big", "dog"), [1, 0, 1])
+    fixed = hr.sources.image_list(tmp_path / "names.csv", labels="names", classes=["x", "dog", "cat, big"])
+    assert fixed[1] == {"path": str(tmp_path / "b.jpg"), "label": 2}
+    texts = ["007", "1,5", '"Hi"', "see b.jpg", "# 1"]
+    (tmp_path / "words").write_text("".join(f"a.png\t{text}\n" for text in texts))
+    assert [record["text"] for record in hr.sources.image_list(tmp_path / "words")] == texts
+    (tmp_path / "digits").write_text("a.png\t007\nb.png\t12\nc.png\tA1\n")
+    with pytest.raises(ValueError, match=r'line 3: .* pass labels="names" or "text"'):
+        hr.sources.image_list(tmp_path / "digits")
+    assert hr.sources.image_list(tmp_path / "digits", labels="text")[0]["text"] == "007"
+
+
+def test_a_long_list_is_read_as_its_lines_would_be_singly(tmp_path):
+    lines = [f"dir\\{'猫' * (i % 3)}{i}.{('jpg', 'JPEG')[i % 2]}\t{i * 37 % 1001}" for i in range(60_000)]
+    lines[20_000], lines[40_000] = "", '"quoted 1.png"\t5'
+    (tmp_path / "long").write_text("path\tlabel\n" + "\n".join(lines))
+    found, lines = hr.sources.image_list(tmp_path / "long", root="/"), list(filter(None, lines))
+    for i in (0, 19_999, 20_000, 39_999, *range(1, len(lines), 997), len(lines) - 1):
+        path, label = lines[i].replace("\\", "/").replace('"', "").split("\t")
+        assert found[i] == {"path": f"/{path}", "label": int(label)}
+    with pytest.raises(ZeroDivisionError) as caught:
+        found.map(lambda _: 1 / 0)[-1]
+    assert "long line 60001 " in notes(caught.value)
+
+
 def test_public_lists(real_data):
+    for file in real_data.glob("lists/paddleocr_rec/*.txt"):
+        expected = [line.split("\t")[1] for line in file.read_text().splitlines()]
+        assert [record["text"] for record in hr.sources.image_list(file)] == expected
+    for file in real_data.glob("lists/paddleclas_flowers102/*.txt"):
+        expected = [int(line.split()[1]) for line in file.read_text().splitlines()]
+        assert [record["label"] for record in hr.sources.image_list(file)] == expected
     records = hr.sources.image_list(real_data / "lists/paddleclas_flowers102/val_list.txt")
     assert (len(records), records[0]["label"]) == (200, 0)
     assert records[0]["path"].endswith("flowers102/jpg/image_06773.jpg")

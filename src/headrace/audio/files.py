@@ -55,6 +55,8 @@ class Recording:
         except BaseException:
             self._raw.close()
             raise
+        # Or soundfile seeks after each read, which costs time and fails where a header overstates.
+        self._file.seekable = lambda: False
         self.rate: int = self._file.samplerate
         self.channels: int = self._file.channels
         self.frames: int = self._file.frames
@@ -108,16 +110,15 @@ class Recording:
             self.frames = self._count_frames()
 
     def _count_frames(self) -> int:
-        """soundfile seeks after each read, which fails at the true end, so this calls libsndfile itself."""
         block, total = np.empty((_BLOCK // self.channels + 1, self.channels), np.float32), 0
-        while total <= MAX_SECONDS * self.rate and (count := self._read_without_seeking(block)):
-            total += count
+        try:
+            while total <= MAX_SECONDS * self.rate and (
+                count := self._file.buffer_read_into(block, "float32")
+            ):
+                total += count
+        except self._soundfile.LibsndfileError as error:
+            raise self.error(f"is cut off or damaged ({error.error_string})") from None
         return total
-
-    def _read_without_seeking(self, out: Samples) -> int:
-        soundfile = self._soundfile
-        pointer = soundfile._ffi.cast("float*", out.ctypes.data)
-        return int(soundfile._snd.sf_readf_float(self._file._file, pointer, out.size // self.channels))
 
     def _has_mp3_frame_count(self) -> bool:
         self._raw.seek(0)

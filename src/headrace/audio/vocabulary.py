@@ -6,6 +6,7 @@ import ast
 import itertools
 import json
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -114,7 +115,7 @@ def _read(file: str, encoding: str | None) -> Sequence[Any]:
     # A line of one space is a token, and an empty line in the middle would shift every later id.
     lines = [line.strip() or line[:1] for line in text.rstrip("\n").split("\n")]
     pairs = [line.rsplit(None, 1) for line in lines if line]
-    if all(len(pair) == 2 and pair[1].isascii() and pair[1].isdigit() for pair in pairs):
+    if all(len(pair) == 2 and re.fullmatch("[0-9]{1,9}", pair[1]) for pair in pairs):
         return _in_order(file, [(token, int(number)) for token, number in pairs])
     for number, line in enumerate(lines, 1):
         if not line or len(line.split()) > 1:

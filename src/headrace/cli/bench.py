@@ -8,12 +8,10 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 import headrace as hr
 from headrace import vision
-from headrace.cli.report import fail, peak_resident_bytes
+from headrace.cli.report import fail, peak_resident_bytes, progress_bar
 from headrace.core.sizes import format_size
 from headrace.vision import kernels
 
@@ -80,9 +78,6 @@ def bench(
 
 
 def _drain(loader: hr.Loader, total: int) -> None:
-    console = Console(stderr=True)
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        bar = progress.add_task("Loading", total=total)
+    with progress_bar("Loading", total) as advance:
         for batch in loader:
-            progress.advance(bar, len(batch["image"]))
+            advance(len(batch["image"]))

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import NoReturn
 
 import psutil
 import typer
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
 
 from headrace.core.errors import printable
 
@@ -16,6 +21,15 @@ def fail(error: BaseException, status: int) -> NoReturn:
     text = "\n".join([f"headrace: {error}", *getattr(error, "__notes__", ())])
     typer.echo("\n".join(map(printable, text.split("\n"))), err=True)
     raise typer.Exit(status)
+
+
+@contextmanager
+def progress_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Gives the function that advances it. It shows only on a terminal."""
+    console = Console(stderr=True)
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        yield partial(progress.advance, progress.add_task(title, total=total))
 
 
 def peak_resident_bytes() -> int:

@@ -89,7 +89,10 @@ class _ListReader:
                 advice = "The first record has no label: does it lack one?"
                 raise line_error(table.file, number, "a path alone", line, advice)
             path = line if label else path
-        elif not path or (self._labels and not label) or ("\t" in label and self._labels):
+        elif "\t" in label and not table.columns:
+            advice = "More than two columns need a header that names them."
+            raise line_error(table.file, number, self._expected, line, advice)
+        elif not path or (self._labels and not label):
             raise line_error(table.file, number, self._expected, line)
         value = None
         if self._labels and not self._unlabelled:

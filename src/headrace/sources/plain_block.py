@@ -14,7 +14,7 @@ _NEWLINE, _ZERO, _DOT, _LOWER_CASE = ord("\n"), ord("0"), ord("."), 0x20202020
 _ENDINGS = np.array([int.from_bytes(suffix[-4:].encode(), "big") for suffix in IMAGE_SUFFIXES])
 # First bytes that may start a comment, a quoted path or a blank, Unicode's blanks included.
 _SUSPECT_START = np.zeros(256, bool)
-_SUSPECT_START[[*range(33), *b"#\"'\xc2\xe3\xef", *SEPARATORS.encode()]] = True
+_SUSPECT_START[[*range(33), *b"#\"'\xc2\xe1\xe2\xe3\xef", *SEPARATORS.encode()]] = True
 
 
 class PlainBlock(NamedTuple):

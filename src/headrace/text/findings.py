@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from headrace.core.errors import log, printable
 
@@ -45,13 +45,19 @@ def line_error(file: str, number: int, expected: str, line: str, advice: str = "
     return bad_input(file, number, f"expected {expected}, but found {shown!r}. {advice}".rstrip())
 
 
-_collected: ContextVar[list[Finding] | None] = ContextVar("findings", default=None)
+@dataclass
+class Collected:
+    findings: list[Finding] = field(default_factory=list)
+    files_read: set[str] = field(default_factory=set)
+
+
+_collected: ContextVar[Collected | None] = ContextVar("findings", default=None)
 
 
 @contextmanager
-def collecting() -> Iterator[list[Finding]]:
+def collecting() -> Iterator[Collected]:
     """Inside, sources leave out bad records and list them here."""
-    found: list[Finding] = []
+    found = Collected()
     token = _collected.set(found)
     try:
         yield found
@@ -72,7 +78,12 @@ def refuse(error: BadInput) -> None:
 
 def remark(finding: Finding) -> None:
     if (found := _collected.get()) is not None:
-        found.append(finding)
+        found.findings.append(finding)
+
+
+def note_reading(file: str) -> None:
+    if (found := _collected.get()) is not None:
+        found.files_read.add(file)
 
 
 def warn(text: str) -> None:

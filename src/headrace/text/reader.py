@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import codecs
+import re
+import unicodedata
 from collections.abc import Iterator
 
-from headrace.text.findings import bad_input, line_error
+from headrace.text.findings import bad_input, line_error, note_reading
 
 LONGEST_LINE = 1 << 20
 _CHUNK = 1 << 18
@@ -18,12 +20,13 @@ _MARKS = (
 )
 _NOT_TEXT = {b"PK\x03\x04": "a zip archive or a workbook", b"\x1f\x8b": "compressed with gzip"}
 # Joined files leave byte order marks in mid-file, and DOS editors a Ctrl-Z at the end.
-BLANKS = " \t\r\n\f\v\ufeff\u00a0\u3000\x1a"
+BLANKS = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\ufeff\x1a"
 
 
 def read_chunks(file: str, encoding: str | None = None) -> Iterator[tuple[int, str]]:
     """The text in pieces, with "\\n" for every line ending, and the line that each piece starts in."""
     encoding, number = encoding or detect_encoding(file), 1
+    note_reading(file)
     try:
         codecs.lookup(encoding)
     except LookupError:
@@ -93,7 +96,7 @@ def detect_encoding(file: str) -> str:
     if max(even, odd) > len(start) // 8 and 8 * min(even, odd) <= max(even, odd):
         return "utf-16-le" if odd > even else "utf-16-be"
     if _decodes(file, "utf-8"):
-        return "utf-8"
+        return "gb18030" if _mixes_scripts(start) and _decodes(file, "gb2312") else "utf-8"
     return "gb18030" if _decodes(file, "gb18030") and not _looks_western(file) else "utf-8"
 
 
@@ -105,6 +108,15 @@ def _decodes(file: str, encoding: str) -> bool:
     except UnicodeError:
         return False
     return True
+
+
+def _mixes_scripts(start: bytes) -> bool:
+    """A few words of GBK can be valid UTF-8 too, but then have letters of two alphabets side by side."""
+    runs = re.findall("[^\0-\x7f]+", start.decode("utf-8", "ignore"))
+    if any(max(run) > "\u07ff" for run in runs):
+        return False
+    scripts = ({unicodedata.name(c, "").split(" ")[0] for c in run if c.isalpha()} for run in runs)
+    return any(len(found & {"LATIN", "GREEK", "CYRILLIC", "ARMENIAN", "HEBREW"}) > 1 for found in scripts)
 
 
 def _looks_western(file: str) -> bool:

@@ -32,6 +32,7 @@ _LABELS = "(label|class|target|category)"
 LABEL_HEADINGS = (f"{_LABELS}(id|index|idx)", "labels?|标签", f"{_LABELS}(name|e?s)?|y|类别")
 
 _HEADER_WITHIN, _SAMPLE = 10, 1000
+_EXTENSION = re.compile(r"\.[A-Za-z]\w{0,5}$")
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
@@ -53,9 +54,13 @@ class Table:
         self._suffix = re.compile(f"(?:{'|'.join(map(re.escape, suffixes))})(?=$|[\\s,;|\"'])", re.IGNORECASE)
         self._find_layout(list(itertools.islice(self.rows(), _HEADER_WITHIN)))
         self.sample = list(itertools.islice(self.rows(), _SAMPLE))
-        self._named_like_media = any(self._suffix.search(line) for _, line in self.sample[:1])
-        rests = [] if self.columns else [self._cut(line)[1] for _, line in self.sample]
+        lines = [line for _, line in self.sample]
+        self._named_like_media = 2 * sum(bool(self._suffix.search(line)) for line in lines) >= len(lines)
+        if not self.columns and rest:
+            self._find_paths_last(lines)
+        rests = [] if self.columns else [self._cut(line)[1] for line in lines]
         self._all_quoted = len(rests) > 1 and all(_QUOTED.fullmatch(text) for text in rests)
+        self._all_trail = len(rests) > 1 and all(text.endswith(self.separator) for text in rests)
 
     def blocks(self) -> Iterator[tuple[int, str]]:
         return read_blocks(self.file, self._encoding)
@@ -91,10 +96,10 @@ class Table:
         return path, self._fields(rest, self.separator) if rest else []
 
     def require_path(self, number: int, line: str, path: str, root: str, expected: str) -> None:
-        """A spreadsheet's "Total" row must not become a record."""
-        odd = self._named_like_media and "." not in path and not os.path.isfile(os.path.join(root, path))
-        if odd or not path:
-            raise line_error(self.file, number, expected, line)
+        """A title, or a spreadsheet's "Total" row, must not become a record."""
+        odd = self._named_like_media and not _EXTENSION.search(path)
+        if not path or (odd and not os.path.isfile(os.path.join(root, path))):
+            raise line_error(self.file, number, expected, line, 'If it is a remark, start it with "# ".')
 
     def _is_filler(self, line: str) -> bool:
         """A comment, a spreadsheet's empty row, or its note of the separator."""
@@ -112,6 +117,23 @@ class Table:
                 return
         if above and len(above) < len(start) and self._passes_for_header(above[-1][1], start[len(above)][1]):
             self._header_line = above[-1][0]
+
+    def _find_paths_last(self, lines: list[str]) -> None:
+        """Two columns without a header, of which the second is the path."""
+        if not lines or os.path.isfile(os.path.join(os.path.dirname(self.file), lines[0])):
+            return
+        for separator in (*SEPARATORS, " "):
+            rows = (self._fields(line, separator) for line in lines)
+            is_certain = separator == "\t" or len(lines) > 1
+            if is_certain and all(
+                len(row) == 2
+                and row[1].lower().endswith(self.suffixes)
+                and not self._suffix.search(row[0])
+                and (is_number(row[0]) or separator == "\t" or not (separator == " " or "/" in row[0]))
+                for row in rows
+            ):
+                self.separator, self.columns, self.width = separator, {self._rest: 0, "path": 1}, 2
+                return
 
     def _separator_in(self, lines: list[str]) -> str:
         for line in lines:
@@ -175,6 +197,7 @@ class Table:
 
     def _as_written(self, rest: str, line: str) -> str:
         """Quotes are part of a text, unless they are of the kind that a CSV writer adds."""
+        rest = rest.rstrip(self.separator) if self._all_trail else rest
         if rest[:1] == '"' and (quoted := _QUOTED.fullmatch(rest.rstrip(self.separator))):
             inner = quoted[1]
             if self._all_quoted or line[0] == '"' or '"' in inner or self.separator in inner:

@@ -14,6 +14,7 @@ from headrace.vision.ops import (
     Resize,
     Rotate,
 )
+from headrace.vision.sheet import show
 
 __all__ = [
     "CenterCrop",
@@ -29,5 +30,6 @@ __all__ = [
     "RandomResizedCrop",
     "Resize",
     "Rotate",
+    "show",
     "to_original",
 ]

@@ -53,14 +53,14 @@ class Load:
     ) -> None:
         self._full_decode = full_decode
         self._max_pixels = whole_number("max_pixels", max_pixels, 1)
-        self._levels = ops[-1].levels if ops and isinstance(ops[-1], Normalize) else None
+        self.levels = ops[-1].levels if ops and isinstance(ops[-1], Normalize) else None
         self._box_fields = (box_fields,) if isinstance(box_fields, str) else box_fields
         self._upright_boxes = upright_boxes
         self._invertible = invertible or any(isinstance(op, Letterbox) for op in ops)
         # The user's functions need real pixels, so they cut the ops into passes.
         self._passes: list[list[Op]] = [[]]
         self._functions: list[ImageFunction] = []
-        for op in ops[:-1] if self._levels else ops:
+        for op in ops[:-1] if self.levels else ops:
             if isinstance(op, Normalize):
                 raise ValueError("Normalize must be Load's last op: the others work on uint8 images")
             if isinstance(op, Op):
@@ -89,7 +89,7 @@ class Load:
             context.spent(name, perf_counter() - began)
             image = self._redraw(image, number, boxes, context)
         if boxes:
-            record |= boxes.fields(image.shape[1:] if self._levels else image.shape[:2])
+            record |= boxes.fields(image.shape[1:] if self.levels else image.shape[:2])
         record["image"] = image
         return record
 
@@ -188,8 +188,8 @@ class Load:
             raise ValueError(f"the ops would make this image {size[1]}x{size[0]}, past max_pixels")
         if number < len(self._functions):
             return np.empty((*size, 3), np.uint8), None
-        if self._levels:
-            return context.output(self, "image", (3, *size), np.float32), self._levels
+        if self.levels:
+            return context.output(self, "image", (3, *size), np.float32), self.levels
         return context.output(self, "image", (*size, 3), np.uint8), None
 
 

@@ -20,6 +20,7 @@ from headrace.text.json_file import JsonReader
 from headrace.text.numbers import as_integer
 
 Id = int | str
+MALFORMED = KeyError, TypeError, ValueError, OverflowError
 
 
 def coco(
@@ -43,7 +44,7 @@ def coco(
         for position, (line, entry) in enumerate(document.elements()):
             try:
                 parts[key](entry, line)
-            except (KeyError, TypeError, ValueError, OverflowError) as error:
+            except MALFORMED as error:
                 lacks = f"lacks {error}" if isinstance(error, KeyError) else f"is malformed ({error})"
                 refuse(bad_input(file, line, f"{key}[{position}] {lacks}: {repr(entry)[:200]}"))
     document.require_end()
@@ -63,7 +64,7 @@ class _Reader:
         self._wanted_categories: dict[Id, int] = {}
 
     def image(self, entry: Any, line: int) -> None:
-        if (key := _id(entry["id"])) in self._images:
+        if (key := as_id(entry["id"])) in self._images:
             raise ValueError("its id is used twice")
         name = entry["file_name"]
         height, width = (int(float(entry.get(side) or 0)) for side in ("height", "width"))
@@ -72,16 +73,13 @@ class _Reader:
         self._images[key] = self._records.add_image(name, line, (height, width))
 
     def category(self, entry: Any, line: int) -> None:
-        key = _id(entry["id"])
+        key = as_id(entry["id"])
         name = str(entry.get("name", key))
         if self._categories.setdefault(key, name) != name:
             raise ValueError("its id is used twice")
 
     def annotation(self, entry: Any, line: int) -> None:
-        if not isinstance(box := entry["bbox"], list) or len(box) != 4:
-            raise ValueError("bbox must be four numbers")
-        numbers, image, category = list(map(float, box)), _id(entry["image_id"]), _id(entry["category_id"])
-        flags = bool(int(entry.get("iscrowd") or 0)), bool(int(entry.get("ignore") or 0))
+        image, category, numbers, flags = parse_annotation(entry)
         owner = self._wanted_images.setdefault(image, len(self._wanted_images))
         label = self._wanted_categories.setdefault(category, len(self._wanted_categories))
         self._boxes.add(owner, numbers, label, line, flags)
@@ -116,7 +114,15 @@ class _Reader:
         numbers[:] = np.array([known.get(key, -1) for key in wanted], np.int64)[numbers]
 
 
-def _id(value: Any) -> Id:
+def parse_annotation(entry: Any) -> tuple[Id, Id, list[float], tuple[bool, bool]]:
+    """Its image, its category, its box, and whether it is a crowd and to be ignored."""
+    if not isinstance(box := entry["bbox"], list) or len(box) != 4:
+        raise ValueError("bbox must be four numbers")
+    flags = bool(int(entry.get("iscrowd") or 0)), bool(int(entry.get("ignore") or 0))
+    return as_id(entry["image_id"]), as_id(entry["category_id"]), list(map(float, box)), flags
+
+
+def as_id(value: Any) -> Id:
     """Converters write one id as 7 here and as "7" or 7.0 there."""
     if type(value) is int and abs(value) < 1 << 63:
         return value

@@ -25,6 +25,8 @@ class DetectionRecords(Records):
         self.upright = False
         # For lists in which an image has several lines: pairs of a record and one of its lines.
         self.more_lines = array("I")
+        # Lines of the list that gave no record, because of a fault in another file.
+        self.failed_lines: list[int] = []
         self.box_starts: NDArray[np.int64] = np.zeros(1, np.int64)
         self.box_fields: dict[str, NDArray[Any]] = {}
 

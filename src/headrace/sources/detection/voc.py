@@ -105,6 +105,7 @@ class _Reader:
             boxes = [self._box(file, child) for child in annotation.children if child.tag == "object"]
         except BadInput as error:
             refuse(error)
+            records.failed_lines.append(line)
             return
         size = annotation.find("size") or annotation
         height, width = (int(min(as_number(size.text_of(side)) or 0, 1e9)) for side in ("height", "width"))

@@ -50,7 +50,7 @@ def yolo(
     records.upright = True  # as YOLO's own tools show and load images
     for place in places:
         for line, image in _images_in(place, None if config else root, encoding):
-            records.add_image(image, line, annotation=_label_file(image, labels))
+            records.add_image(image, line, annotation=label_file(image, labels))
     folders = [os.path.dirname(records.annotation_files[0])] if records else []
     own = path if os.path.isdir(path) else folder_of(path)
     records.classes = names if names and classes is None else class_names(classes, own, *folders)
@@ -174,7 +174,7 @@ def _images_in(place: str, root: StrPath | None, encoding: str | None) -> Iterat
             yield number, os.path.normpath(os.path.join(start, image.replace("\\", "/")))
 
 
-def _label_file(image: str, labels: str) -> str:
+def label_file(image: str, labels: str) -> str:
     beside = os.path.splitext(image)[0] + ".txt"
     parts = list(Path(beside).parts)
     places = [i for i, part in enumerate(parts[:-1]) if part in ("images", "JPEGImages")]

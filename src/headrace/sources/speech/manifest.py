@@ -98,6 +98,10 @@ def _table_entries(records: SpeechRecords, encoding: str | None) -> Iterator[tup
         try:
             fields = table.named(number, line)
             table.require_path(number, line, fields["path"], records.root, "a path and a transcript")
+            if "\t" in fields.get("text", "") and not table.columns:
+                raise line_error(
+                    table.file, number, "two columns", line, "More need a header that names them."
+                )
         except BadInput as error:
             refuse(error)
         else:

@@ -1,0 +1,136 @@
+"""Writes a set's list again without the records that have errors."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any, TextIO
+
+from headrace.check.survey import Survey
+from headrace.sources.detection.coco import MALFORMED, as_id, parse_annotation
+from headrace.sources.detection.records import DetectionRecords
+from headrace.sources.folders import folder_of
+from headrace.text.findings import bad_input
+from headrace.text.json_file import JsonReader
+from headrace.text.reader import BLANKS, detect_encoding, read_lines
+from headrace.text.table import IMAGE_SUFFIXES
+
+
+def require_writable(out: str, surveys: Sequence[Survey]) -> None:
+    if os.path.isdir(out) or not os.path.isdir(folder_of(out)):
+        raise bad_input(out, 0, "cannot be written: it must be a file in a folder that exists")
+    if not os.path.exists(out):
+        return
+    target = os.stat(out)
+    for survey in surveys:
+        for file in (*survey.opened.files_read, *map(survey.records.path_of, range(len(survey.records)))):
+            with contextlib.suppress(OSError):
+                if os.path.samestat(target, os.stat(file)):
+                    raise bad_input(
+                        out, 0, "is part of the input, which is never changed: choose another name"
+                    )
+
+
+@contextlib.contextmanager
+def replacing(out: str, encoding: str = "utf-8") -> Iterator[TextIO]:
+    """The file appears whole or not at all."""
+    draft = f"{out}.{os.getpid()}.part"
+    try:
+        with open(draft, "x", encoding=encoding, errors="surrogateescape", newline="") as file:
+            yield file
+        os.replace(draft, out)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.remove(draft)
+
+
+def write_clean(survey: Survey, out: str) -> str:
+    """Returns how to open what it wrote."""
+    records, format = survey.records, survey.opened.format
+    bad = {finding.index for finding in survey.errors}
+    good = [index for index in range(len(records)) if index not in bad]
+    root = records.root
+    if format == "coco":
+        _copy_coco(survey, good, out)
+    elif records.list_file and format != "kaldi" and not _is_spread_over_lines(survey):
+        _copy_lines(survey, good, out)
+    else:
+        with replacing(out) as file:
+            file.writelines(_line_for(survey, index) + "\n" for index in good)
+        format, root = {"image_folder": "image_list", "kaldi": "audio_manifest"}.get(format, format), ""
+    options = f", root={root!r}" if root and root != folder_of(out) else ""
+    if records.classes and not root and format != "audio_manifest":
+        options += ", classes=<the set's classes>"
+    return f"{len(good):,} of {len(records):,} records. Open it with hr.sources.{format}({out!r}{options})"
+
+
+def _is_spread_over_lines(survey: Survey) -> bool:
+    file, encoding = survey.records.list_file or "", survey.opened.encoding
+    first = next(read_lines(file, encoding))[1]
+    return survey.is_speech and first[0] in "[{" and not first.removesuffix(",").endswith("}")
+
+
+def _line_for(survey: Survey, index: int) -> str:
+    records = survey.records
+    record = records[index]
+    if survey.is_speech:
+        return json.dumps(record, ensure_ascii=False)
+    fields = [record["path"]]
+    if isinstance(records, DetectionRecords) and survey.opened.format == "voc":
+        fields.append(os.path.abspath(records.annotation_of(index)))
+    elif "label" in record:
+        fields.append(str(record["label"]))
+    return "\t".join(fields)
+
+
+def _copy_lines(survey: Survey, good: list[int], out: str) -> None:
+    """Whatever stays is copied as it is, in the same encoding."""
+    records, source = survey.records, survey.records.list_file or ""
+    kept, indices = {records.lines[index] for index in good}, set(good)
+    dropped = set(records.lines) - kept | {
+        f.line for f in survey.errors if f.file == source and f.index is None
+    }
+    if isinstance(records, DetectionRecords):
+        pairs = zip(records.more_lines[::2], records.more_lines[1::2], strict=True)
+        dropped |= {line for index, line in pairs if index not in indices} | set(records.failed_lines)
+    encoding, keeping = survey.opened.encoding or detect_encoding(source), False
+    with open(source, encoding=encoding, newline="") as lines, replacing(out, encoding) as file:
+        for number, line in enumerate(lines, 1):
+            if survey.opened.format != "wider":
+                keeping = number not in dropped
+            elif line.strip(BLANKS + '",;').lower().endswith(IMAGE_SUFFIXES):
+                keeping = number in kept
+            if keeping:
+                file.write(line)
+
+
+def _copy_coco(survey: Survey, good: list[int], out: str) -> None:
+    records = survey.records
+    images = {as_id(records[index]["image_id"]) for index in good}
+    categories, unwritten = set(records.read_info["category_ids"]), set(images)
+
+    def is_good(part: str, entry: Any) -> bool:
+        try:
+            if part == "annotations":
+                image, category, *_ = parse_annotation(entry)
+                return image in images and category in categories
+            if part == "images":
+                unwritten.remove(as_id(entry["id"]))
+            return part != "categories" or as_id(entry["id"]) in categories
+        except MALFORMED:
+            return False
+
+    document = JsonReader(records.list_file or "", survey.opened.encoding)
+    with replacing(out) as file:
+        for position, key in enumerate(document.keys()):
+            file.write(f"{',' if position else '{'}\n{json.dumps(key)}: ")
+            if document.peek() != "[":
+                file.write(json.dumps(document.value()))
+                continue
+            entries = (entry for _, entry in document.elements() if is_good(key, entry))
+            file.write("[")
+            file.writelines(f"{',' * bool(i)}\n{json.dumps(entry)}" for i, entry in enumerate(entries))
+            file.write("]")
+        file.write("}\n")

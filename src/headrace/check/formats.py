@@ -1,0 +1,134 @@
+"""Tells a set's format from its files, and opens it with its faults collected."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from headrace import sources
+from headrace.plan.pipeline import Pipeline, node_of, sources_of
+from headrace.sources.detection.yolo import label_file
+from headrace.sources.folders import Listing, folder_of
+from headrace.sources.records import Records
+from headrace.text.findings import BadInput, Finding, bad_input, collecting
+from headrace.text.json_file import JsonReader
+from headrace.text.numbers import is_number
+from headrace.text.reader import read_lines
+from headrace.text.table import AUDIO_SUFFIXES, IMAGE_SUFFIXES
+
+FORMATS = tuple(sources.__all__)
+_COCO_KEYS = ("images", "annotations", "categories", "info", "licenses", "type")
+_LOOKED_AT = 50
+
+
+@dataclass
+class OpenedSet:
+    name: str
+    format: str
+    pipeline: Pipeline
+    records: Records
+    findings: list[Finding]
+    files_read: set[str]
+    encoding: str | None
+
+
+def open_set(path: str, format: str | None, options: Mapping[str, Any]) -> OpenedSet:
+    if not os.path.exists(path):
+        raise bad_input(path, 0, "there is no such file or folder")
+    encoding = options.get("encoding")
+    format = format or (_folder_format(path) if os.path.isdir(path) else _file_format(path, encoding))
+    if format not in FORMATS:
+        raise ValueError(f"--format must be one of {', '.join(FORMATS)}, not {format!r}")
+    source = getattr(sources, format)
+    known = list(inspect.signature(source).parameters)[1:]
+    if unknown := [name for name in options if name not in known]:
+        raise bad_input(path, 0, f"is read by {format}, which takes {', '.join(known)} but no {unknown[0]}")
+    with collecting() as collected:
+        try:
+            pipeline = source(path, **options)
+        except ValueError as error:
+            if not collected.findings:
+                raise
+            raise ValueError(
+                f"{error}\nRead as {format}, its first fault is {collected.findings[0]}"
+            ) from None
+    name = f"{path} ({options['split']})" if "split" in options else path
+    (records,) = sources_of(node_of(pipeline))
+    return OpenedSet(name, format, pipeline, records, collected.findings, collected.files_read, encoding)
+
+
+def _folder_format(folder: str) -> str:
+    names = {name.lower(): name for name in os.listdir(folder)}
+    if "wav.scp" in names:
+        return "kaldi"
+    if any(name.endswith((".yaml", ".yml")) for name in names) and names.keys() & {"images", "train"}:
+        return "yolo"
+    beside = [
+        os.path.join(folder, names[name]) for name in ("annotations", "xmls", "labels") if name in names
+    ]
+    for place in (*filter(os.path.isdir, beside), folder):
+        if Listing(place, [".xml"]).entries()[0]:
+            return "voc"
+    lists = [os.path.join(folder, names[n]) for n in ("annotations", "wider_face_split") if n in names]
+    for place in filter(os.path.isdir, lists):
+        if found := Listing(place, (".json", "_gt.txt")).entries()[0]:
+            raise bad_input(folder, 0, f"pass one of the annotation files in {place}: {', '.join(found[:8])}")
+    some = list(itertools.islice(Listing(folder, IMAGE_SUFFIXES + AUDIO_SUFFIXES).walk(), _LOOKED_AT))
+    if not some:
+        raise bad_input(folder, 0, "holds no images and no audio")
+    if 2 * sum(name.lower().endswith(AUDIO_SUFFIXES) for name in some) > len(some):
+        return "audio_manifest"
+    return "yolo" if _have_yolo_labels(os.path.abspath(folder), some) else "image_folder"
+
+
+def _file_format(file: str, encoding: str | None) -> str:
+    name = os.path.basename(file).lower()
+    if name.endswith((".yaml", ".yml")):
+        return "yolo"
+    if name == "wav.scp":
+        return "kaldi"
+    if name.endswith((*IMAGE_SUFFIXES, *AUDIO_SUFFIXES, ".xml")):
+        raise bad_input(file, 0, "is a single sample: pass its folder, or a list")
+    document = JsonReader(file, encoding)
+    if document.peek() == "{":
+        return "coco" if next(document.keys(), None) in _COCO_KEYS else "audio_manifest"
+    lines = [line for _, line in itertools.islice(read_lines(file, encoding), _LOOKED_AT)]
+    if name.endswith(".trans.txt") or _mentioning(lines, AUDIO_SUFFIXES):
+        return "audio_manifest"
+    images = _mentioning(lines, IMAGE_SUFFIXES)
+    if _mentioning(images, [".xml"]) or "ImageSets" in os.path.abspath(file).split(os.sep)[-3:]:
+        return "voc"
+    if not images:
+        raise bad_input(
+            file, 0, f"names no images and no audio at its start. Pass --format: {', '.join(FORMATS)}"
+        )
+    if any(line.strip(",;").isdigit() for line in lines[1:4]) and len(images) < len(lines) / 2:
+        return "wider"
+    if 2 * sum(sum(map(is_number, re.split(r"[\s,;|\"\[\]()]+", line))) >= 4 for line in images) > len(
+        images
+    ):
+        return "box_list"
+    return "yolo" if _have_yolo_labels(folder_of(file), images) else "image_list"
+
+
+def _mentioning(lines: list[str], suffixes: Any) -> list[str]:
+    pattern = re.compile(f"({'|'.join(map(re.escape, suffixes))})\\b", re.IGNORECASE)
+    return [line for line in lines if pattern.search(line)]
+
+
+def _have_yolo_labels(folder: str, images: list[str]) -> bool:
+    for image in images:
+        file = label_file(os.path.join(folder, image.replace("\\", "/")), "labels")
+        if image.lower().endswith(IMAGE_SUFFIXES) and os.path.isfile(file):
+            try:
+                fields = next((line for _, line in read_lines(file)), "").split()
+            except BadInput:
+                continue
+            if len(fields) >= 5 and all(map(is_number, fields)):
+                return True
+    return False

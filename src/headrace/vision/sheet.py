@@ -1,0 +1,124 @@
+"""`show`: a contact sheet of what a pipeline delivers."""
+
+from __future__ import annotations
+
+import colorsys
+import itertools
+import math
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from headrace.core.collate import as_numpy
+from headrace.core.errors import printable, whole_number
+from headrace.plan.nodes import Batch, Node
+from headrace.plan.pipeline import Pipeline, node_of
+from headrace.vision.kernels.types import Levels, Pixels
+from headrace.vision.load import Load
+
+_GAP, _CAPTION = 6, 16
+_MOST_NAMED_BOXES = 12
+
+
+def show(
+    pipeline: Iterable[Any],
+    file: str | os.PathLike[str] | None = None,
+    *,
+    count: int = 16,
+    size: int = 224,
+) -> Image.Image:
+    """The first `count` samples with their boxes and labels, each fitted into `size` pixels.
+
+    It takes a pipeline, batched or not, or a loader. The sheet is saved to `file` if one is given, and a
+    notebook displays it. A pipeline's `Normalize` is undone; other floats are stretched to full contrast.
+    """
+    count, size = whole_number("count", count, 1), whole_number("size", size, 16)
+    classes: Sequence[str] = ()
+    levels = None
+    if isinstance(pipeline, Pipeline):
+        classes, levels = pipeline.classes, _levels_in(node_of(pipeline))
+    elif not isinstance(pipeline, Iterable):
+        raise TypeError("show takes a pipeline or a loader. For a stream, pass hr.Loader(stream).")
+    samples = itertools.islice((sample for item in pipeline for sample in _samples_in(item)), count)
+    tiles = [(thumbnail(sample, size, classes, levels), _caption(sample, classes)) for sample in samples]
+    if not tiles:
+        raise ValueError("there is no sample to show")
+    columns = math.ceil(math.sqrt(len(tiles)))
+    across, down = size + _GAP, size + _CAPTION + _GAP
+    sheet = Image.new("RGB", (columns * across + _GAP, -(-len(tiles) // columns) * down + _GAP), "white")
+    for number, (picture, caption) in enumerate(tiles):
+        cell = Image.new("RGB", (size, size + _CAPTION), "white")
+        cell.paste(picture, ((size - picture.width) // 2, size - picture.height))
+        ImageDraw.Draw(cell).text((0, size + 2), caption, "black")
+        sheet.paste(cell, (_GAP + number % columns * across, _GAP + number // columns * down))
+    if file is not None:
+        sheet.save(file)
+    return sheet
+
+
+def thumbnail(
+    sample: Mapping[str, Any], size: int, classes: Sequence[str], levels: Levels | None = None
+) -> Image.Image:
+    picture = Image.fromarray(_pixels(as_numpy(sample["image"]), levels))
+    scale = size / max(picture.size)
+    picture = picture.resize((max(round(picture.width * scale), 1), max(round(picture.height * scale), 1)))
+    boxes = as_numpy(sample.get("boxes", [])).reshape(-1, 4)[: sample.get("boxes_lengths")] * scale
+    pen = ImageDraw.Draw(picture)
+    for box, label in zip(boxes.tolist(), sample.get("labels", itertools.repeat(0)), strict=False):
+        hue = label * 0.618 % 1 if isinstance(label, (int, np.integer)) else 0
+        colour = tuple(round(255 * level) for level in colorsys.hsv_to_rgb(hue, 0.8, 1))
+        pen.rectangle([*map(min, box[:2], box[2:]), *map(max, box[:2], box[2:])], outline=colour, width=2)
+        if "labels" in sample and len(boxes) <= _MOST_NAMED_BOXES:
+            name = _name(label, classes)
+            pen.text((box[0] + 3, box[1] + 1), name, colour, stroke_width=1, stroke_fill="black")
+    return picture
+
+
+def _samples_in(item: Any) -> Iterator[Mapping[str, Any]]:
+    if isinstance(item, (tuple, list)):
+        item = dict(zip(("image", "label"), item, strict=False))
+    elif hasattr(item, "shape"):
+        item = {"image": item}
+    if not isinstance(item, Mapping) or "image" not in item:
+        if isinstance(item, Mapping) and not isinstance(item.get("path"), str):
+            raise ValueError(f"show needs samples with an 'image', but these have {list(item)}")
+        item = Load()(item)
+    wanted = ("image", "boxes", "boxes_lengths", "labels", "label")
+    fields = {name: as_numpy(item[name]) for name in wanted if name in item}
+    if fields["image"].ndim < 4:
+        yield fields
+    else:
+        for row in range(len(fields["image"])):
+            yield {name: values[row] for name, values in fields.items()}
+
+
+def _pixels(image: Any, levels: Levels | None) -> Pixels:
+    if image.ndim == 3 and image.shape[0] in (1, 3) and (image.shape[2] not in (1, 3) or levels):
+        image = image.transpose(1, 2, 0)
+    if image.ndim not in (2, 3) or image.shape[2:] not in ((), (1,), (3,)):
+        raise ValueError(f"an image of shape {image.shape} cannot be shown: it needs 1 or 3 channels")
+    image = np.broadcast_to(np.atleast_3d(image), (*image.shape[:2], 3))
+    if image.dtype != np.uint8 and levels:
+        image = (image[..., :: -1 if levels.bgr else 1] - levels.bias) / levels.scale
+    elif image.dtype != np.uint8:
+        image = (image - image.min()) * (255 / (float(np.ptp(image)) or 1))
+    return np.ascontiguousarray(np.rint(image).clip(0, 255), np.uint8)
+
+
+def _levels_in(node: Node) -> Levels | None:
+    route = node.routes[0]
+    if isinstance(route.origin, Batch):
+        return _levels_in(route.origin.parent)
+    return next((stage.fn.levels for stage in reversed(route.stages) if isinstance(stage.fn, Load)), None)
+
+
+def _caption(sample: Mapping[str, Any], classes: Sequence[str]) -> str:
+    return _name(np.asarray(sample["label"]).tolist(), classes) if "label" in sample else ""
+
+
+def _name(label: Any, classes: Sequence[str]) -> str:
+    is_known = isinstance(label, (int, np.integer)) and 0 <= label < len(classes)
+    return printable(classes[label] if is_known else label)[:60]

@@ -1,0 +1,150 @@
+import json
+import os
+
+import numpy as np
+import pytest
+import soundfile
+from support import notes, tone
+
+import headrace as hr
+from headrace import audio
+from headrace.sources import audio_manifest, kaldi
+
+CLIPS = [("wav/a 1.wav", 'well, "she" said', 1.0), ("wav/b.flac", "你好 12", 0.5)]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "wav").mkdir()
+    for name, _, seconds in CLIPS:
+        soundfile.write(tmp_path / name, tone(seconds), 16000)
+    return tmp_path
+
+
+def summary(pipeline, folder):
+    return [(os.path.relpath(r["path"], folder), r.get("text"), r["duration"]) for r in pipeline]
+
+
+def lines(row, before=""):
+    quoted = ['"' + text.replace('"', '""') + '"' for _, text, _ in CLIPS]
+    return before + "".join(row.format(*clip, q=q) + "\n" for clip, q in zip(CLIPS, quoted, strict=True))
+
+
+def json_lines(entry):
+    return "\n".join(json.dumps(entry(*clip), ensure_ascii=False) for clip in CLIPS)
+
+
+MANIFESTS = {
+    "commas": lines("{},{}"),
+    "trailing separators": lines("{};{};"),
+    "tabs": lines("{}\t{}"),
+    "spaces": lines("{} {}"),
+    "bars": lines("{}|{}"),
+    "CSV": lines("{},{q}", "path,text\n"),
+    "DeepSpeech": lines("{},123,{q}", "wav_filename,wav_filesize,transcript\n"),
+    "reordered": lines("{q};{2};{0}", "My clips\n\nSentence;Duration (s);File\n").replace("0.5", "0,5"),
+    "NeMo": json_lines(lambda p, t, d: {"audio_filepath": p, "duration": d, "text": t}),
+    "WeNet": json_lines(lambda p, t, d: {"key": "k", "wav": p, "txt": t}),
+    "PaddleSpeech": json_lines(lambda p, t, d: {"utt": "k", "feat": p, "feat_shape": [d], "text": t}),
+    "PaddleSpeech, formatted": json_lines(
+        lambda p, t, d: {"input": [{"feat": p, "shape": [98, 80]}], "output": [{"text": t}], "utt": "k"}
+    ),
+    "an array": json.dumps([{"path": p, "text": t} for p, t, _ in CLIPS], indent=2),
+    "indented objects": "\n".join(json.dumps({"path": p, "text": t}, indent=2) for p, t, _ in CLIPS),
+}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gbk"])
+@pytest.mark.parametrize("name", MANIFESTS)
+def test_every_manifest_gives_the_same_records(folder, name, encoding):
+    (folder / "train").write_bytes(MANIFESTS[name].replace("\n", "\r\n").encode(encoding))
+    assert summary(audio_manifest(folder / "train"), folder) == CLIPS
+
+
+def test_a_stated_duration_opens_no_file_and_segments_keep_their_place(folder):
+    entries = [{"wav": "gone.wav", "duration": 3}, {"wav": "wav/a 1.wav", "start": 0.25, "end": 0.75}]
+    (folder / "train").write_text("\n".join(map(json.dumps, entries)))
+    found = audio_manifest(folder / "train")
+    assert [(r["offset"], r["duration"]) for r in found] == [(0, 3), (0.25, 0.5)]
+    assert np.allclose(found.map(audio.Load())[1]["audio"], tone(1)[4000:12000], atol=1e-4)
+
+
+def test_a_missing_file_is_reported_by_the_loader_and_can_be_dropped(folder, caplog):
+    (folder / "train").write_text("gone.wav,a\n" + lines("{},{}"))
+    pipeline = audio_manifest(folder / "train").map(audio.Load()).bucket("duration", 10)
+    assert "1 file(s) cannot be read" in caplog.text
+    with pytest.raises(FileNotFoundError) as caught:
+        list(hr.Loader(pipeline))
+    assert "train line 1" in notes(caught.value)
+    assert sum(len(batch["text"]) for batch in hr.Loader(pipeline, on_error="drop")) == 2
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("gone.wav,a\n", "line 1: none of the audio can be read.*pass root="),
+        ("wav/b.flac,a\nsecond half\n", "line 2: expected a path and a transcript"),
+        ('{"wav": "wav/b.flac"}\n{"wav": \n', "line 2: is no JSON"),
+        ('{"file": "wav/b.flac"}', "line 1: names no audio file"),
+        ('{"wav": "wav/b.flac", "duration": -1}', "expected the duration in seconds"),
+        ('{"wav": "wav/b.flac", "txt": "a"}\n{"wav": "wav/b.flac"}', "line 2: has no transcript"),
+        ("wav/b.flac\ta\t0.5\n", "More need a header"),
+        ("", "lists no audio"),
+    ],
+)
+def test_a_bad_manifest_is_explained(folder, content, message):
+    (folder / "train").write_text(content)
+    with pytest.raises(ValueError, match=message):
+        audio_manifest(folder / "train")
+
+
+def write_kaldi(folder, **files):
+    (folder / "data").mkdir(exist_ok=True)
+    defaults = {"wav.scp": "a  wav/a 1.wav\nb\twav/b.flac\n", "text": f"b {CLIPS[1][1]}\na {CLIPS[0][1]}\n"}
+    for name, text in (defaults | files).items():
+        (folder / "data" / name).write_text(text)
+    return folder / "data"
+
+
+def test_kaldi(folder):
+    assert summary(kaldi(write_kaldi(folder)), folder) == CLIPS
+    data = write_kaldi(folder, segments="u a 0.5 -1\nv a 0 0.25\n", text="u one\nv\n", utt2spk="u s\nv s\n")
+    found = [(r["id"], r["text"], r["speaker"], r["offset"], r["duration"]) for r in kaldi(data)]
+    assert found == [("u", "one", "s", 0.5, 0.5), ("v", "", "s", 0, 0.25)]
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (
+            {"wav.scp": "a touch ran |\n"},
+            "line 1: 'touch ran |' is a shell pipe, which is never run.*list that file",
+        ),
+        ({"wav.scp": "a all.ark:12\n"}, "inside an archive"),
+        ({"text": "a one\n"}, "wav.scp line 2: .* has no transcript for 'b'"),
+        ({"text": "a one\nb two\nc three\n"}, "text line 3: .* has no utterance 'c'"),
+        ({"text": "a one\nb two\na three\n"}, "line 3: 'a' is already on line 1"),
+        ({"segments": "a c 0 1\n"}, "has no recording 'c'"),
+        ({"segments": "a a 2 1\n"}, "a later end"),
+    ],
+)
+def test_a_bad_kaldi_folder_is_explained(folder, monkeypatch, files, message):
+    monkeypatch.chdir(folder)
+    with pytest.raises(ValueError, match=message):
+        kaldi(write_kaldi(folder, **files))
+    assert not (folder / "ran").exists()
+
+
+def test_public_sets_have_their_counts_and_load(real_data):
+    speech = real_data / "speech"
+    digits, books = audio_manifest(speech / "fsdd"), audio_manifest(speech / "librispeech")
+    assert (len(digits), round(digits.info["seconds"]), len(books)) == (900, 391, 4)
+    chapter = audio_manifest(speech / "librispeech/test-clean/1089/134691/1089-134691.trans.txt")
+    assert chapter[0]["text"] == books[2]["text"] == "HE COULD WAIT NO LONGER"
+    data = speech / "wenet/test/resources/dataset"
+    assert list(kaldi(data)) == list(audio_manifest(data / "data.list", root=speech / "wenet"))
+    assert kaldi(data)[0]["text"] == "广州市房地产中介协会分析"
+    for clip in hr.Loader(hr.concat(digits, books, kaldi(data)).map(audio.Load())):
+        assert len(clip["audio"]) == round(clip["duration"] * clip["rate"])
+    with pytest.raises(ValueError, match="shell pipe, which is never run"):
+        kaldi(speech / "manifests/kaldi_mini_librispeech")
