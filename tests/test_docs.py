@@ -3,7 +3,8 @@
 import re
 
 import pytest
-from support import ROOT, photo, run_command, save
+import soundfile
+from support import ROOT, photo, run_command, save, tone
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -18,6 +19,10 @@ def test_the_examples_run(page, tmp_path):
     for i, name in enumerate(names):
         save(tmp_path / "images" / name, photo(240, 260, i))
     (tmp_path / "images/train.list").write_text("".join(f"{name}\t{i % 2}\n" for i, name in enumerate(names)))
+    (tmp_path / "images/boxes.list").write_text("".join(f"{name}\t1\t30,40,200,210\n" for name in names))
+    (tmp_path / "speech").mkdir()
+    soundfile.write(tmp_path / "speech/a.wav", tone(1), 16000)
+    (tmp_path / "speech/train.csv").write_text("a.wav,a tone\n" * 3)
     (tmp_path / "page.py").write_text(python_in(page))
     result = run_command("page.py", cwd=tmp_path)
     assert result.returncode == 0, result.stderr

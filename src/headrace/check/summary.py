@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -77,7 +79,9 @@ def severity(kind: str) -> str:
 
 
 def wording(finding: Finding) -> str:
-    return printable(finding.text) if not finding.line and finding.file in finding.text else str(finding)
+    """With paths as short as the working directory allows."""
+    text = printable(finding.text) if not finding.line and finding.file in finding.text else str(finding)
+    return re.sub(f"(?<![^ (]){re.escape(printable(os.path.join(os.getcwd(), '')))}", "", text)
 
 
 def describe(survey: Survey) -> str:

@@ -38,6 +38,7 @@ _COLUMNS = {
     "xywh": ("left", "top", "width", "height"),
 }
 _EXPECTED = "a path, then a label and four numbers for each box"
+_GROUPED = re.compile(r"[1-9],\d{3}")
 _BETWEEN_NUMBERS = re.compile(r"[\s,;|()\[\]]+")
 
 
@@ -91,6 +92,8 @@ def box_list(
                 name = tokens.pop(0 if is_first else 4)
                 if not all(map(is_number, tokens)):
                     raise line_error(file, number, _EXPECTED, line)
+                if any(map(_GROUPED.fullmatch, tokens)):
+                    raise line_error(file, number, "no thousands separators", line, "Write 1200, or 1.2.")
                 numbers = [as_number(token) or 0.0 for token in tokens]
                 found.append((numbers, labels.number_of(name, file, number, line, _EXPECTED)))
         except BadInput as error:
