@@ -7,6 +7,9 @@ from headrace.core.pad import Pad
 from headrace.engine.failures import Failure
 from headrace.engine.stats import Stats
 from headrace.loader import Loader
+from headrace.ops.errors import OpError
+from headrace.ops.op import Op, op
+from headrace.ops.spec import Spec
 from headrace.plan.pipeline import Pipeline, concat
 from headrace.plan.stream import Stream, StreamContext
 
@@ -16,13 +19,17 @@ __all__ = [
     "BudgetError",
     "Failure",
     "Loader",
+    "Op",
+    "OpError",
     "Pad",
     "Pipeline",
+    "Spec",
     "Stats",
     "Stream",
     "StreamContext",
     "TooManyFailures",
     "concat",
+    "op",
     "rng",
     "sources",
 ]
