@@ -78,7 +78,7 @@ class Checks:
     def gradients(self, values: list[Any], inputs: Sequence[Array]) -> list[Array | None]:
         """None stands for no gradient, which is all that an integer input gets."""
         if len(values) != len(inputs):
-            raise self._wrong_count(len(values))
+            raise self._wrong_count(values)
         for number, like in enumerate(inputs):
             if values[number] is not None:
                 values[number] = self._gradient(values[number], self.inputs[number], like)
@@ -129,7 +129,10 @@ class Checks:
             raise self.origin.error(f"{label} has dtype {value.dtype}, expected numbers or booleans")
         return np.asarray(value)
 
-    def _wrong_count(self, count: int) -> OpError:
+    def _wrong_count(self, values: Sequence[Any]) -> OpError:
+        if (count := len(values)) == 1 and values[0] is None:
+            what = f"backward returned None, expected {len(self.inputs)} gradients ({listed(self.inputs)})"
+            return self.origin.error(what, "Is a `return` missing?")
         what = f"backward returned {counted(count, 'gradient')}, expected {len(self.inputs)}"
         what += f" ({listed(self.inputs)})"
         if count < len(self.inputs):

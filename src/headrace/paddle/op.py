@@ -11,9 +11,10 @@ from paddle.autograd import PyLayer
 from paddle.base import core
 
 from headrace.ops.definition import Call, Definition
+from headrace.ops.errors import OpError
 from headrace.ops.spec import is_differentiable
 from headrace.paddle import op_static
-from headrace.paddle.op_tensors import as_inputs, input_arrays, tensor_like
+from headrace.paddle.op_tensors import as_inputs, input_arrays, require_paddle_dtypes, tensor_like
 
 
 @paddle.jit.marker.force_dynamic  # type: ignore[untyped-decorator]
@@ -34,25 +35,56 @@ class _Eager(PyLayer):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, call: Call, *inputs: Any) -> Any:
         arrays = call.forward(input_arrays(call, inputs))
+        require_paddle_dtypes(call, arrays)
         outputs = [tensor_like(inputs[0], array) for array in arrays]
         ctx.call = call
         if integers := [outputs[number] for number, each in enumerate(arrays) if not is_differentiable(each)]:
             ctx.mark_non_differentiable(*integers)
         ctx.needed = [not tensor.stop_gradient for tensor in inputs]
-        ctx.save_for_backward(*inputs, *outputs)
+        # An output itself would refer back to `ctx`, in a cycle that only a backward pass breaks.
+        ctx.save_for_backward(*inputs, *(output.detach() for output in outputs))
+        ctx.versions = [tensor.inplace_version for tensor in (*inputs, *outputs)]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
         tensors = ctx.saved_tensor()
+        for number, tensor in enumerate(tensors):
+            if tensor.inplace_version != ctx.versions[number]:
+                raise _overwritten(ctx.call, number)
         saved = [tensor.numpy() for tensor in tensors]
         arrived = [
             np.zeros_like(output) if gradient is None else gradient.numpy()
             for output, gradient in zip(saved[len(ctx.needed) :], gradients, strict=True)
         ]
-        arrays = ctx.call.backward(saved + arrived)
         # Paddle refuses a gradient for an input that wants none.
-        return tuple(
+        results = [
             tensor_like(tensor, array) if needed and array is not None else None
-            for tensor, array, needed in zip(tensors, arrays, ctx.needed, strict=False)
-        )
+            for tensor, array, needed in zip(
+                tensors, ctx.call.backward(saved + arrived), ctx.needed, strict=False
+            )
+        ]
+        if paddle.is_grad_enabled():
+            sources = [each for each in (*tensors[: len(results)], *gradients) if each is not None]
+            results = [each if each is None else _Final.apply(ctx.call, each, *sources) for each in results]
+        return tuple(results)
+
+
+class _Final(PyLayer):  # type: ignore[misc]
+    """Under `create_graph`, a gradient without a history would count as a constant, in silence."""
+
+    @staticmethod
+    def forward(ctx: Any, call: Call, gradient: Any, *sources: Any) -> Any:
+        ctx.call = call
+        return gradient.clone()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Any) -> None:
+        raise ctx.call.no_second_derivative()
+
+
+def _overwritten(call: Call, number: int) -> OpError:
+    """Paddle checks this for its own operations, but not for a `PyLayer`."""
+    count = len(call.names)
+    label = f"input `{call.names[number]}`" if number < count else call.checks.output(number - count)
+    return call.origin.error(f"{label} was changed in place before backward could read it", "Change a clone.")

@@ -16,7 +16,7 @@ from headrace.ops.checks import Array
 from headrace.ops.definition import Call
 from headrace.ops.spec import Spec, is_differentiable
 from headrace.paddle import op_old_ir
-from headrace.paddle.op_tensors import as_inputs, tensor_like
+from headrace.paddle.op_tensors import as_inputs, require_paddle_dtypes, tensor_like
 
 # Sizes that stand in for an unknown one, such as the batch's. Many numbers divide the second.
 _STAND_INS = 8, 720720
@@ -25,6 +25,9 @@ _numbers = itertools.count()
 
 def apply(call: Call, values: Sequence[Any]) -> Any:
     in_pir = paddle.framework.in_pir_mode()
+    if in_pir and not hasattr(paddle.static, "register_op"):
+        what = f"Paddle {paddle.__version__} has no Python ops in a static graph or a full to_static graph"
+        raise call.origin.error(what, "Use eager mode, to_static(full_graph=False), or Paddle 3.3.")
     # to_static leaves a layer's parameters as eager tensors until an operation takes them.
     values = [paddle.assign(each) if isinstance(each, paddle.Tensor) else each for each in values]
     inputs = list(as_inputs(call, values, paddle.pir.Value if in_pir else paddle.static.Variable))
@@ -32,6 +35,7 @@ def apply(call: Call, values: Sequence[Any]) -> Any:
         if convert_dtype(value.dtype) == "uint16":
             raise call.unfit_for_numpy(number, "bfloat16")
     specs = _declared(call, [op_old_ir.spec_of_variable(value) for value in inputs])
+    require_paddle_dtypes(call, specs)
     outputs = (_in_pir if in_pir else op_old_ir.append_op)(call, inputs, specs)
     for output, spec in zip(outputs, specs, strict=True):
         output.stop_gradient = not is_differentiable(spec) or all(each.stop_gradient for each in inputs)
@@ -94,7 +98,8 @@ def _append(
     names = [f"x{number}" for number in range(len(inputs))]
     outputs = paddle.static.register_op(
         _with_parameters(names, run),
-        name=f"headrace_{next(_numbers)}",
+        # Paddle prints an exception in `run`, and then raises its own, which gives only this name.
+        name=f"{call.origin.name} (its errors are printed on stderr) {next(_numbers)}",
         infer_meta=_with_parameters(names, describe),
         input_names=names,
         output_names=[f"out{number}" for number in range(len(specs))],

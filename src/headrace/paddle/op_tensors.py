@@ -32,6 +32,14 @@ def input_arrays(call: Call, inputs: Sequence[Any]) -> list[Array]:
     return arrays
 
 
+def require_paddle_dtypes(call: Call, outputs: Sequence[Any]) -> None:
+    """Paddle would take uint16 for bfloat16, in silence."""
+    for number, output in enumerate(outputs):
+        if output.dtype.kind == "u" and output.dtype.itemsize > 1:
+            what = f"{call.checks.output(number)} has dtype {output.dtype}, which Paddle lacks"
+            raise call.origin.error(what, "Convert it with .astype('int64').")
+
+
 def tensor_like(neighbour: Any, array: Array) -> Any:
     place = neighbour.place
     return from_array(array) if place.is_cpu_place() else paddle.to_tensor(array, place=place)

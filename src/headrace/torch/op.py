@@ -29,7 +29,10 @@ def apply(definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]
 
 
 class _Eager(torch.autograd.Function):  # type: ignore[misc]
+    """Where torch.compile gives up on a caller it still tries each function below, and would trace NumPy."""
+
     @staticmethod
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(ctx: Any, call: Call, *inputs: Any) -> Any:
         outputs = [tensor_like(inputs[0], array) for array in call.forward(input_arrays(call, inputs))]
         ctx.call = call
@@ -45,7 +48,7 @@ class _Eager(torch.autograd.Function):  # type: ignore[misc]
 
 
 # Function.apply only adds a Python prelude for torch.func, which has been refused by then.
-_apply_eagerly = super(torch.autograd.Function, _Eager).apply  # type: ignore[misc]
+_apply_eagerly = super(torch.autograd.Function, _Eager).apply
 
 
 class _Gradients(torch.autograd.Function):  # type: ignore[misc]
@@ -61,6 +64,7 @@ class _Gradients(torch.autograd.Function):  # type: ignore[misc]
         raise ctx.call.no_second_derivative()
 
 
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _backward(call: Call, tensors: Sequence[Any]) -> list[Any]:
     return [
         None if array is None else tensor_like(tensors[number], array)
