@@ -38,9 +38,17 @@ def run(
     ] = None,
     on_error: Annotated[OnError | None, typer.Option(help="What a failing sample does.")] = None,
     max_failures: Annotated[int | None, typer.Option(min=0, help="How many may fail in an epoch.")] = None,
+    check_finite: Annotated[
+        bool, typer.Option("--check-finite", help="Stop at the first NaN or infinity in a Python op.")
+    ] = False,
 ) -> None:
-    """Run a script with its DataLoaders and Paddle readers on headrace, and report on them."""
-    settings = {"MEMORY": memory, "ON_ERROR": on_error and on_error.value, "MAX_FAILURES": max_failures}
+    """Run a script with its DataLoaders, Paddle readers and paddle.fluid on headrace, and report on them."""
+    settings = {
+        "MEMORY": memory,
+        "ON_ERROR": on_error and on_error.value,
+        "MAX_FAILURES": max_failures,
+        "CHECK_FINITE": 1 if check_finite else None,
+    }
     try:
         if memory is not None:
             parse_size(memory, "--memory")

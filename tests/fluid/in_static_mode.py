@@ -1,0 +1,278 @@
+"""Tests that leave Paddle in static mode. `test_fluid.py` runs them in a process of their own."""
+
+import importlib
+
+import numpy as np
+import paddle
+import pytest
+from fluid.programs import FEED, OLD_MODEL, PROGRAMS, REFERENCE, classifier, flattened, run
+from ops.cases import squared_error
+from support import notes
+
+import headrace as hr
+from headrace.paddle import fluid
+from headrace.paddle.fluid import layers
+
+CPU = fluid.CPUPlace()
+X = np.array([[1], [2], [3]], "float32")
+
+
+@pytest.fixture(autouse=True)
+def fresh_programs():
+    with (
+        fluid.scope_guard(fluid.Scope()),
+        fluid.unique_name.guard(),
+        fluid.program_guard(fluid.Program(), fluid.Program()),
+    ):
+        yield
+
+
+def started():
+    executor = fluid.Executor(CPU)
+    executor.run(fluid.default_startup_program())
+    return executor
+
+
+@pytest.mark.parametrize("title", PROGRAMS)
+def test_values_and_shapes_are_those_of_1_8_5(title):
+    with np.load(REFERENCE) as reference:
+        np.testing.assert_allclose(flattened(run(fluid, *PROGRAMS[title])), reference[title], 1e-4, 1e-5)
+
+
+def test_every_layer_and_optimiser_is_compared():
+    compared = {title.partition("(")[0] for title in PROGRAMS}
+    assert set(layers.__all__) - compared == {"data", "py_func"}
+    assert {name.removesuffix("Optimizer") for name in fluid.optimizer.__all__} <= compared
+
+
+def predict(folder, **names):
+    with fluid.scope_guard(fluid.Scope()):
+        executor = fluid.Executor(CPU)
+        program, fed, targets = fluid.io.load_inference_model(folder, executor, **names)
+        assert fed == ["image"]
+        return executor.run(program, {"image": FEED["image"]}, targets)[0]
+
+
+def test_a_model_saved_by_1_8_5_predicts_the_same():
+    with np.load(REFERENCE) as reference:
+        np.testing.assert_allclose(
+            predict(OLD_MODEL, params_filename="weights"), reference["saved model"], 1e-5
+        )
+
+
+@pytest.mark.parametrize("names", [{}, {"model_filename": "model", "params_filename": "weights"}])
+def test_a_reloaded_model_predicts_the_same(tmp_path, names):
+    image, label = layers.data("image", [2, 5, 5]), layers.data("label", [1], dtype="int64")
+    output = classifier(fluid, {"image": layers.dropout(image, 0.5)})
+    test = fluid.default_main_program().clone(for_test=True)
+    fluid.optimizer.Adam(0.1).minimize(layers.mean(layers.cross_entropy(output, label)))
+    executor, feed = started(), {name: FEED[name] for name in ("image", "label")}
+    executor.run(feed=feed)
+    assert fluid.io.save_inference_model(tmp_path / "new", "image", output, executor, **names) == [
+        output.name
+    ]
+    np.testing.assert_array_equal(predict(tmp_path / "new", **names), executor.run(test, feed, [output])[0])
+    files = {file.name for file in (tmp_path / "new").iterdir()}
+    assert files == set(names.values()) if names else {"__model__", "fc_0.w_0"} < files
+    with pytest.raises(ValueError, match="there is no model at"):
+        predict(tmp_path)
+
+
+@pytest.mark.parametrize(("kind", "kept"), [("downgrade_in_infer", 1), ("upscale_in_train", 4 / 3)])
+def test_dropout_drops_its_share_in_training(kind, kept):
+    output = layers.dropout(fluid.data("x", [None]), 0.25, seed=1, dropout_implementation=kind)
+    (values,) = fluid.Executor(CPU).run(feed={"x": np.ones(4000, "float32")}, fetch_list=[output])
+    assert np.unique(values) == pytest.approx([0, kept]) and np.mean(values == 0) == pytest.approx(
+        0.25, abs=0.05
+    )
+
+
+def test_initialisers_take_their_old_keywords():
+    kinds = fluid.initializer
+    spreads = {
+        kinds.Constant(value=2.0): 0,
+        kinds.NumpyArrayInitializer(value=np.eye(100, dtype="float32")): 0.1,
+        kinds.Uniform(low=0, high=12**0.5, seed=1): 1,
+        kinds.Normal(loc=0.0, scale=3.0, seed=1): 3,
+        kinds.Xavier(uniform=False, seed=1): 0.1,
+        kinds.MSRA(uniform=True, fan_in=2, seed=1): 1,
+    }
+    x = layers.data("x", [100])
+    for number, kind in enumerate(spreads):
+        layers.fc(x, 100, param_attr=fluid.ParamAttr(f"w{number}", initializer=kind))
+    started()
+    weights = [np.array(fluid.global_scope().find_var(f"w{n}").get_tensor()) for n in range(len(spreads))]
+    assert [weight.std() for weight in weights] == pytest.approx(list(spreads.values()), rel=0.05)
+
+
+def test_every_fetched_scalar_has_an_axis():
+    x = fluid.data("x", [None, 1])
+    scalars, executor = [layers.mean(x), paddle.mean(x)], fluid.Executor(CPU)
+    for return_numpy in (True, False):
+        fetched = executor.run(feed={"x": X}, fetch_list=scalars, return_numpy=return_numpy)
+        assert [np.array(value).tolist() for value in fetched] == [[2], [2]]
+
+
+def test_a_learning_rate_may_be_a_variable():
+    loss = layers.mean(layers.fc(fluid.data("x", [None, 1]), 1, bias_attr="bias"))
+    fluid.optimizer.SGD(fluid.data("rate", [1])).minimize(loss, parameter_list=["bias"])
+    (bias,) = started().run(feed={"x": X, "rate": np.array([0.25], "float32")}, fetch_list=["bias"])
+    assert bias.tolist() == [-0.25]
+
+
+def test_the_feeder_names_a_bad_sample():
+    feeder = fluid.DataFeeder([layers.data("image", [2]), layers.data("label", [1], dtype="int64")], CPU)
+    good = np.zeros(2), 1
+    assert np.array(feeder.feed([good, good])["label"]).tolist() == [[1], [1]]
+    with pytest.raises(
+        TypeError, match=r"sample 1 of the batch is None, expected 2 fields \(`image`, `label`\)"
+    ):
+        feeder.feed([good, None])
+    with pytest.raises(ValueError, match="sample 0 of the batch has 1 field"):
+        feeder.feed([good[:1]])
+    with pytest.raises(ValueError) as raised:
+        feeder.feed([good, (np.zeros(3), 1)])
+    assert "`image` has shape (2,) in sample 0, and (3,) in sample 1" in notes(raised.value)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "fluid.dygraph",
+        "fluid.layers.lstm",
+        "fluid.optimizer.Ftrl",
+        "fluid.io.DataLoader",
+        "from headrace.paddle.fluid import dygraph",
+        "from headrace.paddle.fluid.layers import lstm",
+        "from headrace.paddle.fluid.optimizer import Ftrl",
+        "import headrace.paddle.fluid.contrib.slim",
+        "layers.data('words', [1], lod_level=1)",
+        "layers.fc(layers.data('x', [1]), 1, act='maxout')",
+        "layers.swish(layers.data('x', [1]), beta=2)",
+    ],
+)
+def test_what_is_not_covered_says_so(source):
+    with pytest.raises((AttributeError, ImportError, NotImplementedError), match="not covered"):
+        exec(source)
+
+
+def test_probing_for_a_name_gets_a_plain_no():
+    assert not hasattr(layers, "lstm")
+    assert importlib.import_module("headrace.paddle.fluid.param_attr").ParamAttr is fluid.ParamAttr
+
+
+def new_variable(name="cost", shape=(-1, 1), dtype="float32"):
+    return fluid.default_main_program().current_block().create_var(name=name, shape=shape, dtype=dtype)
+
+
+def forward(guess, target):
+    return (guess - target) ** 2
+
+
+def backward(guess, target, cost, grad):
+    return 2 * (guess - target) * grad, None
+
+
+def train(wire, steps=1):
+    """The last loss of a line that is fitted to y = 3x, with `wire(guess, target)` as its cost."""
+    x, y = fluid.data("x", [None, 1]), fluid.data("y", [None, 1])
+    loss = layers.mean(wire(layers.fc(x, 1, bias_attr=False), y))
+    fluid.optimizer.SGD(0.1).minimize(loss)
+    executor = started()
+    return [executor.run(feed={"x": X, "y": 3 * X}, fetch_list=[loss])[0] for _ in range(steps)][-1]
+
+
+def with_py_func(forward=forward, backward=backward, **variable):
+    return lambda *inputs: layers.py_func(forward, inputs, new_variable(**variable), backward)
+
+
+@pytest.mark.parametrize("wire", [with_py_func(), squared_error])
+def test_a_python_op_learns(wire):
+    assert train(wire, steps=10) < 1e-6
+
+
+def test_py_func_skips_variables_and_gives_zeros_for_an_unused_output():
+    def skipping(guess, target, d_cost, d_unused, d_rounded):
+        assert not d_unused.any() and not d_rounded.any()
+        return backward(guess, target, None, d_cost)
+
+    def wire(*inputs):
+        out = [new_variable(), new_variable("unused"), new_variable("rounded", dtype="int64")]
+        layers.py_func(lambda a, b: (forward(a, b), a, a.astype("int64")), inputs, out, skipping, out)
+        return out[0]
+
+    assert train(wire, steps=10) < 1e-6
+
+
+def test_py_func_needs_no_backward_where_no_gradient_passes():
+    seen = []
+
+    def wire(guess, target):
+        layers.py_func(lambda guess: seen.append(guess.shape), guess, None)
+        copied = layers.py_func(lambda target: target, target, new_variable("copied"))
+        weight = layers.py_func(lambda guess: 0 * guess + 1, guess, new_variable("weight"))
+        weight.stop_gradient = True
+        return layers.square_error_cost(guess, copied) * weight
+
+    assert train(wire, steps=10) < 1e-6 and seen == [(3, 1)] * 10
+
+
+@pytest.mark.parametrize(
+    ("wire", "words"),
+    [
+        (
+            lambda guess, target: layers.py_func(forward, guess, new_variable()),
+            "nothing is left for `target`",
+        ),
+        (with_py_func(lambda guess: guess), "no parameter is left for variable y"),
+        (
+            with_py_func(backward=lambda guess, target, grad: 0),
+            "no parameter is left for the gradient of `cost`",
+        ),
+        (with_py_func(shape=None), "output `cost` has no shape"),
+        (lambda guess, target: layers.py_func(forward, [guess, X], None), r"x holds a numpy\.ndarray"),
+        (
+            lambda a, b: layers.py_func(forward, [a, b], a, backward, new_variable()),
+            "has `cost`, expected only",
+        ),
+    ],
+)
+def test_py_func_refuses_a_misfit_when_wired(wire, words):
+    with pytest.raises(hr.OpError, match=words):
+        wire(fluid.data("x", [None, 1]), fluid.data("y", [None, 1]))
+
+
+@pytest.mark.parametrize(
+    ("wire", "words"),
+    [
+        (with_py_func(backward=lambda a, b, cost, grad: grad), "there is none for `target`"),
+        (with_py_func(backward=lambda a, b, cost, grad: (grad.ravel(), None)), r"`guess` has shape \(3,\)"),
+        (with_py_func(backward=None), "it has no backward"),
+        (with_py_func(shape=[-1, 2]), r"output `cost` has shape \(3, 1\), expected \(None, 2\)"),
+        (with_py_func(lambda a, b: a.astype("float64")), "output `cost` has dtype float64"),
+        (with_py_func(lambda a, b: None), "output `cost` is None"),
+    ],
+)
+def test_py_func_explains_a_slip_in_the_first_step(wire, words):
+    with pytest.raises(hr.OpError, match=rf"(?s){words}.*in_static_mode\.py, line"):
+        train(wire)
+
+
+def test_an_exception_in_a_later_step_keeps_its_type_and_traceback():
+    fuse = iter(range(3))
+
+    def failing(guess, target):
+        return guess / (1 / (2 - next(fuse)))
+
+    with pytest.raises(ZeroDivisionError) as raised:
+        train(with_py_func(failing), steps=3)
+    assert raised.traceback[-1].name == "failing"
+
+
+def test_under_paddles_own_executor_the_exception_is_logged(caplog):
+    cost = layers.py_func(lambda x: x[: int(x.max())], fluid.data("x", [None, 1]), new_variable(shape=[3, 1]))
+    executor = paddle.static.Executor(CPU)
+    executor.run(feed={"x": X}, fetch_list=[cost])
+    with pytest.raises((RuntimeError, hr.OpError)):
+        executor.run(feed={"x": X - 1}, fetch_list=[cost])
+    assert "output `cost` has shape (2, 1)" in caplog.text
