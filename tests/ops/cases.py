@@ -156,7 +156,7 @@ def _(x, out, grad, *, by):
 
 
 def assert_memory_stays_flat(step, calls=10_000):
-    """`step` takes an array and a new constant. Keeping one array a call would take 32 MiB in 2,000."""
+    """`step` takes an array and a new constant. Keeping one array a call would take 16 MiB in 1,000."""
     array, process = np.ones(4096, "float32"), psutil.Process()
     for number in range(-100, calls):
         if number == 0:

@@ -177,6 +177,15 @@ def test_a_change_in_place_does_not_reach_backward():
         output.scale_(2).backward()
 
 
+def test_a_second_backward_pass_works_or_is_refused_but_does_not_crash():
+    x = paddle.to_tensor([1.0], stop_gradient=False)
+    loss = scaled(x, by=2).sum()
+    assert [paddle.grad(loss, x, retain_graph=True)[0].item() for _ in range(2)] == [2, 2]
+    loss.backward(retain_graph=True)
+    with pytest.raises(Exception, match="through a Python op twice"):
+        loss.backward()
+
+
 def test_memory_stays_flat():
     assert_memory_stays_flat(lambda x, by: scaled(paddle.to_tensor(x, stop_gradient=False), by=by))
     assert_memory_stays_flat(lambda x, by: scaled(paddle.to_tensor(x, stop_gradient=False), by=by).backward())

@@ -201,6 +201,12 @@ def test_any_callable_with_a_signature_will_do():
         assert hr.op(function)(np.ones(1)) == 2
 
 
+def test_defaults_reach_backward_but_are_left_to_forward():
+    scaled = hr.op(lambda x, by=2, /: x * by)
+    scaled.backward(lambda x, out, grad, by: grad * by)
+    assert scaled.check(X).compared == X.size
+
+
 def test_an_op_can_be_copied_and_pickled():
     assert pickle.loads(pickle.dumps(product)) is product
     local = pair(lambda guess, target, out, grad: (grad * target, grad * guess))

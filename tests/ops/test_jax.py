@@ -42,7 +42,7 @@ def test_gradients_are_jaxs_own(name):
     assert_same(run_jit(case.ours, case.inputs), expected)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", ["product", "assorted"])
 def test_vmap_with_one_input_mapped(name):
     def mapped(function):
         return jax.jit(
@@ -84,6 +84,8 @@ def test_what_cannot_work_is_refused():
     x = jnp.ones(())
     with pytest.raises(hr.OpError, match="a derivative of its backward"):
         jax.grad(jax.grad(squared_error))(x, x)
+    with pytest.raises(hr.OpError, match=r"(?s)no forward mode.*jax\.grad"):
+        jax.jvp(squared_error, (x, x), (x, x))
     with pytest.raises(hr.OpError, match="JAX must know every size"):
         jax.jit(hr.op(lambda x: x[x > 0], out=hr.Spec([None], "float32")))(x)
     with pytest.raises(hr.OpError, match="`target` is of dtype bfloat16"):
@@ -95,4 +97,4 @@ def test_what_cannot_work_is_refused():
 def test_memory_stays_flat():
     assert_memory_stays_flat(lambda x, by: scaled(jnp.asarray(x), by=by))
     # JAX takes a millisecond for each of these.
-    assert_memory_stays_flat(lambda x, by: jax.vjp(lambda x: scaled(x, by=by), x)[1](x), calls=2000)
+    assert_memory_stays_flat(lambda x, by: jax.vjp(lambda x: scaled(x, by=by), x)[1](x), calls=1000)

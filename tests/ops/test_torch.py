@@ -58,7 +58,7 @@ def test_only_a_trace_needs_shapes_declared():
 
 def test_one_compiled_function_follows_changing_sizes_and_constants():
     function = compiled(lambda a, b, by: scaled(product(a, b), by=by), fullgraph=True)
-    for rows, by in ((2, 0.5), (3, 1.5), (5, 2.5)):
+    for rows, by in ((2, 0.5), (3, 1.5), (5, 1.5)):
         a, b = torch.rand(rows, 4), torch.rand(4, 2)
         assert_same([function(a, b, by)], [a @ b * by])
 

@@ -25,7 +25,12 @@ def apply(definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]
             raise call.not_a_tensor(number, value, "a JAX or NumPy array")
         if getattr(value.dtype, "kind", "O") not in NUMERIC_KINDS:
             raise call.unfit_for_numpy(number, f"of dtype {value.dtype}")
-    outputs = _run(call, [each if isinstance(each, jax.Array) else jnp.asarray(each) for each in inputs])
+    try:
+        outputs = _run(call, [each if isinstance(each, jax.Array) else jnp.asarray(each) for each in inputs])
+    except TypeError as error:
+        if "forward-mode autodiff" not in str(error):
+            raise
+        raise call.origin.error("it has no forward mode", "Use jax.grad, jax.vjp or jax.jacrev.") from error
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 

@@ -66,7 +66,7 @@ class Definition:
         inputs = [given.pop(name) for name in parameters.arrays] + list(args[len(parameters.positional) :])
         if not inputs:
             raise self.origin.error(f"it was called with no array for `{parameters.rest}`")
-        return inputs, {**parameters.defaults, **given}
+        return inputs, given
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Call, Sequence[Any]]:
         """Binding costs more than all the checks, so a call with the same constants as the last is reused."""
@@ -105,6 +105,7 @@ class Call:
         self._definition = definition
         self.origin = definition.origin
         self.constants = constants
+        self._with_defaults = {**definition.parameters.defaults, **constants}
         self.names = definition.parameters.names(count)
         # The outputs go by backward's names for them, and their number is the one that it can take.
         arrays = definition.backward[1].arrays[count:] if definition.backward else []
@@ -123,7 +124,7 @@ class Call:
         function, parameters = self._definition.out
         if self._definition.parameters.rest and (misfit := parameters.misfit(_quoted(self.names))):
             raise self.origin.error(f"out= {misfit}", "It takes one hr.Spec for each input.")
-        return _as_specs(function(*map(spec_of, inputs), **parameters.own(self.constants)), self.origin)
+        return _as_specs(function(*map(spec_of, inputs), **parameters.own(self._with_defaults)), self.origin)
 
     def traced_outputs(self, inputs: Sequence[Any]) -> Sequence[Spec]:
         """As `declared`, and also refuses what would only fail once the graph runs."""
@@ -153,7 +154,7 @@ class Call:
         function, parameters = self._definition.backward
         if checks.finite:
             checks.finite_arrivals(arrays[(len(arrays) + count) // 2 :])
-        values = checks.run("backward", function, arrays, parameters.own(self.constants))
+        values = checks.run("backward", function, arrays, parameters.own(self._with_defaults))
         return checks.gradients(values, arrays[:count])
 
     def not_a_tensor(self, number: int, value: Any, expected: str) -> OpError:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,6 @@ from headrace.paddle import op_static
 from headrace.paddle.op_tensors import as_inputs, input_arrays, require_paddle_dtypes, tensor_like
 
 
-@paddle.jit.marker.force_dynamic  # type: ignore[untyped-decorator]
 @paddle.jit.not_to_static  # type: ignore[untyped-decorator]
 def apply(definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     # to_static translates every Python frame that runs below it, and would trace the user's NumPy.
@@ -26,14 +26,43 @@ def apply(definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]
         call, inputs = definition.bind(args, kwargs)
         if not paddle.in_dynamic_mode():
             return op_static.apply(call, inputs)
-        return _Eager.apply(call, *as_inputs(call, inputs, paddle.Tensor))
+        return _apply_eagerly(call, as_inputs(call, inputs, paddle.Tensor))
     finally:
         core.set_eval_frame(translator)
 
 
+# Break the graph at once. An older Paddle does so when it reaches a call that it cannot translate.
+if force_dynamic := getattr(getattr(paddle.jit, "marker", None), "force_dynamic", None):
+    force_dynamic(apply)
+
+
+def _apply_eagerly(call: Call, inputs: Sequence[Any]) -> Any:
+    guard = _SecondPassGuard(call)
+    outputs = _Eager.apply(call, guard, *inputs)
+    for output in outputs if isinstance(outputs, tuple) else (outputs,):
+        if not output.stop_gradient:
+            output._register_grad_hook(guard)
+    return outputs
+
+
+class _SecondPassGuard:
+    """`.backward()` frees a PyLayer's context, even with retain_graph, and another pass crashes Paddle."""
+
+    context: Callable[[], Any]
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+
+    def __call__(self, gradient: Any) -> None:
+        if self.context() is None:
+            advice = "Add the losses and call .backward() once, or use paddle.grad(..., retain_graph=True)."
+            raise self._call.origin.error("Paddle cannot run .backward() through a Python op twice", advice)
+
+
 class _Eager(PyLayer):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, call: Call, *inputs: Any) -> Any:
+    def forward(ctx: Any, call: Call, guard: _SecondPassGuard, *inputs: Any) -> Any:
+        guard.context = weakref.ref(ctx)
         arrays = call.forward(input_arrays(call, inputs))
         require_paddle_dtypes(call, arrays)
         outputs = [tensor_like(inputs[0], array) for array in arrays]
