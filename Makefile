@@ -7,7 +7,7 @@ package_paddle := paddlepaddle
 package_torch := torch==2.13.0
 package_jax := jax
 # What a reinstall depends on: the dependencies, and the C kernels.
-BUILT_FROM := pyproject.toml setup.py $(wildcard src/headrace/vision/kernels/*.[ch])
+BUILT_FROM := pyproject.toml setup.py $(wildcard src/headrace/vision/*/*.[ch])
 
 # DATA is a path. It reaches the shell as a variable, so that no character in it means anything.
 override DATA := $(value DATA)
@@ -34,7 +34,7 @@ bench: $(BENCH_ENV)/installed
 	$(BENCH_ENV)/bin/python -m benchmarks $${DATA:+--photos "$$DATA"} $(ARGS)
 
 clean:
-	rm -rf .venv .venv-run .venv-bench build dist src/*.egg-info src/headrace/vision/kernels/*.so
+	rm -rf .venv .venv-run .venv-bench build dist src/*.egg-info src/headrace/vision/*/*.so
 
 .venv-run/%-installed: $(BUILT_FROM)
 	$(if $(package_$*),,$(error FRAMEWORK must be paddle, torch or jax))

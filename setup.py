@@ -1,22 +1,26 @@
-"""Builds the optional C kernels. Everything else is in pyproject.toml."""
+"""Builds the optional C extensions. Everything else is in pyproject.toml."""
 
 import sys
+from glob import glob
 
 from setuptools import Extension, setup
 
-KERNELS = "src/headrace/vision/kernels"
+# Fused multiply-add would make the pixels depend on the processor.
+FLAGS = (
+    []
+    if sys.platform == "win32"
+    else ["-O3", "-ffp-contract=off", "-fno-trapping-math", "-fvisibility=hidden"]
+)
 
 setup(
     ext_modules=[
         Extension(
-            "headrace.vision.kernels._native",
-            sources=[f"{KERNELS}/{name}.c" for name in ("module", "resample", "pixels")],
-            depends=[f"{KERNELS}/kernels.h"],
-            # Fused multiply-add would make the pixels depend on the processor.
-            extra_compile_args=[]
-            if sys.platform == "win32"
-            else ["-O3", "-ffp-contract=off", "-fno-trapping-math"],
+            f"headrace.vision.{name}._native",
+            sources=sorted(glob(f"src/headrace/vision/{name}/*.c")),
+            depends=glob(f"src/headrace/vision/{name}/*.h"),
+            extra_compile_args=FLAGS,
             optional=True,
         )
+        for name in ("kernels", "entropy")
     ]
 )

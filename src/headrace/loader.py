@@ -21,10 +21,12 @@ from headrace.engine.run import Run
 from headrace.engine.settings import Settings
 from headrace.engine.state import Place
 from headrace.engine.stats import Stats
+from headrace.plan.cached import cache_folders
 from headrace.plan.nodes import Node
 from headrace.plan.pipeline import Pipeline, node_of
 from headrace.plan.schedule import counted_node
 from headrace.plan.stream import Stream, origin_of, sections_of, signature_of
+from headrace.store.shelf import size_of
 
 
 class Loader:
@@ -144,7 +146,9 @@ class Loader:
 
     def stats(self) -> Stats:
         """Memory, time per stage and the bottleneck, over all epochs so far."""
-        return self._resources.stats(0 if self._settings.inline else self._settings.workers)
+        stats = self._resources.stats(0 if self._settings.inline else self._settings.workers)
+        folders = cache_folders(self._plan.origin) if isinstance(self._plan.origin, Node) else ()
+        return replace(stats, mapped_bytes=sum(map(size_of, folders)))
 
     def close(self) -> None:
         """Stop the workers and free the buffers. Delivered batches stay valid."""

@@ -17,6 +17,11 @@ from headrace.core.keys import Draws, derive
 class SampleContext:
     """The sample being processed. The engine's subclass charges memory to a budget."""
 
+    # Whether this is a good moment for work that only makes later epochs quicker.
+    has_time = False
+    # Whether `recall` or `may_note` could be of any use.
+    keeps_notes = False
+
     def __init__(self, seed: int, epoch: int) -> None:
         self.seed = seed
         self.epoch = epoch
@@ -58,6 +63,25 @@ class SampleContext:
     def stacked(self, values: Sequence[Any]) -> NDArray[Any] | None:
         """A field of the batch being collated, if its values already lie side by side."""
         return None
+
+    def recall(self, key: bytes) -> bytes | None:
+        """What any of this loader's workers noted under that key, if it is still kept."""
+        return None
+
+    def may_note(self) -> bool:
+        """Whether there is time to work out a note, and room to keep it."""
+        return False
+
+    def note(self, key: bytes, data: bytes) -> None:
+        """Keep it for later epochs, for as long as the budget can spare it."""
+
+    def field_only_read_next(self) -> str | None:
+        """The field that the next stage replaces without writing to it, if there is one."""
+        return None
+
+    def fatal(self, error: Exception) -> Exception:
+        """Mark an error as no fault of the sample's, so that `on_error` does not drop it."""
+        return error
 
     def notice(self, text: str) -> None:
         """Warn the user, once for each loader, from whichever process this is."""

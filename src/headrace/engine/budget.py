@@ -70,7 +70,7 @@ class Budget:
         self.changed = Signal(self.lock)
         # Reservations decide who may start. They are at least what is really in use.
         self.reserved = 0
-        self.used = self.scratch = self.peak = 0
+        self.used = self.scratch = self.peak = self.in_memos = 0
         self.served = 0
         self._pools: list[weakref.ref[Pool]] = []
         self.tenants: list[Tenant] = []
@@ -88,6 +88,13 @@ class Budget:
                     pool.free_oldest()
                 room -= pool.idle_bytes
         self.peak = max(self.peak, self.limit - room)
+
+    def shed_memos(self, wanted: int) -> bool:
+        freed = 0
+        for reference in self._pools:
+            if (pool := reference()) is not None and (own := pool.memo.shed(wanted - freed)):
+                freed, pool.memo.is_full = freed + own, True
+        return freed > 0
 
     def soon(self, action: Callable[[], object]) -> None:
         """Take the lock and act. This is the one method to call without it.
@@ -162,7 +169,7 @@ class Account:
                 if budget.scratch < shortfall or time.monotonic() - began > _PATIENCE_SECONDS:
                     # Holding on to it keeps the evicted job from starting again too early.
                     self.promised = max(self.promised, total)
-                    if budget.evict_for(self, idle_only=False):
+                    if budget.evict_for(self, idle_only=False) or budget.shed_memos(shortfall):
                         continue
                     # What is left cannot be made again, such as a stream's samples. Overshoot, never hang.
                     self._reserve(total)

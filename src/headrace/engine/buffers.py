@@ -18,6 +18,7 @@ from headrace.core.nest import leaves
 from headrace.core.sizes import KiB, MiB
 from headrace.engine.arena import Arena, libc
 from headrace.engine.budget import Budget
+from headrace.engine.memo import Memo
 
 # Smaller arrays are left to NumPy's allocator.
 SMALLEST_POOLED = 64 * KiB
@@ -103,6 +104,8 @@ class Pool:
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
         self.used = self.idle_bytes = self.peak = 0
+        self.memo = Memo(budget)
+        self.passes = 0
         self._busiest = 0
         self._idle: list[Block] = []
         self._closed = False
@@ -111,6 +114,10 @@ class Pool:
         self._lent: dict[int, tuple[weakref.ref[NDArray[Any]], int]] = {}
         with budget.lock:
             budget.add(self)
+
+    @property
+    def held_bytes(self) -> int:
+        return self.used + self.idle_bytes + self.memo.bytes
 
     @property
     def lent_bytes(self) -> int:
@@ -136,7 +143,12 @@ class Pool:
 
     def note_peak(self) -> None:
         self._busiest = max(self._busiest, self.used)
-        self.peak = max(self.peak, self.used + self.idle_bytes)
+        self.peak = max(self.peak, self.held_bytes)
+
+    def keep_note(self, key: bytes, note: bytes) -> None:
+        if not self._closed:
+            self.memo.add(key, note)
+            self.note_peak()
 
     def take_idle(self, size: int) -> Block | None:
         for i in reversed(range(len(self._idle))):
@@ -160,6 +172,7 @@ class Pool:
         self._remove(0)
 
     def _free_idle(self) -> None:
+        self.memo.shed(self.memo.bytes)
         while self._idle:
             self.free_oldest()
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from time import perf_counter
 from typing import Any
 
+from headrace.core import generators
 from headrace.core.context import active
-from headrace.engine import generators
 from headrace.engine.budget import Cancelled
 from headrace.engine.resources import Resources
 from headrace.engine.run import Run

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from headrace.core.context import SampleContext
-from headrace.core.errors import BudgetError
 from headrace.core.footprint import is_numeric, weigh
 from headrace.core.nest import Path, map_leaves
 from headrace.core.sizes import KiB
@@ -33,8 +32,9 @@ SLOT, STAGE, CANCEL = range(3)
 class Placement(SampleContext, ABC):
     stage = Stage(lambda sample: sample, 0, "batch")  # until one runs
     columns: Columns | None = None
-    # The error of a batch that cannot fit: no reason to drop the sample that met it.
-    overflow: BudgetError | None = None
+    # An error such as that of a batch that cannot fit: no reason to drop the sample that met it.
+    fatal_error: Exception | None = None
+    has_room = wanted_room = False
 
     def __init__(self, seed: int, epoch: int) -> None:
         super().__init__(seed, epoch)
@@ -48,6 +48,7 @@ class Placement(SampleContext, ABC):
         self.times: defaultdict[str, float] = defaultdict(float)
         self.parts: defaultdict[tuple[str, str], float] = defaultdict(float)
         self.notices: set[str] = set()
+        self.new_notes: list[tuple[bytes, bytes]] = []
         self._written: tuple[str, NDArray[Any]] | None = None
 
     @abstractmethod
@@ -71,6 +72,21 @@ class Placement(SampleContext, ABC):
 
     def stacked(self, values: Sequence[Any]) -> NDArray[Any] | None:
         return self.columns.stacked(values) if self.columns and self.columns.arrays else None
+
+    def may_note(self) -> bool:
+        self.wanted_room = self.wanted_room or (self.has_time and not self.has_room)
+        return self.has_time and self.has_room
+
+    def note(self, key: bytes, data: bytes) -> None:
+        self.new_notes.append((key, data))
+
+    def field_only_read_next(self) -> str | None:
+        following = self._stages[self._stages.index(self.stage) + 1 :] if self.stage in self._stages else ()
+        return getattr(following[0].fn, "only_reads", None) if following else None
+
+    def fatal(self, error: Exception) -> Exception:
+        self.fatal_error = error
+        return error
 
     def notice(self, text: str) -> None:
         self.notices.add(text)
@@ -136,5 +152,5 @@ class Placement(SampleContext, ABC):
         return map_leaves(place, sample), max(size - sum(placed), 0)
 
     def forget_task(self) -> None:
-        self._written = self.overflow = self.columns = None
+        self._written = self.fatal_error = self.columns = None
         self._stages = ()

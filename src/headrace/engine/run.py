@@ -45,6 +45,7 @@ class Run:
             raise RuntimeError("this loader is closed")
         self._settings = settings
         self._pool = resources.pool
+        self._pool.passes += counted
         self._meter = resources.meter if counted else Meter()
         self._start = place
         self._replays = bool(plan.sections)

@@ -30,6 +30,9 @@ class Stats:
     wait_seconds: float  # the part of that which the training loop spent waiting for data
     stage_seconds: dict[str, float]  # summed over workers; "stage/part" is included in "stage"
     bottleneck: str
+    index_bytes: int = 0  # the part of held_bytes that is the JPEG index
+    index_is_full: bool = False
+    mapped_bytes: int = 0  # the files of .cache, whose pages the system can take back; outside the budget
 
     @property
     def samples_per_second(self) -> float:
@@ -43,6 +46,13 @@ class Stats:
             f"of {format_size(self.memory_limit)}; your batches hold {format_size(self.user_bytes)} more",
             "waited": f"{self.wait_seconds:.1f} s for data",
         }
+        if self.index_bytes or self.index_is_full:
+            advice = (
+                "; the rest does not fit. Set HEADRACE_CACHE to a folder to keep all of it, between runs too."
+            )
+            rows["index"] = f"{format_size(self.index_bytes)} of that memory" + advice * self.index_is_full
+        if self.mapped_bytes:
+            rows["cache"] = f"{format_size(self.mapped_bytes)} on disk, mapped outside the budget"
         lines = [f"{name:<11}{text}" for name, text in rows.items()]
         for i, (stage, seconds) in enumerate(self.stage_seconds.items()):
             name = "  " + stage.rpartition("/")[2] if "/" in stage else stage
@@ -100,7 +110,7 @@ class Meter:
             table.update({f"{stage}/{part}": time for (of, part), time in parts.items() if of == stage})
         return Stats(
             memory_limit=pool.budget.limit,
-            held_bytes=pool.used + pool.idle_bytes,
+            held_bytes=pool.held_bytes,
             peak_bytes=pool.peak,
             user_bytes=pool.lent_bytes,
             workers=workers,
@@ -111,6 +121,8 @@ class Meter:
             wait_seconds=self.wait_seconds,
             stage_seconds=table,
             bottleneck=self._bottleneck(seconds, stages, parts, workers),
+            index_bytes=pool.memo.bytes,
+            index_is_full=pool.memo.is_full,
         )
 
     def _bottleneck(

@@ -62,6 +62,11 @@ class Worker:
     def do(self, task: Task) -> None:
         space = self.space
         self._task, space.job, space.attempt = task, task.job, task.attempt
+        queue, pool = self._queue, self._queue.pool
+        # A first pass spends on later ones only the time in which the training loop does not need it.
+        space.has_time = pool.passes > 1 or not queue.consumer_waiting
+        space.has_room = pool.memo.has_room(queue.pace.peak)
+        space.keeps_notes = space.has_time or bool(pool.memo.notes)
         space.columns, outer = task.job.columns, active.context
         try:
             active.context = space
@@ -118,7 +123,7 @@ class Worker:
             except Cancelled:
                 raise
             except BaseException as error:
-                fault = Fault(error, space.stage.name, fatal=error is space.overflow)
+                fault = Fault(error, space.stage.name, fatal=error is space.fatal_error)
             if not live.pop(slot, False):
                 return
             if space.scratch_bytes:
@@ -140,6 +145,8 @@ class Worker:
             seconds = perf_counter() - began
             self._queue.pace.saw_task(slot - task.start, seconds)
             self._meter.add_work(space, seconds, seconds if cpu is None else thread_time() - cpu)
+            if space.new_notes or space.wanted_room:
+                space.file_notes(self._queue.pool)
             self._queue.report(task, slot, fault)
 
     def _charge(self, job: Job, size: int) -> Fault | None:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from headrace.core.errors import BudgetError, add_note
 from headrace.core.nest import Path, field_name
 from headrace.engine.budget import Budget, Cancelled, DoesNotFit
-from headrace.engine.buffers import scratch_size
+from headrace.engine.buffers import Pool, scratch_size
 from headrace.engine.columns import allocate, array_cost
 from headrace.engine.job import Job
 from headrace.engine.overflow import batch_overflow, scratch_overflow
@@ -46,6 +46,9 @@ class Workspace(Placement):
                 if block:
                     pool.put(block)
 
+    def recall(self, key: bytes) -> bytes | None:
+        return self.job.account.pool.memo.notes.get(key)
+
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         with self._lock:
             self._make_room_for_batch(array_cost(shape, dtype), False)
@@ -72,6 +75,12 @@ class Workspace(Placement):
 
     # The methods below expect the lock to be held.
 
+    def file_notes(self, pool: Pool) -> None:
+        while self.new_notes:
+            pool.keep_note(*self.new_notes.pop())
+        pool.memo.is_full |= self.wanted_room
+        self.wanted_room = False
+
     def hold_scratch(self, wanted: int, needed: int = 0, for_batch: bool = False) -> int:
         """Set aside memory for a worker process: all that is `wanted`, or at least what is `needed`."""
         self.release_scratch()
@@ -83,8 +92,8 @@ class Workspace(Placement):
                 break
             except DoesNotFit as error:
                 if size == needed and for_batch:
-                    self.overflow = batch_overflow(self.job, 2 * error.needed, False)
-                    raise self.overflow from None
+                    self.fatal_error = batch_overflow(self.job, 2 * error.needed, False)
+                    raise self.fatal_error from None
                 if size == needed:
                     raise scratch_overflow(self.job, error.needed) from None
         self._use_scratch(size)
@@ -122,8 +131,8 @@ class Workspace(Placement):
         try:
             self._make_room(size, no_longer_needed)
         except DoesNotFit as error:
-            self.overflow = batch_overflow(self.job, error.needed, still_growing)
-            raise self.overflow from None
+            self.fatal_error = batch_overflow(self.job, error.needed, still_growing)
+            raise self.fatal_error from None
 
     def _make_room(self, size: int, no_longer_needed: Callable[[], bool] = lambda: False) -> float:
         """Returns the seconds that it had to wait."""

@@ -132,6 +132,10 @@ class Map(Node):
         self.routes = tuple(replace(route, stages=(*route.stages, stage)) for route in parent.routes)
         self.stable = parent.stable
 
+    def over(self, parent: Node) -> Map:
+        """The same on another parent."""
+        return Map(parent, self.stage)
+
     def resolve(self, positions: Indices, key: EpochKey) -> tuple[Indices, Indices]:
         return self.parent.resolve(positions, key)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, overload
@@ -15,6 +16,7 @@ from headrace.core.keys import derive
 from headrace.core.pad import Pad
 from headrace.plan import nodes
 from headrace.plan.buckets import Buckets, Limits
+from headrace.plan.cached import Cached
 from headrace.plan.evaluate import evaluate
 from headrace.plan.permutation import Indices, permute
 from headrace.plan.schedule import POSITIONS_PER_STEP, Order, describe_record
@@ -105,6 +107,18 @@ class Pipeline:
     def map(self, fn: Callable[[Any], Any]) -> Pipeline:
         """Transform each sample or, after `.batch`, each batch."""
         return Pipeline(nodes.Map(self._node, Stage.of("map", fn, self._node.last_stage_number + 1)))
+
+    def cache(self, folder: str | os.PathLike[str], *, key: Any = None) -> Pipeline:
+        """Keep each sample, as the maps so far make it, in files under `folder`. None may be random.
+
+        A change to a record, to a file that it names, or to the maps makes it anew. `key` stands for your
+        own functions, in place of their code and the values that they refer to.
+        """
+        if self._node.batched:
+            raise ValueError(".cache() keeps samples, so it goes before .batch()")
+        if os.path.isfile(folder):
+            raise NotADirectoryError(f".cache() takes a folder, but {os.fspath(folder)!r} is a file")
+        return Pipeline(Cached(self._node, os.path.abspath(folder), key))
 
     def filter(self, predicate: Callable[[Any], Any]) -> Stream:
         """Keep the loaded samples for which `predicate` is true. The length is then unknown."""
@@ -214,10 +228,7 @@ def _peel(node: nodes.Node) -> tuple[nodes.Node, Callable[[nodes.Node], nodes.No
 
     def rewrap(core: nodes.Node) -> nodes.Node:
         for layer in reversed(layers):
-            if isinstance(layer, nodes.Map):
-                core = nodes.Map(core, layer.stage)
-            else:
-                core = nodes.Shuffle(core, layer.seed)
+            core = layer.over(core) if isinstance(layer, nodes.Map) else nodes.Shuffle(core, layer.seed)
         return core
 
     return node, rewrap
@@ -228,7 +239,7 @@ def _without_shuffles(node: nodes.Node) -> tuple[nodes.Node, int | None]:
     if not isinstance(node, (nodes.Map, nodes.Shuffle)):
         return node, None
     parent, seed = _without_shuffles(node.parent)
-    return (nodes.Map(parent, node.stage), seed) if isinstance(node, nodes.Map) else (parent, node.seed)
+    return (node.over(parent), seed) if isinstance(node, nodes.Map) else (parent, node.seed)
 
 
 def _over_records(node: nodes.Node, fn: Callable[[Any], Any], verb: str) -> Iterator[Any]:

@@ -20,6 +20,8 @@ _TRIES = 50
 class Expand(Op):
     """With probability `p`, put the image anywhere on a canvas up to `most` times as wide and high."""
 
+    is_random = True
+
     def __init__(self, most: float = 4, p: float = 0.5, fill: Range = 128) -> None:
         self._most = arguments.number("most", most, 1, 100)
         self._p = arguments.probability(p)
@@ -55,6 +57,8 @@ class IoUCrop(Op):
 
     None stands for the whole image. A box is kept if its centre is inside, and at least one always is.
     """
+
+    is_random = True
 
     def __init__(
         self,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,14 +12,22 @@ from headrace.vision.geometry import View
 from headrace.vision.kernels.types import NEAREST, Levels, Pixels
 
 
-def draw(view: View, source: Pixels, reduction: int, out: NDArray[Any], levels: Levels | None) -> None:
+class Source(NamedTuple):
+    """An image made `reduction` times smaller, or the part of that which starts at `origin`."""
+
+    pixels: Pixels
+    reduction: int = 1
+    origin: tuple[int, int] = (0, 0)
+
+
+def draw(view: View, source: Source, out: NDArray[Any], levels: Levels | None) -> None:
     if not (view.borders or view.adjustments):
-        _resample(view, source, reduction, out, levels)
+        _resample(view, source, out, levels)
         return
     image = np.empty((*view.size, 3), np.uint8) if levels else out
     if picture := view.picture():
         pixels = image if picture.size == view.size else np.empty((*picture.size, 3), np.uint8)
-        _resample(picture, source, reduction, pixels, None)
+        _resample(picture, source, pixels, None)
         for adjustment in view.adjustments:
             adjustment.apply(pixels)
         if pixels is not image:
@@ -31,20 +39,25 @@ def draw(view: View, source: Pixels, reduction: int, out: NDArray[Any], levels: 
         image[rows, : columns.start] = line[: columns.start]
         image[rows, columns.stop :] = line[columns.stop :]
     if levels:
-        _resample(View.of(*view.size), image, 1, out, levels)
+        _resample(View.of(*view.size), Source(image), out, levels)
 
 
-def _resample(view: View, source: Pixels, reduction: int, out: NDArray[Any], levels: Levels | None) -> None:
-    down, across = view.stored_axes
+def _resample(view: View, source: Source, out: NDArray[Any], levels: Levels | None) -> None:
+    (down, across), (pixels, reduction, (top, left)) = view.stored_axes, source
     if view.transposed:
         stored = np.empty((down.size, across.size, 3), np.uint8)
-        _resample(View(down, across, filter=view.filter), source, reduction, stored, None)
+        _resample(View(down, across, filter=view.filter), source, stored, None)
         upright = np.ascontiguousarray(stored.view("V3").transpose(1, 0, 2)).view(np.uint8)
-        _resample(View.of(*view.size), upright, 1, out, levels)
+        _resample(View.of(*view.size), Source(upright), out, levels)
     elif levels is None and view.only_crops:
-        out[...] = source[down.low : down.high, across.low : across.high]
+        out[...] = pixels[down.low - top : down.high - top, across.low - left : across.high - left]
     else:
         filter = NEAREST if down.untouched and across.untouched else view.filter
         kernels.resample(
-            source, down.span(filter, reduction), across.span(filter, reduction), filter, out, levels
+            pixels,
+            down.span(filter, reduction, top),
+            across.span(filter, reduction, left),
+            filter,
+            out,
+            levels,
         )

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from headrace.vision.kernels.types import BILINEAR, NEAREST, SUPPORT, Span
+from headrace.vision.kernels.types import BILINEAR, NEAREST, SUPPORT, Area, Span
 from headrace.vision.steps import Adjustment
 
 # A reduced-scale decode still leaves at least this much downscaling to the antialiasing filter.
@@ -78,13 +78,13 @@ class Axis:
         self.start, self.extent = self.start * factor, self.extent * factor
         self.low, self.high = math.floor(self.low * factor), math.ceil(self.high * factor - 1e-6)
 
-    def span(self, filter: int, reduction: int = 1) -> Span:
+    def span(self, filter: int, reduction: int = 1, origin: int = 0) -> Span:
         """In a source that is `reduction` times smaller, and narrowed to what the filter reads."""
         start, extent = self.start / reduction, self.extent / reduction
         reach = SUPPORT[filter] * max(extent / self.size, 1) + 1
         low = max(self.low // reduction, int(start - reach))
         high = min(-(-self.high // reduction), math.ceil(start + extent + reach))
-        return Span(start, extent, low, high, self.flipped)
+        return Span(start, extent, low, high, self.flipped, origin)
 
 
 class Border(NamedTuple):
@@ -157,9 +157,12 @@ class View:
         inner.crop(rows.start, columns.start, rows.stop - rows.start, columns.stop - columns.start)
         return inner
 
-    def rows_read(self, reduction: int) -> int:
-        picture = self.picture()
-        return picture.stored_axes[0].span(self.filter, reduction).high if picture else 1
+    def area_read(self, reduction: int) -> Area:
+        """Of the stored image, made that many times smaller."""
+        if (picture := self.picture()) is None:
+            return Area(0, 1, 0, 1)
+        down, across = (axis.span(self.filter, reduction) for axis in picture.stored_axes)
+        return Area(down.low, down.high, across.low, across.high)
 
     def scale_source(self, down: float, across: float) -> None:
         """Show the same of a source that has been resized by these factors."""

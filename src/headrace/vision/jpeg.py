@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import simplejpeg
@@ -16,9 +17,19 @@ _SEQUENTIAL, _PROGRESSIVE = (0xC0, 0xC1), 0xC2
 _START_OF_SCAN, _RESTART_INTERVAL, _JFIF, _EXIF = 0xDA, 0xDD, 0xE0, 0xE1
 _END = b"\xff\xd9"
 # Below this width, several of libjpeg's scales give the same size, and simplejpeg picks by size.
-_NARROWEST_REDUCED = 64
+NARROWEST_REDUCED = 64
 # The warnings after which libjpeg would carry on with made-up pixels.
 _DAMAGE = ("premature end", "bad huffman", "instead of rst", "bad arithmetic")
+
+
+class McuGrid(NamedTuple):
+    """The units that a scan is coded in."""
+
+    width: int
+    height: int
+    columns: int
+    rows: int
+    is_subsampled: bool
 
 
 class UnusualJpeg(Exception):
@@ -33,9 +44,9 @@ class Jpeg:
     format = "JPEG"
 
     def __init__(self, file: Encoded) -> None:
-        self._file = file
+        self.file = file
         self._frame = self._scan = 0
-        self._restarts = False
+        self.restarts = False
         self._read_header()
         data, frame = file.data, self._frame
         self.height, self.width = (
@@ -48,14 +59,26 @@ class Jpeg:
         self._one_scan = data[frame + 1] in _SEQUENTIAL and data[self._scan + 4] == components
         self._channels = max(components, 3)
         self.mode = {1: "L", 3: "RGB", 4: "CMYK"}[components]
-        self.can_reduce = self.width >= _NARROWEST_REDUCED
+        self.is_plain = self._one_scan and components < 4
+        self.can_reduce = self.width >= NARROWEST_REDUCED
+
+    def mcu_grid(self) -> McuGrid:
+        data, frame = self.file.data, self._frame
+        sampling = data[frame + 11 : frame + 20 : 3] if self.mode == "RGB" else b"\x11"
+        width, height = 8 * (max(sampling) >> 4 or 1), 8 * (max([byte & 15 for byte in sampling]) or 1)
+        is_subsampled = min(sampling) != max(sampling)
+        return McuGrid(width, height, -(-self.width // width), -(-self.height // height), is_subsampled)
 
     def unseen_bytes(self) -> int:
-        """What decoding allocates besides the pixels: the file, and a multi-scan file's coefficients."""
-        size = self._file.size + 128 * self.width + 14 * self.height * self.width * (self._channels == 4)
+        """What decoding allocates besides the pixels: the file, a window cut from it, or coefficients."""
+        size = (
+            self.file.size * (4 if self.is_plain else 1)
+            + 128 * self.width
+            + 14 * self.height * self.width * (self._channels == 4)
+        )
         if self._one_scan:
             return size
-        data, frame = self._file.data, self._frame
+        data, frame = self.file.data, self._frame
         blocks = [
             (byte >> 4) * (byte & 15) for byte in data[frame + 11 : frame + 10 + 3 * data[frame + 9] : 3]
         ]
@@ -66,7 +89,7 @@ class Jpeg:
 
     def decode(self, buffer: Pixels, reduction: int, rows: int) -> Pixels:
         """At least the first `rows` rows of the image made `reduction` times smaller."""
-        file, height = self._file, self.height
+        file, height = self.file, self.height
         file.read(file.size)
         data = file.data
         ends = data.rfind(_END, self._scan) >= 0
@@ -75,7 +98,7 @@ class Jpeg:
             raise file.error("is cut off: the JPEG data stop before their end")
         if not ends:
             data += _END  # some writers leave out just this; a real cut still fails below
-        elif self._one_scan and not self._restarts:
+        elif self._one_scan and not self.restarts:
             # Told that the image is shorter, libjpeg stops there. Chroma upsampling looks two rows ahead.
             height = min(height, (rows + 2) * reduction)
         shape = -(-height // reduction), -(-self.width // reduction), self._channels
@@ -102,7 +125,7 @@ class Jpeg:
         return pixels
 
     def _read_header(self) -> None:
-        file, at, oriented = self._file, 2, False
+        file, at, oriented = self.file, 2, False
         while not self._scan:
             if at + 4 > len(file.data):
                 self._read_to(at + 4)
@@ -127,7 +150,7 @@ class Jpeg:
                     raise UnusualJpeg
                 self._scan = at
             elif marker == _RESTART_INTERVAL:
-                self._restarts = any(data[at + 4 : end])
+                self.restarts = any(data[at + 4 : end])
             elif marker == _JFIF and data.startswith(b"JFIF\0", at + 4) and end - at > 9:
                 data[at + 9] = 1  # the only major version
             elif marker == _EXIF and not oriented and data.startswith(b"Exif\0\0", at + 4):
@@ -135,6 +158,6 @@ class Jpeg:
             at = end
 
     def _read_to(self, end: int) -> None:
-        if end > self._file.size:
-            raise self._file.error("is cut off: it ends inside its JPEG header")
-        self._file.read(2 * end)
+        if end > self.file.size:
+            raise self.file.error("is cut off: it ends inside its JPEG header")
+        self.file.read(2 * end)

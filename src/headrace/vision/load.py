@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from time import perf_counter
 from typing import Any
 
@@ -12,13 +13,17 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from headrace.core.context import SampleContext, current
+from headrace.core.described import Described
 from headrace.core.errors import whole_number
+from headrace.core.keys import Draws
 from headrace.plan.stages import function_name
 from headrace.vision.boxes import Boxes
 from headrace.vision.detection_ops import Letterbox
+from headrace.vision.drawing import Source
 from headrace.vision.files import Encoded
 from headrace.vision.formats import open_image
 from headrace.vision.geometry import View
+from headrace.vision.indexed import decode_part
 from headrace.vision.jpeg import Jpeg, UnusualJpeg
 from headrace.vision.kernels.types import Levels, Pixels
 from headrace.vision.ops import Normalize, Op
@@ -30,7 +35,7 @@ MAX_PIXELS = 250_000_000
 ImageFunction = Callable[[Pixels], Any]
 
 
-class Load:
+class Load(Described):
     """Reads a record's `image`, `bytes` or `path`, applies `ops`, and sets `image`.
 
     The result is upright uint8 HWC RGB, or float32 CHW if the last op is `Normalize`. Any function of
@@ -41,6 +46,8 @@ class Load:
     arrays and lists of that length. `upright_boxes` says that they were drawn after EXIF rotation.
     Records with boxes, and all if `invertible`, gain what `vision.to_original` needs.
     """
+
+    only_reads = "image"
 
     def __init__(
         self,
@@ -56,6 +63,7 @@ class Load:
         self.levels = ops[-1].levels if ops and isinstance(ops[-1], Normalize) else None
         self._box_fields = (box_fields,) if isinstance(box_fields, str) else box_fields
         self._upright_boxes = upright_boxes
+        self.is_random = any(isinstance(op, Op) and op.is_random for op in ops)
         self._invertible = invertible or any(isinstance(op, Letterbox) for op in ops)
         # The user's functions need real pixels, so they cut the ops into passes.
         self._passes: list[list[Op]] = [[]]
@@ -140,14 +148,15 @@ class Load:
     ) -> None:
         view = recipe.first_view
         reduction = view.allowed_reduction() if source.can_reduce and not self._full_decode else 1
-        rows = view.rows_read(reduction)
+        area = view.area_read(reduction)
         size = source.buffer_bytes(reduction)
         unseen = source.unseen_bytes() + recipe.scratch_bytes(size // 3)
         with context.scratch(size, unseen, _own_bytes(out)) as buffer:
             began = perf_counter()
-            pixels = source.decode(buffer, reduction, rows)
+            part = decode_part(source, buffer, reduction, area, context) if isinstance(source, Jpeg) else None
+            pixels = part or Source(source.decode(buffer, reduction, area.bottom), reduction)
             decoded = perf_counter()
-            recipe.render(pixels, reduction, out, levels)
+            recipe.render(pixels, out, levels)
             context.spent("decode", decoded - began)
             context.spent("transform", perf_counter() - decoded)
 
@@ -158,9 +167,10 @@ class Load:
         height, width = image.shape[:2]
         recipe = self._plan(number, (height, width), 1, boxes, context)
         out, levels = self._output(recipe, number, context)
-        with context.scratch(0, recipe.scratch_bytes(height * width), _own_bytes(out)):
+        unseen, kept = recipe.scratch_bytes(height * width), _own_bytes(out)
+        with context.scratch(0, unseen, kept) if unseen or kept else nullcontext():
             began = perf_counter()
-            recipe.render(image, 1, out, levels)
+            recipe.render(Source(image), out, levels)
             context.spent("transform", perf_counter() - began)
         return out
 
@@ -172,7 +182,8 @@ class Load:
         boxes: Boxes | None,
         context: SampleContext,
     ) -> Recipe:
-        recipe, draws = Recipe(View.of(*size, orientation), boxes), context.draws()
+        recipe = Recipe(View.of(*size, orientation), boxes)
+        draws = context.draws() if self.is_random else Draws(0)
         if boxes and number == 0:
             boxes.start(size, recipe.view)
         for op in self._passes[number]:
@@ -202,6 +213,8 @@ def _as_pixels(image: Any, subject: str) -> Pixels:
     if isinstance(image, Image.Image):
         image = to_rgb(image)
     if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.size:
+        if image.shape[2:] == (3,) and image.flags.c_contiguous:
+            return image
         channels = image[..., None] if image.ndim == 2 else image
         if channels.ndim == 3 and channels.shape[2] in (1, 3):
             return np.ascontiguousarray(np.broadcast_to(channels, (*channels.shape[:2], 3)))

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import NoReturn
 
+from headrace.core.described import Described
 from headrace.core.keys import Draws
 from headrace.vision import arguments
 from headrace.vision.arguments import Range, Size
@@ -16,7 +17,7 @@ from headrace.vision.recipe import Recipe
 from headrace.vision.steps import Adjustment, Rotation
 
 
-class Op(ABC):
+class Op(Described, ABC):
     @abstractmethod
     def plan(self, recipe: Recipe, draws: Draws) -> None:
         """Decide what happens to this image."""
@@ -67,6 +68,8 @@ class CenterCrop(_Crop):
 class RandomCrop(_Crop):
     """`size` x `size` pixels, or (height, width), from anywhere."""
 
+    is_random = True
+
     def plan(self, recipe: Recipe, draws: Draws) -> None:
         rows, columns = self._spare(recipe)
         recipe.crop(draws.below(rows + 1), draws.below(columns + 1), *self._size)
@@ -74,6 +77,8 @@ class RandomCrop(_Crop):
 
 class RandomResizedCrop(Op):
     """A window with a share of the area in `scale` and a width over height in `ratio`, resized to `size`."""
+
+    is_random = True
 
     def __init__(
         self,
@@ -111,6 +116,7 @@ class Flip(Op):
     def __init__(self, p: float = 0.5, vertical: bool = False) -> None:
         self._p = arguments.probability(p)
         self._vertical = vertical
+        self.is_random = 0 < p < 1
 
     def plan(self, recipe: Recipe, draws: Draws) -> None:
         if draws.uniform() < self._p:
@@ -122,6 +128,7 @@ class Rotate(Op):
 
     def __init__(self, degrees: Range) -> None:
         self._degrees = arguments.around("degrees", degrees, 0, -360, 360)
+        self.is_random = self._degrees[0] != self._degrees[1]
 
     def plan(self, recipe: Recipe, draws: Draws) -> None:
         if degrees := draws.uniform(*self._degrees):
@@ -143,6 +150,7 @@ class ColorJitter(Op):
         self._ranges = [
             (kind, limits) for kind, limits in ranges.items() if limits != ((0, 0) if kind == HUE else (1, 1))
         ]
+        self.is_random = len(self._ranges) > 1 or any(low != high for _, (low, high) in self._ranges)
 
     def plan(self, recipe: Recipe, draws: Draws) -> None:
         remaining = list(self._ranges)

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from headrace.vision import kernels
 from headrace.vision.boxes import Boxes
-from headrace.vision.drawing import draw
+from headrace.vision.drawing import Source, draw
 from headrace.vision.geometry import View
-from headrace.vision.kernels.types import Levels, Pixels
+from headrace.vision.kernels.types import Levels
 from headrace.vision.steps import Adjustment, Rotation
 
 
@@ -87,13 +87,12 @@ class Recipe:
         # Pillow makes its own copies of the source and the result, at four bytes a pixel.
         return own + (7 * source_pixels + 14 * largest if kernels.IN_USE == "fallback" else 0)
 
-    def render(self, source: Pixels, reduction: int, out: NDArray[Any], levels: Levels | None) -> None:
-        """`source` is only read. It may lack the rows below the first view."""
+    def render(self, source: Source, out: NDArray[Any], levels: Levels | None) -> None:
         for view, steps in self._earlier:
             image = np.empty((*view.size, 3), np.uint8)
-            draw(view, source, reduction, image, None)
-            source, reduction = image, 1
-            del image
+            draw(view, source, image, None)
+            del source
             for step in steps:
-                source = step.apply(source)
-        draw(self.view, source, reduction, out, levels)
+                image = step.apply(image)
+            source = Source(image)
+        draw(self.view, source, out, levels)

@@ -106,10 +106,10 @@ class _Child:
             outcome = 0, None, 0, False, 0, self._problem(error, "passing it to a worker process", fatal=True)
         self._board[SLOT] = BETWEEN_SAMPLES
         measured = self._watch.measure() if perf_counter() - began > _SHORTEST_MEASURED_SECONDS else 0
-        figures = dict(space.times), dict(space.parts), space.notices, process_time() - cpu
-        reply = Reply(*outcome, *figures, max(measured, space.most_needed))
+        figures = dict(space.times), dict(space.parts), space.notices, space.new_notes, space.wanted_room
+        reply = Reply(*outcome, *figures, process_time() - cpu, max(measured, space.most_needed))
         self._connection.send_bytes(pickle.dumps(reply))
-        for table in (space.times, space.parts, space.notices):
+        for table in (space.times, space.parts, space.notices, space.new_notes):
             table.clear()
 
     def _carry_out(self, order: Order) -> tuple[int, bytes | None, int, bool, int, Problem | None]:
@@ -123,6 +123,7 @@ class _Child:
             order.attempt,
             order.allowance,
         )
+        (space.has_time, space.has_room, space.keeps_notes), space.wanted_room = order.note_taking, False
         samples, size, problem = self._load(order)
         done = len(samples)
         if not order.holds:
@@ -226,7 +227,9 @@ class _Child:
     def _problem(self, error: BaseException, stage: str, fatal: bool = False) -> Problem:
         if isinstance(error, MemoryError):  # its frames hold what filled the memory
             traceback.clear_frames(error.__traceback__)
-        return Problem(*wire.dump_error(error, self._forked), stage, fatal or error is self._space.overflow)
+        return Problem(
+            *wire.dump_error(error, self._forked), stage, fatal or error is self._space.fatal_error
+        )
 
     def _forget_job(self) -> None:
         self._job = None

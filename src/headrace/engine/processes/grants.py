@@ -32,7 +32,7 @@ def grant(space: Workspace, request: WantsColumn | WantsBlock | WantsScratch) ->
     except Cancelled:
         return Refusal(None, True)
     except BudgetError as error:
-        return Refusal(error, error is space.overflow)
+        return Refusal(error, error is space.fatal_error)
     lease = lease_of(array)
     assert lease is not None and lease.block.offset is not None
     job.shared[lease.block.offset] = array

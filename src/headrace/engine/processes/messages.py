@@ -1,6 +1,6 @@
 """What a worker process and its proxy thread say to each other.
 
-The proxy sends an `Order`. The child may ask for memory any number of times, and then sends a `Reply`.
+The proxy sends an `Order`. The child may ask for memory and notes, and then sends a `Reply`.
 """
 
 from __future__ import annotations
@@ -46,6 +46,7 @@ class Order(NamedTuple):
     ending: tuple[int, int] | None  # its number and position, if the batch is to be made after these
     allowance: int  # the scratch that is already reserved
     most_bytes: int
+    note_taking: tuple[bool, bool, bool]  # whether there is time, room, and any use in asking for notes
 
 
 class Shared(NamedTuple):
@@ -72,6 +73,10 @@ class WantsScratch(NamedTuple):
     for_batch: bool
 
 
+class WantsNote(NamedTuple):
+    key: bytes
+
+
 class Refusal(NamedTuple):
     """An answer to any of those. Without an error, the job is no longer wanted."""
 
@@ -96,5 +101,7 @@ class Reply(NamedTuple):
     times: dict[str, float]
     parts: dict[tuple[str, str], float]
     notices: set[str]
+    notes: list[tuple[bytes, bytes]]
+    wanted_room: bool
     cpu_seconds: float
     scratch: int

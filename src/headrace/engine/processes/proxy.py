@@ -127,7 +127,8 @@ class ProcessWorker(Worker):
             self._listening = process
             process.connection.send_bytes(data)
             while not isinstance(message := self._hear(process, job), Reply):
-                process.connection.send(grant(self.space, message))
+                wants_note = isinstance(message, messages.WantsNote)
+                process.connection.send(space.recall(message.key) if wants_note else grant(space, message))
         except _LOST:
             return self._recover(task)
         self._listening = None
@@ -136,8 +137,10 @@ class ProcessWorker(Worker):
         for part, seconds in message.parts.items():
             space.parts[part] += seconds
         space.notices |= message.notices
+        space.new_notes, space.wanted_room = message.notes, message.wanted_room
         with self._lock:
             space.release_scratch()
+            space.file_notes(self._queue.pool)
             self._crew.scratch = max(message.scratch, (self._crew.scratch or 0) * 15 // 16)
             self._queue.pace.saw_task(message.done, sum(message.times.values()))
             self._meter.add_work(space, perf_counter() - began, message.cpu_seconds)
@@ -200,6 +203,7 @@ class ProcessWorker(Worker):
                 ending=ending,
                 allowance=allowance,
                 most_bytes=self._queue.pace.run_bytes if job.owner is None else sys.maxsize,
+                note_taking=(self.space.has_time, self.space.has_room, self.space.keeps_notes),
             )
             return wire.dump_for_child(order, by_value=crew.context is None), None
         except Exception as error:

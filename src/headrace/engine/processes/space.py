@@ -17,7 +17,14 @@ from headrace.engine.arena import Mapping
 from headrace.engine.budget import Cancelled
 from headrace.engine.buffers import SMALLEST_POOLED
 from headrace.engine.placement import Placement
-from headrace.engine.processes.messages import Refusal, Shared, WantsBlock, WantsColumn, WantsScratch
+from headrace.engine.processes.messages import (
+    Refusal,
+    Shared,
+    WantsBlock,
+    WantsColumn,
+    WantsNote,
+    WantsScratch,
+)
 from headrace.engine.processes.wire import Location
 
 # Blocks are recycled, and mapping one again would fault in every page again.
@@ -50,6 +57,10 @@ class ChildSpace(Placement):
         self.need(size + unseen + kept, for_batch=False)
         yield np.empty(size, np.uint8)
 
+    def recall(self, key: bytes) -> bytes | None:
+        note: bytes | None = self._ask(WantsNote(key))
+        return note
+
     def need(self, extra: int, for_batch: bool) -> None:
         """Have that much reserved beside the samples that are held."""
         total = self.held_bytes + extra
@@ -71,13 +82,13 @@ class ChildSpace(Placement):
         self.shipped_bytes += array.nbytes
         return shared.offset, 0, array.shape, array.dtype.str
 
-    def _ask(self, request: WantsColumn | WantsBlock | WantsScratch) -> Any:
+    def _ask(self, request: WantsColumn | WantsBlock | WantsScratch | WantsNote) -> Any:
         self._connection.send(request)
         answer = self._connection.recv()
         if not isinstance(answer, Refusal):
             return answer
         if answer.fatal and isinstance(answer.error, BudgetError):
-            self.overflow = answer.error
+            self.fatal_error = answer.error
         raise answer.error or Cancelled()
 
     def _attach(self, shared: Shared) -> NDArray[Any]:

@@ -19,7 +19,9 @@ def resample(
     source: Pixels, y: Span, x: Span, filter: int, out: NDArray[Any], levels: Levels | None, /
 ) -> None:
     height, width = out.shape[1:] if levels else out.shape[:2]
-    readable = Image.fromarray(source[y.low : y.high, x.low : x.high])
+    readable = Image.fromarray(
+        source[y.low - y.origin : y.high - y.origin, x.low - x.origin : x.high - x.origin]
+    )
     left, top = max(x.start - x.low, 0), max(y.start - y.low, 0)
     box = left, top, min(left + x.extent, readable.width), min(top + y.extent, readable.height)
     pixels = np.asarray(readable.resize((width, height), Image.Resampling[FILTERS[filter].upper()], box))

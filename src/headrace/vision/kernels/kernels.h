@@ -26,10 +26,11 @@ typedef struct {
     ptrdiff_t stride;
 } Image;
 
-/* The output covers [start, start + extent) of the source, and reads nothing outside [low, high). */
+/* The output covers [start, start + extent) of the source, and reads nothing outside [low, high).
+ * The pixels that are given start at `origin`. */
 typedef struct {
     double start, extent;
-    int low, high, flipped;
+    int low, high, flipped, origin;
 } Axis;
 
 enum { NEAREST, BILINEAR, BICUBIC, LANCZOS };

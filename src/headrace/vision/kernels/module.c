@@ -56,7 +56,8 @@ static int get_output(PyObject *array, PyObject *levels, Py_buffer *view, Output
 }
 
 static int fits(const Axis *axis, int length) {
-    return 0 <= axis->low && axis->low < axis->high && axis->high <= length && axis->extent > 0 &&
+    return 0 <= axis->origin && axis->origin <= axis->low && axis->low < axis->high &&
+           axis->high - axis->origin <= length && axis->extent > 0 &&
            axis->start > -LONGEST_SIDE && axis->start + axis->extent < LONGEST_SIDE + 1.0;
 }
 
@@ -67,8 +68,8 @@ static PyObject *resample(PyObject *self, PyObject *args) {
     Output out = {0};
     Axis y, x;
     int filter, status = 0;
-    if (!PyArg_ParseTuple(args, "O(ddiip)(ddiip)iOO", &from, &y.start, &y.extent, &y.low, &y.high, &y.flipped, &x.start,
-                          &x.extent, &x.low, &x.high, &x.flipped, &filter, &to, &levels) ||
+    if (!PyArg_ParseTuple(args, "O(ddiipi)(ddiipi)iOO", &from, &y.start, &y.extent, &y.low, &y.high, &y.flipped, &y.origin,
+                          &x.start, &x.extent, &x.low, &x.high, &x.flipped, &x.origin, &filter, &to, &levels) ||
         get_image(from, 0, &from_view, &source) < 0)
         return NULL;
     if (!fits(&y, source.height) || !fits(&x, source.width) || filter < NEAREST || filter > LANCZOS) {

@@ -75,7 +75,7 @@ static int make_taps(Taps *taps, const Axis *axis, int size, int filter, int rev
             given = due;
         }
         while (count > 1 && weights[count - 1] == 0) count--;
-        taps->first[slot] = first;
+        taps->first[slot] = first - axis->origin;
         taps->count[slot] = count;
         if (count > taps->most) taps->most = count;
     }

@@ -26,6 +26,15 @@ class Span(NamedTuple):
     low: int
     high: int
     flipped: bool
+    # Where the given pixels start, if they are only a part of the image that the rest refers to.
+    origin: int = 0
+
+
+class Area(NamedTuple):
+    top: int
+    bottom: int
+    left: int
+    right: int
 
 
 class Levels(NamedTuple):

@@ -1,4 +1,4 @@
-"""Notices when threads draw from a global random generator, which breaks determinism."""
+"""Notices when a stage draws from a global random generator, which breaks determinism."""
 
 from __future__ import annotations
 

@@ -1,0 +1,87 @@
+"""A sample as bytes: a JSON outline, and then its arrays. Reading one runs no code from it."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Callable, Mapping
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+
+from headrace.core.nest import field_name
+from headrace.core.tensors import framework_of, from_array, to_array
+from headrace.store.shelf import ALIGNMENT
+
+_IN_JSON = (str, int, float, bool, type(None))
+_FRAMEWORKS = ("paddle", "torch", "jax")
+_SEQUENCES: dict[str, Callable[[Any], Any]] = {"list": list, "tuple": tuple}
+_parse = json.JSONDecoder().raw_decode
+
+
+def encode(sample: Any) -> list[Any]:
+    """Buffers to write one after another. In the outline, every list starts with the kind of its value."""
+    buffers: list[Any] = []
+    end = 0
+
+    def stored(kind: str, array: Any) -> list[Any]:
+        nonlocal end
+        start, data = end, np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        buffers.extend([data, bytes(-len(data) % ALIGNMENT)])
+        end += len(data) + len(buffers[-1])
+        return [kind, start, array.dtype.str, array.shape]
+
+    def outline(value: Any, path: tuple[Any, ...]) -> Any:
+        kind = type(value)
+        if kind in _IN_JSON:
+            return value
+        if kind is dict:
+            return ["dict", *(outline(part, (*path, key)) for key in value for part in (key, value[key]))]
+        if kind in (list, tuple):
+            return [kind.__name__, *(outline(part, (*path, i)) for i, part in enumerate(value))]
+        if (kind is np.ndarray or isinstance(value, np.generic)) and value.dtype.kind in "biufcSUmM":
+            return stored("array" if kind is np.ndarray else "scalar", np.asarray(value))
+        if kind is bytes:
+            return stored("bytes", np.frombuffer(value, np.uint8))
+        if isinstance(value, PurePath):
+            return ["path", str(value)]
+        if (array := to_array(value)) is not None:
+            return stored(framework_of(kind) or "", array)
+        advice = (
+            "a dict" if isinstance(value, Mapping) else "an array, a number, a string, or a nest of those"
+        )
+        raise TypeError(f".cache() cannot store the {kind.__name__} in {field_name(path)}: make it {advice}")
+
+    text = json.dumps(outline(sample, ()), separators=(",", ":")).encode()
+    text += b" " * (-(len(text) + 4) % ALIGNMENT)
+    return [len(text).to_bytes(4, "little") + text, *buffers]
+
+
+def decode(payload: memoryview, lent_field: str | None = None) -> Any:
+    """Arrays are copies, except that of `lent_field` in a dict, which is a read-only view."""
+    start = 4 + int.from_bytes(payload[:4], "little")
+    return _value(_parse(str(payload[4:start], "ascii"))[0], payload[start:], lent_field, False)
+
+
+def _value(outline: Any, data: memoryview, lent_field: str | None, lent: bool) -> Any:
+    if type(outline) is not list:
+        return outline
+    kind, *parts = outline
+    if kind == "dict":
+        return {
+            _value(key, data, None, False): _value(part, data, None, key == lent_field)
+            for key, part in zip(parts[::2], parts[1::2], strict=True)
+        }
+    if kind in _SEQUENCES:
+        return _SEQUENCES[kind](_value(part, data, None, False) for part in parts)
+    if kind == "path":
+        return Path(parts[0])
+    offset, dtype, shape = parts
+    # NumPy refuses to make objects from a buffer.
+    array = np.frombuffer(data, dtype, math.prod(shape), offset).reshape(shape)
+    if kind == "array":
+        return array if lent else array.copy()
+    if kind in _FRAMEWORKS:
+        return from_array(kind, array.copy())
+    return array.tobytes() if kind == "bytes" else array[()]

@@ -1,0 +1,53 @@
+/* The Python face of the entropy index. Both functions let go of the GIL, and return None for a refusal. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <stdlib.h>
+
+#include "entropy.h"
+
+static PyObject *result_of(int status, Bytes *out) {
+    PyObject *result = status < 0 ? Py_NewRef(Py_None) : PyBytes_FromStringAndSize((char *)out->bytes, (Py_ssize_t)out->size);
+    free(out->bytes);
+    return result;
+}
+
+static PyObject *build(PyObject *self, PyObject *args) {
+    Py_buffer file;
+    Bytes out = {0};
+    int status;
+    if (!PyArg_ParseTuple(args, "y*", &file)) return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    Jpeg *jpeg = jpeg_open(file.buf, (size_t)file.len);
+    status = jpeg ? jpeg_index(jpeg, &out) : -1;
+    jpeg_close(jpeg);
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&file);
+    return result_of(status, &out);
+}
+
+static PyObject *cut(PyObject *self, PyObject *args) {
+    Py_buffer file, index;
+    Bytes out = {0};
+    Window w;
+    int status;
+    if (!PyArg_ParseTuple(args, "y*y*(iiii)", &file, &index, &w.left, &w.top, &w.right, &w.bottom)) return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    Jpeg *jpeg = jpeg_open(file.buf, (size_t)file.len);
+    status = jpeg ? jpeg_cut(jpeg, index.buf, (size_t)index.len, w, &out) : -1;
+    jpeg_close(jpeg);
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&file);
+    PyBuffer_Release(&index);
+    return result_of(status, &out);
+}
+
+static PyMethodDef METHODS[] = {
+    {"build", build, METH_VARARGS, NULL},
+    {"cut", cut, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static struct PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, "_native", NULL, -1, METHODS};
+
+PyMODINIT_FUNC PyInit__native(void) { return PyModule_Create(&MODULE); }

@@ -1,0 +1,102 @@
+"""Decodes only a window of a JPEG, through its entropy index, which it finds or builds."""
+
+from __future__ import annotations
+
+import functools
+import os
+from time import perf_counter
+
+import simplejpeg
+import xxhash
+
+from headrace.core.context import SampleContext
+from headrace.core.errors import printable
+from headrace.store.shelf import Shelf
+from headrace.vision import entropy
+from headrace.vision.drawing import Source
+from headrace.vision.jpeg import NARROWEST_REDUCED, Jpeg, McuGrid
+from headrace.vision.kernels.types import Area, Pixels
+
+# Left, top, right and bottom.
+Mcus = tuple[int, int, int, int]
+
+VERSION = 1
+# Cutting costs about this share of decoding, so a window that saves less is not worth it.
+_LEAST_SAVING = 0.12
+_SMALLEST_FILE = 4096
+# Upsampling chroma reads this many pixels to each side.
+_CHROMA_REACH = 2
+
+
+def decode_part(
+    jpeg: Jpeg, buffer: Pixels, reduction: int, area: Area, context: SampleContext
+) -> Source | None:
+    """Pixels that cover `area` of the reduced image, or None if that takes the ordinary path."""
+    folder = os.environ.get("HEADRACE_CACHE")
+    if not ((folder or context.keeps_notes) and entropy.AVAILABLE and jpeg.is_plain):
+        return None
+    grid = jpeg.mcu_grid()
+    left, top, right, bottom = mcus = window_of(grid, reduction, area)
+    ordinary = grid.columns * (grid.rows if jpeg.restarts else bottom)
+    if (right - left) * (bottom - top) > (1 - _LEAST_SAVING) * ordinary or jpeg.file.size < _SMALLEST_FILE:
+        return None
+    began = perf_counter()
+    index = _index_of(jpeg, _shelf(folder, os.getpid()) if folder else None, context)
+    part = entropy.cut(jpeg.file.data, index, mcus) if index else None
+    context.spent("index", perf_counter() - began)
+    return decode_window(part, jpeg, grid, mcus, reduction, buffer) if part else None
+
+
+def window_of(grid: McuGrid, reduction: int, area: Area) -> Mcus:
+    """With the margin that makes `area` exact."""
+    margin = _CHROMA_REACH * grid.is_subsampled
+    left = max((area.left - margin) * reduction // grid.width, 0)
+    right = min(-(-(area.right + margin) * reduction // grid.width), grid.columns)
+    # libjpeg treats very narrow pictures otherwise. The last column may be a single pixel.
+    least = NARROWEST_REDUCED // grid.width + 2
+    right = max(right, min(left + least, grid.columns))
+    left = max(min(left, right - least), 0)
+    top = max((area.top - margin) * reduction // grid.height, 0)
+    return left, top, right, min(-(-(area.bottom + margin) * reduction // grid.height), grid.rows)
+
+
+def decode_window(
+    part: bytes, jpeg: Jpeg, grid: McuGrid, mcus: Mcus, reduction: int, buffer: Pixels
+) -> Source | None:
+    left, top = mcus[0] * grid.width, mcus[1] * grid.height
+    right, bottom = min(mcus[2] * grid.width, jpeg.width), min(mcus[3] * grid.height, jpeg.height)
+    height, width = -((top - bottom) // reduction), -((left - right) // reduction)
+    try:
+        pixels = simplejpeg.decode_jpeg(part, "RGB", min_height=height, min_width=width, buffer=buffer)
+    except ValueError:
+        return None  # the ordinary path explains it, or copes
+    return Source(pixels, reduction, (top // reduction, left // reduction))
+
+
+def _index_of(jpeg: Jpeg, shelf: Shelf | None, context: SampleContext) -> bytes | None:
+    """Its key is the file's content, so no change goes unnoticed. It is empty if none can be made."""
+    jpeg.file.read(jpeg.file.size)
+    key = xxhash.xxh3_128_digest(jpeg.file.data)
+    stored = shelf.get(key) if shelf else None
+    if stored is not None:
+        return bytes(stored)
+    if shelf and not shelf.trouble:
+        if not context.has_time:
+            return None
+        index = entropy.build(jpeg.file.data) or b""
+        shelf.put(key, [index])
+        return index
+    if shelf and shelf.trouble:
+        context.notice(
+            f"cannot write to HEADRACE_CACHE, {printable(os.path.dirname(shelf.folder))} "
+            f"({shelf.trouble.strerror}). Training goes on, and keeps what fits of the JPEG index in memory."
+        )
+    known = context.recall(key)
+    if known is None and context.may_note():
+        context.note(key, known := entropy.build(jpeg.file.data) or b"")
+    return known
+
+
+@functools.lru_cache(maxsize=2)
+def _shelf(folder: str, process: int) -> Shelf:
+    return Shelf(os.path.join(os.path.abspath(folder), f"jpeg-index-v{VERSION}"), mapped=False)
