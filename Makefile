@@ -8,12 +8,17 @@ package_torch := torch==2.13.0
 package_jax := jax
 # What a reinstall depends on: the dependencies, and the C kernels.
 BUILT_FROM := pyproject.toml setup.py $(wildcard src/headrace/vision/*/*.[ch])
+FUZZ_FOLDER ?= build/fuzz
+FUZZ_PYTHON ?= .venv/bin/python
+FUZZ_SEED ?= 1
+FUZZ_SECONDS ?= 1200
+FUZZ_ROUNDS ?= 1000000000
 
 # DATA is a path. It reaches the shell as a variable, so that no character in it means anything.
 override DATA := $(value DATA)
 export DATA
 
-.PHONY: run test lint test-gpu bench clean
+.PHONY: run test lint test-gpu fuzz bench clean
 
 run: .venv-run/$(FRAMEWORK)-installed
 	@.venv-run/bin/python examples/classify_$(FRAMEWORK).py $${DATA:+"$$DATA"}
@@ -29,6 +34,14 @@ lint: .venv/installed
 
 test-gpu: .venv/installed
 	.venv/bin/pytest -m gpu -rs
+
+# Run `make test` once first, for the environment.
+fuzz:
+	mkdir -p "$(FUZZ_FOLDER)"
+	"$(FUZZ_PYTHON)" tests/fuzz/seeds.py "$(FUZZ_FOLDER)"
+	$(CC) -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -Isrc/headrace/vision \
+		-o "$(FUZZ_FOLDER)/entropy" tests/fuzz/entropy.c $(filter-out %/module.c,$(wildcard src/headrace/vision/*/*.c)) -lm
+	"$(FUZZ_FOLDER)/entropy" $(FUZZ_SEED) $(FUZZ_ROUNDS) $(FUZZ_SECONDS) "$(FUZZ_FOLDER)"/*.jpg
 
 bench: $(BENCH_ENV)/installed
 	$(BENCH_ENV)/bin/python -m benchmarks $${DATA:+--photos "$$DATA"} $(ARGS)

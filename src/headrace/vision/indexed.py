@@ -21,7 +21,7 @@ from headrace.vision.kernels.types import Area, Pixels
 Mcus = tuple[int, int, int, int]
 
 VERSION = 1
-# Cutting costs about this share of decoding, so a window that saves less is not worth it.
+# An index that would save a smaller share of the scan is not worth its memory.
 _LEAST_SAVING = 0.12
 _SMALLEST_FILE = 4096
 # Upsampling chroma reads this many pixels to each side.
@@ -32,22 +32,36 @@ def decode_part(
     jpeg: Jpeg, buffer: Pixels, reduction: int, area: Area, context: SampleContext
 ) -> Source | None:
     """Pixels that cover `area` of the reduced image, or None if that takes the ordinary path."""
-    folder = os.environ.get("HEADRACE_CACHE")
-    if not ((folder or context.keeps_notes) and entropy.AVAILABLE and jpeg.is_plain):
+    if not (entropy.AVAILABLE and jpeg.is_plain):
+        return None
+    jpeg.file.read(jpeg.file.size)
+    index, folder = b"", os.environ.get("HEADRACE_CACHE")
+    if (folder or context.keeps_notes) and _is_worth_an_index(jpeg, reduction, area):
+        began = perf_counter()
+        index = _index_of(jpeg, _shelf(folder, os.getpid()) if folder else None, context) or b""
+        context.spent("index", perf_counter() - began)
+    return decode_area(jpeg, index, reduction, area, buffer)
+
+
+def decode_area(jpeg: Jpeg, index: bytes, reduction: int, area: Area, buffer: Pixels) -> Source | None:
+    if reduction == 1 and entropy.decode(jpeg.file.data, index, area, buffer):
+        height, width = area.bottom - area.top, area.right - area.left
+        return Source(buffer[: 3 * height * width].reshape(height, width, 3), 1, (area.top, area.left))
+    if not index:
         return None
     grid = jpeg.mcu_grid()
-    left, top, right, bottom = mcus = window_of(grid, reduction, area)
-    ordinary = grid.columns * (grid.rows if jpeg.restarts else bottom)
-    if (right - left) * (bottom - top) > (1 - _LEAST_SAVING) * ordinary or jpeg.file.size < _SMALLEST_FILE:
-        return None
-    began = perf_counter()
-    index = _index_of(jpeg, _shelf(folder, os.getpid()) if folder else None, context)
-    part = entropy.cut(jpeg.file.data, index, mcus) if index else None
-    context.spent("index", perf_counter() - began)
-    return decode_window(part, jpeg, grid, mcus, reduction, buffer) if part else None
+    mcus = _window_of(grid, reduction, area)
+    part = entropy.cut(jpeg.file.data, index, mcus)
+    return _decode_window(part, jpeg, grid, mcus, reduction, buffer) if part else None
 
 
-def window_of(grid: McuGrid, reduction: int, area: Area) -> Mcus:
+def _is_worth_an_index(jpeg: Jpeg, reduction: int, area: Area) -> bool:
+    """Without one, everything down to the area's last row is walked through."""
+    wanted = (area.right - area.left) * reduction * (area.bottom - area.top)
+    return jpeg.file.size >= _SMALLEST_FILE and wanted < (1 - _LEAST_SAVING) * jpeg.width * area.bottom
+
+
+def _window_of(grid: McuGrid, reduction: int, area: Area) -> Mcus:
     """With the margin that makes `area` exact."""
     margin = _CHROMA_REACH * grid.is_subsampled
     left = max((area.left - margin) * reduction // grid.width, 0)
@@ -60,7 +74,7 @@ def window_of(grid: McuGrid, reduction: int, area: Area) -> Mcus:
     return left, top, right, min(-(-(area.bottom + margin) * reduction // grid.height), grid.rows)
 
 
-def decode_window(
+def _decode_window(
     part: bytes, jpeg: Jpeg, grid: McuGrid, mcus: Mcus, reduction: int, buffer: Pixels
 ) -> Source | None:
     left, top = mcus[0] * grid.width, mcus[1] * grid.height
@@ -75,7 +89,6 @@ def decode_window(
 
 def _index_of(jpeg: Jpeg, shelf: Shelf | None, context: SampleContext) -> bytes | None:
     """Its key is the file's content, so no change goes unnoticed. It is empty if none can be made."""
-    jpeg.file.read(jpeg.file.size)
     key = xxhash.xxh3_128_digest(jpeg.file.data)
     stored = shelf.get(key) if shelf else None
     if stored is not None:

@@ -73,7 +73,7 @@ class Jpeg:
         """What decoding allocates besides the pixels: the file, a window cut from it, or coefficients."""
         size = (
             self.file.size * (4 if self.is_plain else 1)
-            + 128 * self.width
+            + 192 * self.width
             + 14 * self.height * self.width * (self._channels == 4)
         )
         if self._one_scan:

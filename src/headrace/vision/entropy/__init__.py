@@ -5,6 +5,6 @@ try:
 except ImportError:
     AVAILABLE = False
 else:
-    build, cut, AVAILABLE = _native.build, _native.cut, True
+    build, cut, decode, AVAILABLE = _native.build, _native.cut, _native.decode, True
 
-__all__ = ["AVAILABLE", "build", "cut"]
+__all__ = ["AVAILABLE", "build", "cut", "decode"]

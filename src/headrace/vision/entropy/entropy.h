@@ -1,4 +1,4 @@
-/* An index into a sequential JPEG's Huffman-coded scan, and windows cut out with it.
+/* An index into a sequential JPEG's Huffman-coded scan, and two ways to decode a window with it.
  * Nothing here touches Python or trusts its input: a damaged file or index gives a refusal, or wrong bits. */
 #ifndef HEADRACE_ENTROPY_H
 #define HEADRACE_ENTROPY_H
@@ -30,13 +30,15 @@ typedef struct {
     size_t size, frame, scan_header, scan; /* the last three are offsets in data */
     int width, height, components, interval;
     int mcu_width, mcu_height, columns, rows, spacing, checkpoints_in_row;
-    int blocks, component_of[MOST_BLOCKS], dc_table[3], ac_table[3];
+    int blocks, component_of[MOST_BLOCKS], across[3], down[3], dc_table[3], ac_table[3], is_ycbcr;
+    const uint8_t *steps[3]; /* of quantisation, in zigzag order; NULL unless they are 8-bit */
     Table dc[4], ac[4];
     /* For each AC table, the effect of all the symbols that the next bits hold. */
     uint16_t strides[4][1 << STRIDE_BITS];
     /* The scan without stuffing and restart markers, followed by zeros. */
     uint8_t *bits;
     size_t bit_count;
+    size_t *restarts; /* where each marker was, if they are to be checked */
 } Jpeg;
 
 /* The decoder's state between two MCUs. */
@@ -45,7 +47,7 @@ typedef struct {
     int dc[3];
 } Cursor;
 
-/* In MCUs; `right` and `bottom` are past the end. */
+/* `right` and `bottom` are past the end. */
 typedef struct {
     int left, top, right, bottom;
 } Window;
@@ -61,26 +63,31 @@ void jpeg_close(Jpeg *jpeg);
 /* The offset of the marker segment after the one at `at`, or 0. Sets `at` past any padding. */
 size_t jpeg_segment(const uint8_t *data, size_t size, size_t *at);
 
-/* These return 0, or -1 for a refusal. The caller frees `out->bytes`. */
-int jpeg_index(Jpeg *jpeg, Bytes *out);
-int jpeg_cut(Jpeg *jpeg, const uint8_t *index, size_t index_size, Window window, Bytes *out);
+/* The place, row by row, of a block's k-th coefficient. */
+int jpeg_zigzag(int k);
 
-/* scan.c, for the two above */
+/* Below, a function that returns int gives 0, or -1 for a refusal. The caller frees `out->bytes`. */
+int jpeg_index(Jpeg *jpeg, Bytes *out);
+/* A JPEG of just those MCUs, for libjpeg. */
+int jpeg_cut(Jpeg *jpeg, const uint8_t *index, size_t index_size, Window mcus, Bytes *out);
+/* Those pixels as RGB. The index may be empty. */
+int jpeg_decode(Jpeg *jpeg, const uint8_t *index, size_t index_size, Window area, uint8_t *out);
+
+/* Opens the scan as far as that many rows of MCUs. */
+int index_open(Jpeg *jpeg, const uint8_t *index, size_t size, int rows);
+/* The MCU of the last checkpoint at or before this one, and the state at a checkpoint. */
+int index_before(const Jpeg *jpeg, int mcu);
+Cursor index_read(const Jpeg *jpeg, const uint8_t *index, int mcu);
+
 int table_prepare(Table *table);
-int scan_unstuff(Jpeg *jpeg, size_t most_bytes, size_t *restarts, size_t restart_count);
+/* Unstuffs that many bytes. With SIZE_MAX the scan must be whole, and its restart markers are checked. */
+int scan_open(Jpeg *jpeg, size_t most_bytes);
+/* Call it before reading from this MCU on: it passes a restart. Calling it twice does no harm. */
+int scan_enter(const Jpeg *jpeg, Cursor *cursor, int mcu);
+/* The next MCU that starts a restart interval, or `limit` if that comes first. */
+int scan_run_end(const Jpeg *jpeg, int mcu, int limit);
+int scan_skip(const Jpeg *jpeg, Cursor *cursor, int first, int end);
 int scan_dc(const Jpeg *jpeg, Cursor *cursor, int component);
 int scan_ac(const Jpeg *jpeg, Cursor *cursor, int component);
-int scan_mcus(const Jpeg *jpeg, Cursor *cursor, int count);
-void scan_restart(Cursor *cursor);
-
-static inline uint64_t big_endian(const uint8_t *p) {
-    return (uint64_t)p[0] << 56 | (uint64_t)p[1] << 48 | (uint64_t)p[2] << 40 | (uint64_t)p[3] << 32 |
-           (uint64_t)p[4] << 24 | (uint64_t)p[5] << 16 | (uint64_t)p[6] << 8 | p[7];
-}
-
-/* At least 57 bits, at the top. */
-static inline uint64_t bits_at(const Jpeg *jpeg, size_t position) {
-    return big_endian(jpeg->bits + position / 8) << position % 8;
-}
 
 #endif

@@ -28,7 +28,23 @@ static int read_tables(Jpeg *jpeg, const uint8_t *p, const uint8_t *end) {
     return 0;
 }
 
-static int read_layout(Jpeg *jpeg, size_t frame_end) {
+int jpeg_zigzag(int k) {
+    int mirrored = k >= 36, diagonal = 0;
+    for (k = mirrored ? 63 - k : k; k > diagonal; diagonal++) k -= diagonal + 1;
+    int row = diagonal % 2 ? k : diagonal - k, place = 8 * row + diagonal - row;
+    return mirrored ? 63 - place : place;
+}
+
+static int read_steps(const uint8_t *steps[4], const uint8_t *p, const uint8_t *end) {
+    for (int size; p < end; p += size) {
+        size = *p >> 4 ? 129 : 65;
+        if (end - p < size || (*p & ~0x13)) return -1;
+        steps[*p & 3] = size == 65 ? p + 1 : NULL;
+    }
+    return 0;
+}
+
+static int read_layout(Jpeg *jpeg, size_t frame_end, const uint8_t *steps[4]) {
     const uint8_t *frame = jpeg->data + jpeg->frame + 4, *scan = jpeg->data + jpeg->scan_header + 4;
     if (frame_end - jpeg->frame < 10 || jpeg->scan - jpeg->scan_header < 8) return -1;
     size_t count = frame[5];
@@ -41,9 +57,10 @@ static int read_layout(Jpeg *jpeg, size_t frame_end) {
         /* A lone component is not interleaved, so its MCU is one block whatever its sampling says. */
         int across = count == 1 ? 1 : frame[7 + 3 * c] >> 4, down = count == 1 ? 1 : frame[7 + 3 * c] & 15;
         int tables = scan[2 + 2 * c];
-        if (scan[1 + 2 * c] != frame[6 + 3 * c] || (tables & ~0x33)) return -1;
+        if (scan[1 + 2 * c] != frame[6 + 3 * c] || (tables & ~0x33) || frame[8 + 3 * c] > 3) return -1;
         if (across < 1 || across > 4 || down < 1 || down > 4 || jpeg->blocks + across * down > MOST_BLOCKS) return -1;
         jpeg->dc_table[c] = tables >> 4, jpeg->ac_table[c] = tables & 3;
+        jpeg->across[c] = across, jpeg->down[c] = down, jpeg->steps[c] = steps[frame[8 + 3 * c]];
         for (int block = 0; block < across * down; block++) jpeg->component_of[jpeg->blocks++] = (int)c;
         if (8 * across > jpeg->mcu_width) jpeg->mcu_width = 8 * across;
         if (8 * down > jpeg->mcu_height) jpeg->mcu_height = 8 * down;
@@ -58,8 +75,9 @@ static int read_layout(Jpeg *jpeg, size_t frame_end) {
 }
 
 static int read_header(Jpeg *jpeg) {
-    const uint8_t *data = jpeg->data;
+    const uint8_t *data = jpeg->data, *steps[4] = {NULL, NULL, NULL, NULL};
     size_t frame_end = 0;
+    int has_jfif = 0, adobe_transform = -1;
     if (jpeg->size < 4 || jpeg->size > LARGEST_FILE || data[0] != 0xFF || data[1] != 0xD8) return -1;
     for (size_t at = 2, end; (end = jpeg_segment(data, jpeg->size, &at)); at = end) {
         int marker = data[at + 1];
@@ -67,12 +85,20 @@ static int read_header(Jpeg *jpeg) {
             jpeg->frame = at, frame_end = end;
         } else if (marker == 0xC4) {
             if (read_tables(jpeg, data + at + 4, data + end) < 0) return -1;
+        } else if (marker == 0xDB) {
+            if (read_steps(steps, data + at + 4, data + end) < 0) return -1;
+        } else if (marker == 0xE0 && end - at >= 18 && !memcmp(data + at + 4, "JFIF", 5)) {
+            has_jfif = 1;
+        } else if (marker == 0xEE && end - at >= 16 && !memcmp(data + at + 4, "Adobe", 5)) {
+            adobe_transform = data[at + 15];
         } else if (marker == 0xDD && end - at == 6) {
             jpeg->interval = data[at + 4] << 8 | data[at + 5];
         } else if (marker == 0xDA && jpeg->frame) {
             jpeg->scan_header = at, jpeg->scan = end;
-            return read_layout(jpeg, frame_end);
-        } else if (marker != 0xDB && marker != 0xFE && (marker & 0xF0) != 0xE0) {
+            if (read_layout(jpeg, frame_end, steps) < 0) return -1;
+            jpeg->is_ycbcr = has_jfif || adobe_transform == 1 || (adobe_transform < 0 && data[jpeg->frame + 10] != 'R');
+            return 0;
+        } else if (marker != 0xFE && (marker & 0xF0) != 0xE0) {
             return -1;
         }
     }
@@ -95,7 +121,7 @@ Jpeg *jpeg_open(const uint8_t *data, size_t size) {
     Jpeg *jpeg = malloc(sizeof *jpeg);
     if (!jpeg) return NULL;
     memset(jpeg, 0, offsetof(Jpeg, strides));
-    jpeg->data = data, jpeg->size = size, jpeg->bits = NULL, jpeg->bit_count = 0;
+    jpeg->data = data, jpeg->size = size, jpeg->bits = NULL, jpeg->restarts = NULL, jpeg->bit_count = 0;
     int failed = read_header(jpeg) < 0;
     for (int c = 0; !failed && c < jpeg->components; c++) {
         Table *dc = jpeg->dc + jpeg->dc_table[c];
@@ -107,6 +133,6 @@ Jpeg *jpeg_open(const uint8_t *data, size_t size) {
 }
 
 void jpeg_close(Jpeg *jpeg) {
-    if (jpeg) free(jpeg->bits);
+    if (jpeg) free(jpeg->bits), free(jpeg->restarts);
     free(jpeg);
 }

@@ -1,4 +1,4 @@
-/* The Python face of the entropy index. Both functions let go of the GIL, and return None for a refusal. */
+/* The Python face of the entropy index. Each function lets go of the GIL, and refuses with None or False. */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
@@ -42,9 +42,28 @@ static PyObject *cut(PyObject *self, PyObject *args) {
     return result_of(status, &out);
 }
 
+static PyObject *decode(PyObject *self, PyObject *args) {
+    Py_buffer file, index, out;
+    Window w;
+    int status = -1;
+    if (!PyArg_ParseTuple(args, "y*y*(iiii)w*", &file, &index, &w.top, &w.bottom, &w.left, &w.right, &out)) return NULL;
+    if (3.0 * ((double)w.bottom - w.top) * ((double)w.right - w.left) <= (double)out.len) {
+        Py_BEGIN_ALLOW_THREADS
+        Jpeg *jpeg = jpeg_open(file.buf, (size_t)file.len);
+        status = jpeg ? jpeg_decode(jpeg, index.buf, (size_t)index.len, w, out.buf) : -1;
+        jpeg_close(jpeg);
+        Py_END_ALLOW_THREADS
+    }
+    PyBuffer_Release(&file);
+    PyBuffer_Release(&index);
+    PyBuffer_Release(&out);
+    return PyBool_FromLong(status == 0);
+}
+
 static PyMethodDef METHODS[] = {
     {"build", build, METH_VARARGS, NULL},
     {"cut", cut, METH_VARARGS, NULL},
+    {"decode", decode, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -1,8 +1,8 @@
-/* Walks the Huffman codes. It keeps no coefficient, and so can take several codes in one step. */
+/* Skips over Huffman codes. It keeps no coefficient, and so can take several codes in one step. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "entropy.h"
+#include "walk.h"
 
 /* More than the longest MCU, so that the end need only be checked between MCUs. */
 #define PADDING 4096
@@ -22,17 +22,6 @@ int table_prepare(Table *table) {
                 table->peek[code << (PEEK_BITS - length) | rest] = (uint16_t)(length << 8 | table->symbols[symbol]);
     }
     return table->count ? 0 : -1;
-}
-
-/* Returns length << 8 | symbol, or 0 if the bits start with none of the first `count` codes. */
-static inline int next_symbol(const Table *table, int count, uint64_t bits) {
-    int found = table->peek[bits >> (64 - PEEK_BITS)];
-    for (int length = PEEK_BITS + 1; !found && length <= 16; length++) {
-        int rank = (int)(bits >> (64 - length)) - table->first_code[length];
-        if (rank >= 0 && rank < table->of_length[length] && table->first_symbol[length] + rank < count)
-            found = length << 8 | table->symbols[table->first_symbol[length] + rank];
-    }
-    return found;
 }
 
 static inline int stride_of(int length, int symbol) {
@@ -62,12 +51,13 @@ static void make_strides(const Table *table, uint16_t *widest) {
     }
 }
 
-/* With `restarts`, the scan must be whole: that many markers in order, whose places it notes, then the end. */
-int scan_unstuff(Jpeg *jpeg, size_t most_bytes, size_t *restarts, size_t restart_count) {
+int scan_open(Jpeg *jpeg, size_t most_bytes) {
+    size_t restart_count = jpeg->interval ? (jpeg->rows * jpeg->columns - 1) / jpeg->interval : 0;
+    size_t *restarts = jpeg->restarts = most_bytes == SIZE_MAX ? malloc((restart_count + 1) * sizeof *restarts) : NULL;
+    if (most_bytes == SIZE_MAX && !restarts) return -1;
     const uint8_t *from = jpeg->data + jpeg->scan, *end = jpeg->data + jpeg->size;
     size_t room = (size_t)(end - from) < most_bytes ? (size_t)(end - from) : most_bytes, size = 0, seen = 0;
     int ended = 0;
-    free(jpeg->bits);
     if (!(jpeg->bits = malloc(room + PADDING))) return -1;
     while (from < end && size < room) {
         size_t count = (size_t)(end - from) < room - size ? (size_t)(end - from) : room - size;
@@ -95,58 +85,65 @@ int scan_unstuff(Jpeg *jpeg, size_t most_bytes, size_t *restarts, size_t restart
     return !restarts || (ended && seen == restart_count) ? 0 : -1;
 }
 
-static inline int walk_dc(const Jpeg *jpeg, Cursor *cursor, int component) {
-    const Table *table = jpeg->dc + jpeg->dc_table[component];
-    uint64_t bits = bits_at(jpeg, cursor->position);
-    int found = next_symbol(table, table->own_count, bits), length = found >> 8, size = found & 255;
-    if (!found || size >= DC_SIZES) return -1;
-    int value = (int)(bits << length >> 1 >> (63 - size));
-    /* A value whose top bit is clear is negative. */
-    int dc = cursor->dc[component] += value - (((1 << size) - 1) & -(2 * value < 1 << size));
-    cursor->position += length + size;
-    /* Within this range any two values differ by a size that can be coded. */
-    return dc >= -1024 && dc < 1024 ? 0 : -1;
-}
-
-static inline int walk_ac(const Jpeg *jpeg, Cursor *cursor, int component) {
+static inline int skip_ac(const Jpeg *jpeg, Reader *reader, int component) {
     const Table *table = jpeg->ac + jpeg->ac_table[component];
     const uint16_t *strides = jpeg->strides[jpeg->ac_table[component]];
-    /* `bits` has `held` true bits, and the rest are true or zero. Topping it up never branches. */
-    const uint8_t *next = jpeg->bits + cursor->position / 8 + 7;
-    uint64_t bits = bits_at(jpeg, cursor->position);
-    unsigned held = 56 - cursor->position % 8, place = 1, reached;
+    unsigned place = 1, reached;
     do {
-        unsigned stride = strides[bits >> (64 - STRIDE_BITS)];
+        unsigned stride = strides[reader->bits >> (64 - STRIDE_BITS)];
+        top_up(reader);
         reached = place + (stride >> 6);
         if (reached > 64 && reached - END_OF_BLOCK >= 64) { /* it would run into the next block */
-            int found = next_symbol(table, table->count, bits);
+            int found = next_symbol(table, table->count, reader->bits);
             stride = stride_of(found >> 8, found & 255);
             reached = place + (stride >> 6);
             if (!found || (reached > 64 && reached < END_OF_BLOCK)) return -1;
         }
-        bits |= big_endian(next) >> held;
-        next += (63 - held) / 8;
-        held = (held | 56) - (stride & 63);
-        bits <<= stride & 63;
+        drop(reader, stride & 63);
         place = reached;
     } while (reached < 64);
-    cursor->position = 8 * (size_t)(next - jpeg->bits) - held;
     return 0;
 }
 
-int scan_dc(const Jpeg *jpeg, Cursor *cursor, int component) { return walk_dc(jpeg, cursor, component); }
-
-int scan_ac(const Jpeg *jpeg, Cursor *cursor, int component) { return walk_ac(jpeg, cursor, component); }
-
-/* None of them may start a restart interval, except the first once `scan_restart` has been called. */
-int scan_mcus(const Jpeg *jpeg, Cursor *cursor, int count) {
-    Cursor own = *cursor;
-    while (count-- > 0 && own.position <= jpeg->bit_count)
-        for (int block = 0; block < jpeg->blocks; block++)
-            if (walk_dc(jpeg, &own, jpeg->component_of[block]) < 0 || walk_ac(jpeg, &own, jpeg->component_of[block]) < 0)
-                return -1;
-    *cursor = own;
-    return own.position <= jpeg->bit_count ? 0 : -1;
+int scan_dc(const Jpeg *jpeg, Cursor *cursor, int component) {
+    Reader reader = reader_at(jpeg, cursor->position);
+    int status = read_dc(jpeg, &reader, component, cursor->dc + component);
+    cursor->position = position_of(jpeg, &reader);
+    return status;
 }
 
-void scan_restart(Cursor *cursor) { *cursor = (Cursor){(cursor->position + 7) / 8 * 8, {0, 0, 0}}; }
+int scan_ac(const Jpeg *jpeg, Cursor *cursor, int component) {
+    Reader reader = reader_at(jpeg, cursor->position);
+    int status = skip_ac(jpeg, &reader, component);
+    cursor->position = position_of(jpeg, &reader);
+    return status;
+}
+
+int scan_enter(const Jpeg *jpeg, Cursor *cursor, int mcu) {
+    if (jpeg->interval && mcu && mcu % jpeg->interval == 0) {
+        *cursor = (Cursor){(cursor->position + 7) / 8 * 8, {0, 0, 0}};
+        if (jpeg->restarts && cursor->position != jpeg->restarts[mcu / jpeg->interval - 1]) return -1;
+    }
+    return cursor->position <= jpeg->bit_count ? 0 : -1;
+}
+
+int scan_run_end(const Jpeg *jpeg, int mcu, int limit) {
+    int end = jpeg->interval ? mcu + jpeg->interval - mcu % jpeg->interval : limit;
+    return end < limit ? end : limit;
+}
+
+int scan_skip(const Jpeg *jpeg, Cursor *cursor, int mcu, int end) {
+    while (mcu < end) {
+        if (scan_enter(jpeg, cursor, mcu) < 0) return -1;
+        Reader reader = reader_at(jpeg, cursor->position);
+        for (int stop = scan_run_end(jpeg, mcu, end); mcu < stop; mcu++) {
+            for (int block = 0; block < jpeg->blocks; block++) {
+                int c = jpeg->component_of[block];
+                if (read_dc(jpeg, &reader, c, cursor->dc + c) < 0 || skip_ac(jpeg, &reader, c) < 0) return -1;
+            }
+            if (position_of(jpeg, &reader) > jpeg->bit_count) return -1;
+        }
+        cursor->position = position_of(jpeg, &reader);
+    }
+    return cursor->position <= jpeg->bit_count ? 0 : -1;
+}

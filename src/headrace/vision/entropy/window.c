@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "entropy.h"
+#include "walk.h"
 
 /* Room for an MCU's new DC codes, the last byte, and the eight bytes of a store. */
 #define SEAM_BYTES (4 * MOST_BLOCKS + 16)
@@ -45,33 +45,14 @@ static int put_dc(Writer *writer, const Table *table, int difference) {
     return 0;
 }
 
-static int checkpoint_before(const Jpeg *jpeg, int mcu) { return mcu - mcu % jpeg->columns % jpeg->spacing; }
-
-static Cursor read_checkpoint(const Jpeg *jpeg, const uint8_t *index, int mcu) {
-    size_t number = (size_t)(mcu / jpeg->columns) * jpeg->checkpoints_in_row + mcu % jpeg->columns / jpeg->spacing;
-    const uint8_t *p = index + number * CHECKPOINT_BYTES;
-    Cursor cursor = {p[0] | (size_t)p[1] << 8 | (size_t)p[2] << 16 | (size_t)p[3] << 24, {0, 0, 0}};
-    for (int c = 0; c < 3; c++) cursor.dc[c] = ((p[4 + 2 * c] | p[5 + 2 * c] << 8) ^ 0x8000) - 0x8000;
-    return cursor;
-}
-
-static int restarts_at(const Jpeg *jpeg, int mcu) { return jpeg->interval && mcu % jpeg->interval == 0; }
-
-/* The first MCU after `mcu` that starts an interval, or `limit`. */
-static int run_end(const Jpeg *jpeg, int mcu, int limit) {
-    int end = jpeg->interval ? mcu + jpeg->interval - mcu % jpeg->interval : limit;
-    return end < limit ? end : limit;
-}
-
 /* Copies MCUs `first` to `end`, between which there is no restart, and leaves the cursor after them. */
 static int copy_run(Writer *writer, const Jpeg *jpeg, const uint8_t *index, Cursor *cursor, int first, int end) {
-    Cursor last = *cursor;
-    int known = checkpoint_before(jpeg, restarts_at(jpeg, end) || end == jpeg->rows * jpeg->columns ? end - 1 : end);
-    if (known > first) last = read_checkpoint(jpeg, index, known);
-    if (scan_mcus(jpeg, &last, end - (known > first ? known : first)) < 0 || last.position < cursor->position) return -1;
+    int is_last = end == jpeg->rows * jpeg->columns || (jpeg->interval && end % jpeg->interval == 0);
+    int known = index_before(jpeg, end - is_last);
+    Cursor last = known > first ? index_read(jpeg, index, known) : *cursor, second = *cursor;
+    if (scan_skip(jpeg, &last, known > first ? known : first, end) < 0) return -1;
     /* The first MCU may reach past `last` if the index is wrong, so it is measured before it is written. */
-    Cursor second = *cursor;
-    if (scan_mcus(jpeg, &second, 1) < 0 || second.position > last.position) return -1;
+    if (scan_skip(jpeg, &second, first, first + 1) < 0 || second.position > last.position) return -1;
     if ((last.position - cursor->position) / 8 + SEAM_BYTES > writer->buffer.size - writer->used) return -1;
     for (int block = 0; block < jpeg->blocks; block++) {
         int c = jpeg->component_of[block];
@@ -89,13 +70,11 @@ static int copy_run(Writer *writer, const Jpeg *jpeg, const uint8_t *index, Curs
 }
 
 static int copy_row(Writer *writer, const Jpeg *jpeg, const uint8_t *index, int first, int limit) {
-    int mcu = checkpoint_before(jpeg, first);
-    Cursor cursor = read_checkpoint(jpeg, index, mcu);
-    for (int end; mcu < limit; mcu = end) {
-        end = run_end(jpeg, mcu, mcu < first ? first : limit);
-        if ((mcu < first ? scan_mcus(jpeg, &cursor, end - mcu) : copy_run(writer, jpeg, index, &cursor, mcu, end)) < 0)
-            return -1;
-        if (restarts_at(jpeg, end)) scan_restart(&cursor);
+    Cursor cursor = index_read(jpeg, index, index_before(jpeg, first));
+    if (scan_skip(jpeg, &cursor, index_before(jpeg, first), first) < 0) return -1;
+    for (int mcu = first, end; mcu < limit; mcu = end) {
+        end = scan_run_end(jpeg, mcu, limit);
+        if (scan_enter(jpeg, &cursor, mcu) < 0 || copy_run(writer, jpeg, index, &cursor, mcu, end) < 0) return -1;
     }
     return 0;
 }
@@ -151,12 +130,9 @@ static int put_file(const Writer *writer, const Jpeg *jpeg, Window window, Bytes
 
 int jpeg_cut(Jpeg *jpeg, const uint8_t *index, size_t index_size, Window window, Bytes *out) {
     out->bytes = NULL;
-    if (index_size != (size_t)jpeg->rows * jpeg->checkpoints_in_row * CHECKPOINT_BYTES) return -1;
     if (window.left < 0 || window.left >= window.right || window.right > jpeg->columns) return -1;
     if (window.top < 0 || window.top >= window.bottom || window.bottom > jpeg->rows) return -1;
-    size_t needed = SIZE_MAX;
-    if (window.bottom < jpeg->rows) needed = read_checkpoint(jpeg, index, window.bottom * jpeg->columns).position / 8 + 1;
-    if (scan_unstuff(jpeg, needed, NULL, 0) < 0) return -1;
+    if (index_open(jpeg, index, index_size, window.bottom) < 0) return -1;
     size_t runs_in_row = 2 + (jpeg->interval ? (size_t)(window.right - window.left) / jpeg->interval : 0);
     size_t room = jpeg->bit_count / 8 + (runs_in_row * (window.bottom - window.top) + 1) * 4 * jpeg->components + 2 * SEAM_BYTES;
     Writer writer = {{malloc(room), room}, 0, 0, 0, {0, 0, 0}};

@@ -1,0 +1,46 @@
+/* A decoder for the usual kinds of JPEG at full scale, with libjpeg's results. It exists because no library can
+ * skip the blocks outside a window, or start at a checkpoint. It needs AVX2. */
+#ifndef HEADRACE_DECODE_H
+#define HEADRACE_DECODE_H
+
+#include "entropy.h"
+
+#if defined(__GNUC__) && defined(__x86_64__)
+#define HAVE_AVX2 1
+#define AVX2 __attribute__((target("avx2,bmi,bmi2")))
+#endif
+
+#define CODE_BITS 12
+/* Two neighbouring blocks are kept as 8 rows of 16 coefficients, so that one vector holds a row of both. */
+#define PAIR 128
+/* Vectors may read and write this far past a row's end. */
+#define SPILL 64
+
+/* One component of one row of MCUs. The row of samples before the first is the last of the MCUs above. */
+typedef struct {
+    int16_t *coefficients;
+    uint8_t *samples;
+    size_t pairs, stride;
+} Plane;
+
+typedef struct {
+    uint16_t codes[4][1 << CODE_BITS];
+    uint8_t place_of[128];
+    int16_t steps[3][PAIR];
+    Plane planes[3];
+    uint16_t *sums;
+    uint8_t *widened[2];
+} Decoder;
+
+void coefficients_prepare(const Jpeg *jpeg, Decoder *decoder);
+/* Columns count from the window's left. None but the first may start a restart interval. */
+int coefficients_read(const Jpeg *jpeg, Decoder *decoder, Cursor *cursor, int first_column, int count);
+
+/* Also sets the coefficients back to zero. */
+void samples_from(int16_t *coefficients, const int16_t *steps, size_t pairs, uint8_t *out, size_t stride);
+/* Doubles a row of chroma. `far` is the second nearest row, or NULL if rows are not doubled too. */
+void samples_widen(const uint8_t *near, const uint8_t *far, int count, uint16_t *sums, uint8_t *out);
+/* Without `cb` and `cr` the result is grey. */
+void samples_to_rgb(const uint8_t *y, const uint8_t *cb, const uint8_t *cr, int count, uint8_t *out);
+
+#endif

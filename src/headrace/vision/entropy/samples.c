@@ -1,0 +1,128 @@
+/* From coefficients to RGB. Every constant and every rounding is the one that libjpeg's accurate path has. */
+#include "decode.h"
+
+#ifdef HAVE_AVX2
+#include <immintrin.h>
+#include <string.h>
+
+#define INLINE AVX2 static inline __attribute__((always_inline))
+
+/* Each pair of 16-bit values (a, b) becomes a * first + b * second. */
+INLINE __m256i weigh(__m256i pairs, int first, int second) {
+    return _mm256_madd_epi16(pairs, _mm256_set1_epi32((int)((unsigned)second << 16 | (uint16_t)first)));
+}
+
+/* The inverse DCT of Loeffler, Ligtenberg and Moschytz in 13-bit fixed point, multiplied out. */
+INLINE void inverse_half(__m256i v04, __m256i v26, __m256i v13, __m256i v57, int shift, __m256i out[8]) {
+    const __m256i half = _mm256_set1_epi32(1 << (shift - 1));
+    __m256i sum = _mm256_add_epi32(weigh(v04, 8192, 8192), half), gap = _mm256_add_epi32(weigh(v04, 8192, -8192), half);
+    __m256i outer = weigh(v26, 10703, 4433), inner = weigh(v26, 4433, -10704);
+    __m256i even[4] = {_mm256_add_epi32(sum, outer), _mm256_add_epi32(gap, inner), _mm256_sub_epi32(gap, inner),
+                       _mm256_sub_epi32(sum, outer)};
+    __m256i odd[4] = {_mm256_add_epi32(weigh(v13, 11363, 9633), weigh(v57, 6437, 2260)),
+                      _mm256_add_epi32(weigh(v13, 9633, -2259), weigh(v57, -11362, -6436)),
+                      _mm256_add_epi32(weigh(v13, 6437, -11362), weigh(v57, 2261, 9633)),
+                      _mm256_add_epi32(weigh(v13, 2260, -6436), weigh(v57, 9633, -11363))};
+    for (int i = 0; i < 4; i++) {
+        out[i] = _mm256_srai_epi32(_mm256_add_epi32(even[i], odd[i]), shift);
+        out[7 - i] = _mm256_srai_epi32(_mm256_sub_epi32(even[i], odd[i]), shift);
+    }
+}
+
+/* Transforms the columns of both blocks, and transposes them. */
+INLINE void inverse_pass(__m256i v[8], int shift) {
+    __m256i low[8], high[8], a[8];
+    inverse_half(_mm256_unpacklo_epi16(v[0], v[4]), _mm256_unpacklo_epi16(v[2], v[6]), _mm256_unpacklo_epi16(v[1], v[3]),
+                 _mm256_unpacklo_epi16(v[5], v[7]), shift, low);
+    inverse_half(_mm256_unpackhi_epi16(v[0], v[4]), _mm256_unpackhi_epi16(v[2], v[6]), _mm256_unpackhi_epi16(v[1], v[3]),
+                 _mm256_unpackhi_epi16(v[5], v[7]), shift, high);
+    for (int i = 0; i < 8; i++) v[i] = _mm256_packs_epi32(low[i], high[i]);
+    for (int i = 0; i < 4; i++) {
+        a[i] = _mm256_unpacklo_epi16(v[2 * i], v[2 * i + 1]);
+        a[4 + i] = _mm256_unpackhi_epi16(v[2 * i], v[2 * i + 1]);
+    }
+    for (int i = 0; i < 8; i += 4) {
+        __m256i top_left = _mm256_unpacklo_epi32(a[i], a[i + 1]), bottom_left = _mm256_unpacklo_epi32(a[i + 2], a[i + 3]);
+        __m256i top_right = _mm256_unpackhi_epi32(a[i], a[i + 1]), bottom_right = _mm256_unpackhi_epi32(a[i + 2], a[i + 3]);
+        v[i] = _mm256_unpacklo_epi64(top_left, bottom_left), v[i + 1] = _mm256_unpackhi_epi64(top_left, bottom_left);
+        v[i + 2] = _mm256_unpacklo_epi64(top_right, bottom_right), v[i + 3] = _mm256_unpackhi_epi64(top_right, bottom_right);
+    }
+}
+
+AVX2 void samples_from(int16_t *coefficients, const int16_t *steps, size_t pairs, uint8_t *out, size_t stride) {
+    for (size_t pair = 0; pair < pairs; pair++, coefficients += PAIR, out += 16) {
+        __m256i v[8], *rows = (__m256i *)coefficients;
+        for (int i = 0; i < 8; i++) {
+            v[i] = _mm256_mullo_epi16(_mm256_loadu_si256(rows + i), _mm256_loadu_si256((const __m256i *)steps + i));
+            _mm256_storeu_si256(rows + i, _mm256_setzero_si256());
+        }
+        inverse_pass(v, 11);
+        inverse_pass(v, 18);
+        for (int i = 0; i < 8; i += 2) {
+            __m256i bytes = _mm256_xor_si256(_mm256_packs_epi16(v[i], v[i + 1]), _mm256_set1_epi8(-128));
+            bytes = _mm256_permute4x64_epi64(bytes, 0xD8);
+            _mm_storeu_si128((__m128i *)(out + i * stride), _mm256_castsi256_si128(bytes));
+            _mm_storeu_si128((__m128i *)(out + (i + 1) * stride), _mm256_extracti128_si256(bytes, 1));
+        }
+    }
+}
+
+/* Each new sample is 3/4 of the nearest and 1/4 of the next. Rounding alternates, so that it has no bias. */
+AVX2 void samples_widen(const uint8_t *near, const uint8_t *far, int count, uint16_t *restrict sums, uint8_t *restrict out) {
+    const uint16_t left = far ? 8 : 4, right = far ? 7 : 8;
+    far = far ? far : near;
+    for (int i = 0; i < count; i++) sums[i + 1] = (uint16_t)(3 * near[i] + far[i]);
+    sums[0] = sums[1], sums[count + 1] = sums[count];
+    for (int i = 0; i < count; i++) {
+        out[2 * i] = (uint8_t)((uint16_t)(3 * sums[i + 1] + sums[i] + left) >> 4);
+        out[2 * i + 1] = (uint8_t)((uint16_t)(3 * sums[i + 1] + sums[i + 2] + right) >> 4);
+    }
+}
+
+INLINE __m256i sixteen(const uint8_t *samples) { return _mm256_cvtepu8_epi16(_mm_loadu_si128((const __m128i *)samples)); }
+
+/* value * factor / 65536, rounded. */
+INLINE __m256i scaled(__m256i value, short factor) {
+    __m256i twice = _mm256_mulhi_epi16(_mm256_add_epi16(value, value), _mm256_set1_epi16(factor));
+    return _mm256_srai_epi16(_mm256_add_epi16(twice, _mm256_set1_epi16(1)), 1);
+}
+
+INLINE __m256i green_of(__m256i pairs) {
+    return _mm256_srai_epi32(_mm256_add_epi32(weigh(pairs, -22554, 18734), _mm256_set1_epi32(32768)), 16);
+}
+
+#define IN_BOTH_LANES(...) _mm256_broadcastsi128_si256(_mm_setr_epi8(__VA_ARGS__))
+
+/* Writes 48 bytes. Each lane has eight pixels, which are 16 bytes and then 8. */
+INLINE void interleave(__m256i r, __m256i g, __m256i b, uint8_t *out) {
+    __m256i rg = _mm256_packus_epi16(r, g), bb = _mm256_packus_epi16(b, b);
+    __m256i first = _mm256_or_si256(
+        _mm256_shuffle_epi8(rg, IN_BOTH_LANES(0, 8, -1, 1, 9, -1, 2, 10, -1, 3, 11, -1, 4, 12, -1, 5)),
+        _mm256_shuffle_epi8(bb, IN_BOTH_LANES(-1, -1, 0, -1, -1, 1, -1, -1, 2, -1, -1, 3, -1, -1, 4, -1)));
+    __m256i rest = _mm256_or_si256(
+        _mm256_shuffle_epi8(rg, IN_BOTH_LANES(13, -1, 6, 14, -1, 7, 15, -1, -1, -1, -1, -1, -1, -1, -1, -1)),
+        _mm256_shuffle_epi8(bb, IN_BOTH_LANES(-1, 5, -1, -1, 6, -1, -1, 7, -1, -1, -1, -1, -1, -1, -1, -1)));
+    _mm_storeu_si128((__m128i *)out, _mm256_castsi256_si128(first));
+    _mm_storel_epi64((__m128i *)(out + 16), _mm256_castsi256_si128(rest));
+    _mm_storeu_si128((__m128i *)(out + 24), _mm256_extracti128_si256(first, 1));
+    _mm_storel_epi64((__m128i *)(out + 40), _mm256_extracti128_si256(rest, 1));
+}
+
+AVX2 void samples_to_rgb(const uint8_t *y, const uint8_t *cb, const uint8_t *cr, int count, uint8_t *out) {
+    uint8_t tail[48];
+    for (int x = 0; x < count; x += 16) {
+        __m256i r = sixteen(y + x), g = r, b = r;
+        if (cb) {
+            __m256i blue = _mm256_sub_epi16(sixteen(cb + x), _mm256_set1_epi16(128));
+            __m256i red = _mm256_sub_epi16(sixteen(cr + x), _mm256_set1_epi16(128));
+            __m256i green = _mm256_packs_epi32(green_of(_mm256_unpacklo_epi16(blue, red)), green_of(_mm256_unpackhi_epi16(blue, red)));
+            r = _mm256_add_epi16(r, _mm256_add_epi16(red, scaled(red, 26345)));
+            g = _mm256_add_epi16(g, _mm256_sub_epi16(green, red));
+            b = _mm256_add_epi16(b, _mm256_add_epi16(_mm256_add_epi16(blue, blue), scaled(blue, -14942)));
+        }
+        interleave(r, g, b, x + 16 <= count ? out + 3 * x : tail);
+    }
+    memcpy(out + 3 * (count - count % 16), tail, 3 * (size_t)(count % 16));
+}
+
+#endif

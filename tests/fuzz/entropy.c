@@ -1,0 +1,129 @@
+/* Feeds damaged files and damaged indexes to the JPEG code, and what it decodes to the pixel kernels.
+ * Usage: entropy SEED ROUNDS SECONDS FILE...; `make fuzz` builds it with the sanitizers. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "entropy/entropy.h"
+#include "kernels/kernels.h"
+
+int headrace_use_avx2;
+
+static uint64_t state;
+static long indexed, cut, decoded;
+
+static size_t below(size_t bound) {
+    state = state * 6364136223846793005u + 1442695040888963407u;
+    return bound ? (size_t)(state >> 33) % bound : 0;
+}
+
+/* Exactly as large as its content, so that the sanitizer sees any overrun. */
+static Bytes damaged(Bytes sound, size_t changes) {
+    static const uint8_t TELLING[] = {0, 1, 2, 3, 4, 8, 0x11, 0x12, 0x21, 0x22, 0x41, 0x44, 0x7F, 0x80, 0xD0, 0xD9, 0xF0, 0xFF};
+    size_t size = changes && below(12) == 0 ? below(sound.size + 1) : sound.size;
+    Bytes copy = {malloc(size), size};
+    if (size) memcpy(copy.bytes, sound.bytes, size);
+    while (size && changes--) {
+        size_t at = below(below(2) && size > 700 ? 700 : size), length = below(size - at < 40 ? size - at : 40);
+        switch (below(6)) {
+        case 0: copy.bytes[at] = TELLING[below(sizeof TELLING)]; break;
+        case 1: copy.bytes[at] = (uint8_t)below(256); break;
+        case 2: copy.bytes[at] += below(2) ? 1 : 255; break;
+        case 3: memmove(copy.bytes + at, copy.bytes + below(size - length), length); break;
+        case 4: memset(copy.bytes + at, TELLING[below(sizeof TELLING)], length); break;
+        default: copy.bytes[at] ^= (uint8_t)(1 << below(8));
+        }
+    }
+    return copy;
+}
+
+static Window window_in(int width, int height) {
+    Window w = {(int)below(width), (int)below(height), 0, 0};
+    w.right = w.left + 1 + (int)below(width - w.left), w.bottom = w.top + 1 + (int)below(height - w.top);
+    if (below(40) == 0) w.right += (int)below(3), w.top -= (int)below(3);
+    return w;
+}
+
+static Bytes index_of(Bytes file) {
+    Bytes index = {0};
+    Jpeg *jpeg = jpeg_open(file.bytes, file.size);
+    if (jpeg && jpeg_index(jpeg, &index) == 0) indexed++;
+    else index.size = 0;
+    jpeg_close(jpeg);
+    return index;
+}
+
+static Axis axis_in(int length) {
+    int low = (int)below(length), high = low + 1 + (int)below(length - low), origin = (int)below(3);
+    double start = origin + low + below(400) / 100.0 - 2, extent = 0.01 + below(100 * (size_t)(high - low + 2)) / 100.0;
+    return (Axis){start, extent, origin + low, origin + high, (int)below(2), origin};
+}
+
+static void transform(Image image) {
+    Axis y = axis_in(image.height), x = axis_in(image.width);
+    Output out = {1 + (int)below(24), 1 + (int)below(40), NULL, {NULL, NULL, NULL}, {1, 1, 1}, {0, 0, 0}};
+    size_t count = (size_t)out.height * out.width;
+    if (below(2)) out.bytes = malloc(3 * count);
+    for (int c = 0; !out.bytes && c < 3; c++) out.planes[c] = malloc(count * sizeof(float));
+#ifdef HAVE_AVX2
+    headrace_use_avx2 = below(2) && __builtin_cpu_supports("avx2");
+#endif
+    headrace_resample(&image, &y, &x, (int)below(4), &out);
+    if (out.bytes) {
+        double m[6];
+        for (int i = 0; i < 6; i++) m[i] = (below(401) / 100.0 - 2) * (i % 3 == 2 ? 50 : 1);
+        headrace_warp(&image, m, &(Image){out.bytes, out.height, out.width, 3 * out.width});
+        headrace_blend(out.bytes, count, 1.5f, -0.5f, (float)headrace_mean_grey(out.bytes, count));
+        headrace_shift_hue(out.bytes, count, below(101) / 100.0f - 0.5f);
+    }
+    free(out.bytes);
+    for (int c = 0; c < 3; c++) free(out.planes[c]);
+}
+
+static void use(Bytes file, Bytes index) {
+    Jpeg *jpeg = jpeg_open(file.bytes, file.size);
+    if (!jpeg) return;
+    if (below(2)) {
+        Bytes part = {0};
+        cut += jpeg_cut(jpeg, index.bytes, index.size, window_in(jpeg->columns, jpeg->rows), &part) == 0;
+        free(part.bytes);
+    } else {
+        Window w = window_in(jpeg->width, jpeg->height);
+        Image image = {NULL, w.bottom - w.top, w.right - w.left, 3 * (w.right - w.left)};
+        image.pixels = malloc((size_t)image.height * image.stride);
+        if (jpeg_decode(jpeg, index.bytes, below(3) ? index.size : 0, w, image.pixels) == 0) decoded++, transform(image);
+        free(image.pixels);
+    }
+    jpeg_close(jpeg);
+}
+
+static Bytes read_file(const char *name) {
+    FILE *file = fopen(name, "rb");
+    Bytes content = {malloc(1 << 20), 0};
+    if (!file) exit(2);
+    content.size = fread(content.bytes, 1, 1 << 20, file);
+    fclose(file);
+    return content;
+}
+
+int main(int argc, char **argv) {
+    if (argc < 5) return 2;
+    int count = argc - 4;
+    Bytes *files = malloc(count * sizeof *files), *indexes = malloc(count * sizeof *indexes);
+    for (int i = 0; i < count; i++) indexes[i] = index_of(files[i] = read_file(argv[4 + i]));
+    state = strtoull(argv[1], NULL, 10);
+    long rounds = atol(argv[2]), round = 0;
+    for (time_t end = time(NULL) + atol(argv[3]); round < rounds && time(NULL) < end; round++) {
+        size_t which = below(count);
+        Bytes file = damaged(files[which], below(4)), own = index_of(file);
+        /* Its own index, the sound file's, or another file's. */
+        Bytes index = damaged(own.size ? own : indexes[below(8) ? which : below(count)], below(2) * below(5));
+        use(file, index);
+        free(file.bytes), free(own.bytes), free(index.bytes);
+    }
+    for (int i = 0; i < count; i++) free(files[i].bytes), free(indexes[i].bytes);
+    free(files), free(indexes);
+    printf("%ld rounds without a fault: %ld indexed, %ld cut, %ld decoded\n", round, indexed, cut, decoded);
+    return 0;
+}
