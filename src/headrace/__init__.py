@@ -1,6 +1,6 @@
 """Feeds PaddlePaddle, PyTorch and JAX training within a memory budget."""
 
-from headrace import sources
+from headrace import device, sources
 from headrace.core.context import rng
 from headrace.core.errors import BudgetError, TooManyFailures
 from headrace.core.pad import Pad
@@ -23,6 +23,7 @@ __all__ = [
     "StreamContext",
     "TooManyFailures",
     "concat",
+    "device",
     "rng",
     "sources",
 ]
