@@ -8,10 +8,12 @@ import typer
 
 import headrace
 from headrace.cli.bench import bench
+from headrace.cli.plan import plan
 from headrace.cli.run import run
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(bench)
+app.command()(plan)
 # Everything after the script's name is the script's.
 app.command(context_settings={"allow_interspersed_args": False})(run)
 

@@ -1,0 +1,178 @@
+"""What the device tools need of a framework. `headrace.paddle.device` and `headrace.torch.device` supply it."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import math
+import random
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, Protocol, cast
+
+import numpy as np
+
+from headrace.core.errors import one_of
+from headrace.device.batches import Samples
+from headrace.device.ledger import Ledger
+from headrace.device.timeline import Timeline
+
+LossFunction = Callable[[Any, Any], Any]
+
+
+class Untraceable(Exception):
+    """What a step allocates cannot be known without running it."""
+
+
+class TooFewValues(ValueError):
+    """A batch norm was given one value a channel, which has no variance."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A step to predict. A static program has only `model`, `precision` and `training`."""
+
+    model: Any
+    loss_fn: Any = None
+    samples: Samples = cast(Samples, None)  # noqa: RUF009
+    optimizer: Any = None
+    precision: str | None = None
+    training: bool = True
+
+
+class Runtime(Protocol):
+    """A model, with its optimiser and loss scaler if it has them."""
+
+    def snapshot(self) -> Callable[[], None]:
+        """A function that puts running statistics and the framework's generators back as they are now."""
+
+    def autocast(self, precision: str | None) -> AbstractContextManager[Any]: ...
+
+    def without_gradients(self) -> AbstractContextManager[Any]: ...
+
+    def layers(self) -> dict[str, Any]: ...
+
+    def watching_batch_norm(self) -> AbstractContextManager[Any]:
+        """Raises `TooFewValues` for a batch norm that has too little to work on."""
+
+    def backward(self, loss: Any, factor: float) -> None: ...
+
+    def scale_gradients(self, factor: float) -> None: ...
+
+    def clear_gradients(self) -> None: ...
+
+    def unscale(self) -> None: ...
+
+    def clip(self, max_norm: float) -> None: ...
+
+    def before_update(self) -> Callable[[BaseException], bool]:
+        """A function that undoes a failed update if it can, and says whether it did."""
+
+    def update(self) -> None: ...
+
+    def abandon_step(self) -> None:
+        """Free what the framework still holds of a failed attempt."""
+
+    def version(self, leaf: Any) -> int:
+        """A number that changes when a tensor is changed in place."""
+
+    def concatenate(self, tensors: list[Any]) -> Any: ...
+
+
+class Backend(Protocol):
+    def Runtime(self, model: Any, optimizer: Any = None, scaler: Any = None) -> Runtime: ...
+
+    def trace(self, workload: Workload, size: int) -> Ledger:
+        """The step at a batch size, without allocating it."""
+
+    def measure(self, workload: Workload, size: int) -> Timeline:
+        """The step really run, with the model and the optimiser left as they were."""
+
+
+_MODELS = {("torch", "Module"): "torch", ("paddle", "Layer"): "paddle", ("paddle", "Program"): "paddle"}
+
+
+def backend_for(model: Any) -> Backend:
+    for name in _class_names(model) & _MODELS.keys():
+        return cast(Backend, importlib.import_module(f"headrace.{_MODELS[name]}.device"))
+    raise TypeError(f"the model must be a paddle.nn.Layer or a torch.nn.Module, not {type(model).__name__}")
+
+
+def is_program(model: Any) -> bool:
+    return ("paddle", "Program") in _class_names(model)
+
+
+def _class_names(model: Any) -> set[tuple[str, str]]:
+    return {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(model).__mro__}
+
+
+def check_loss_fn(loss_fn: Any) -> None:
+    if not callable(loss_fn):
+        raise TypeError(f"loss_fn must be a function of (model, batch), not {type(loss_fn).__name__}")
+
+
+def check_precision(precision: str | None) -> None:
+    if precision is not None:
+        one_of("precision", precision, ("float16", "bfloat16"))
+
+
+def loss_and_weight(result: Any) -> tuple[Any, Any]:
+    """What a loss function returned, checked. The weight is None if it gave none."""
+    mean, weight = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
+    if not (hasattr(mean, "detach") and _is_single(mean)):
+        raise TypeError(f"loss_fn must return a mean, or (mean, weight), but its loss is {_describe(mean)}")
+    if not (weight is None or isinstance(weight, Real) or _is_single(weight)):
+        raise TypeError(
+            f"loss_fn must return a mean, or (mean, weight), but its weight is {_describe(weight)}. "
+            "The weight is the number of things that the mean is over, such as tokens."
+        )
+    return mean, weight
+
+
+def _is_single(tensor: Any) -> bool:
+    return hasattr(tensor, "shape") and math.prod(tensor.shape) == 1
+
+
+def _describe(value: Any) -> str:
+    return f"of shape {tuple(value.shape)}" if hasattr(value, "shape") else f"a {type(value).__name__}"
+
+
+def snapshot(runtime: Runtime) -> Callable[[], None]:
+    """The runtime's snapshot, and the global generators that a model may draw from too."""
+    restore_framework, python, numpy = runtime.snapshot(), random.getstate(), np.random.get_state()
+
+    def restore() -> None:
+        restore_framework()
+        random.setstate(python)
+        np.random.set_state(numpy)
+
+    return restore
+
+
+@contextlib.contextmanager
+def evaluating(model: Any, runtime: Runtime) -> Iterator[None]:
+    """Each layer gets its own mode back, since frozen batch norms stay out of training."""
+    modes = [(layer, layer.training) for layer in runtime.layers().values()]
+    try:
+        model.eval()
+        with runtime.without_gradients():
+            yield
+    finally:
+        for layer, training in modes:
+            layer.training = training
+
+
+@contextlib.contextmanager
+def attributes_restored(runtime: Runtime) -> Iterator[None]:
+    """Layers cache things such as grids and masks, and must not keep those of a trace."""
+    containers: list[Any] = [vars(layer) for layer in runtime.layers().values()]
+    containers += [value for own in containers for value in own.values() if isinstance(value, (dict, list))]
+    contents = [(held, list(held.items() if isinstance(held, dict) else held)) for held in containers]
+    try:
+        yield
+    finally:
+        for container, content in contents:
+            container.clear()
+            (container.update if isinstance(container, dict) else container.extend)(content)

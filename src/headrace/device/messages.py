@@ -1,0 +1,77 @@
+"""Recognising the frameworks' out-of-memory errors, and reading the figures in them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from headrace.core.errors import BudgetError
+
+# The type says little: torch raises RuntimeError on a CPU, and Paddle wraps errors from a backward pass.
+_OUT_OF_MEMORY = re.compile(
+    r"(CUDA|HIP|XPU|MPS backend|error:) out of memory|DefaultCPUAllocator: (can't allocate|not enough) memory"
+    r"|Fail to alloc memory|Out of memory error on|RESOURCE_EXHAUSTED:.*[Oo]ut of memory"
+    r"|CU(BLAS|DNN)_STATUS_\w*ALLOC\w*_FAILED|std::bad_alloc"
+)
+_SIZE = r"(\d+(?:\.\d+)?) ?([KMGTP]?)(?:i?B|bytes|size)"
+_FIGURES = {
+    "asked": (rf"(?:[Tt]ried to allocate|to allocate|Cannot allocate|alloc memory of|allocating) {_SIZE}",),
+    "in_use": (rf"{_SIZE} is allocated by PyTorch", rf"{_SIZE} already allocated"),
+    "idle": (rf"{_SIZE} is reserved by PyTorch but unallocated",),
+    "reserved": (rf"{_SIZE} reserved in total",),
+    "free": (rf"{_SIZE} (?:is )?free", rf"available memory is only {_SIZE}"),
+    "capacity": (rf"total capaci?ty of {_SIZE}", rf"{_SIZE} total capacity"),
+    "taken": (rf"{_SIZE} memory has been allocated",),  # Paddle: by anyone on that GPU
+}
+
+
+def causes(error: BaseException, incidental: bool = False) -> Iterator[BaseException]:
+    """The error and those behind it. `incidental` follows errors that were merely being handled."""
+    seen: list[BaseException] = []
+    link: BaseException | None = error
+    while link is not None and link not in seen:
+        yield link
+        seen.append(link)
+        link = link.__cause__ or (link.__context__ if incidental else None)
+
+
+def allocation_failure(error: BaseException) -> BaseException | None:
+    """The allocator's own error, if one is behind this."""
+    found = None
+    for cause in causes(error):
+        by_type = isinstance(cause, MemoryError) or type(cause).__name__ == "OutOfMemoryError"
+        if (by_type and not isinstance(cause, BudgetError)) or _OUT_OF_MEMORY.search(str(cause)):
+            found = cause
+    return found
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return allocation_failure(error) is not None
+
+
+def figures_in(message: str) -> dict[str, int]:
+    """Every framework counts in powers of 1024, whether it writes GiB or GB."""
+    figures = {}
+    for name, patterns in _FIGURES.items():
+        if match := next(filter(None, (re.search(pattern, message) for pattern in patterns)), None):
+            figures[name] = int(float(match[1]) * 1024 ** " KMGTP".index(match[2] or " "))
+    if "idle" in figures and "in_use" in figures:
+        figures["reserved"] = figures["in_use"] + figures["idle"]
+    if "taken" in figures and "free" in figures:
+        figures["capacity"] = figures["taken"] + figures["free"]
+    return figures
+
+
+def framework_in(message: str) -> str | None:
+    if re.search(r"\(ResourceExhausted\)|ResourceExhaustedError|Out of memory error on|paddle", message):
+        return "paddle"
+    if "RESOURCE_EXHAUSTED" in message:
+        return "jax"
+    return "torch" if re.search(r"PyTorch|DefaultCPUAllocator|CUDA (out of|error:)", message) else None
+
+
+def gpu_in(message: str) -> int | None:
+    """The number of the GPU that the message is about, or None if it names none."""
+    if match := re.search(r"GPU[ :](\d+)", message):
+        return int(match[1])
+    return 0 if re.search(r"CUDA|CUBLAS|CUDNN", message) else None

@@ -1,0 +1,255 @@
+"""`hr.device.Step`: a training step that splits its batch when memory runs out."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import math
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from headrace.core.errors import add_note, log, whole_number
+from headrace.device import backend
+from headrace.device.backend import LossFunction, TooFewValues
+from headrace.device.batches import Samples, join, leaves_of
+from headrace.device.explanation import OutOfMemory, explain
+from headrace.device.messages import causes, is_out_of_memory
+from headrace.device.sizing import Sizing, pieces
+
+_UNCHANGED = "The model and the optimiser are as they were before this step."
+_HALF_APPLIED = (
+    "Some parameters and optimiser state may have been updated, and others not. "
+    "Load a checkpoint, and make a new Step."
+)
+
+
+@dataclass
+class _Attempt:
+    """One pass over a batch, which knows how far it has come."""
+
+    batch: Any
+    samples: Samples | None  # None if the batch cannot be split
+    size: int
+    start: int = 0
+
+    def __iter__(self) -> Iterator[tuple[Any, float]]:
+        """Each micro-batch, and its share of the samples."""
+        if self.samples is None:
+            yield self.batch, 1.0
+            return
+        for self.start, stop in pieces(self.samples.count, self.size):
+            yield self.samples.take(self.start, stop), (stop - self.start) / self.samples.count
+
+
+class Step:
+    """Forward, backward and update for a Paddle layer or a torch module: `loss = step(batch)`.
+
+    `loss_fn(model, batch)` returns the mean loss over the samples, or `(mean, weight)` if the mean is over
+    something else, such as tokens. `scaler` is the framework's `GradScaler`. `clip` is the largest norm of
+    all gradients together, or a function to call when they are complete and unscaled. `precision` runs
+    `loss_fn` under autocast. `micro_batch` is the most samples ever to run at once.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        loss_fn: LossFunction,
+        optimizer: Any = None,
+        *,
+        scaler: Any = None,
+        clip: float | Callable[[], object] | None = None,
+        precision: str | None = None,
+        micro_batch: int | None = None,
+    ) -> None:
+        if backend.is_program(model):
+            raise TypeError("Step runs eager models. For a static Program, hr.device.plan says what fits.")
+        self._runtime = backend.backend_for(model).Runtime(model, optimizer, scaler)
+        backend.check_loss_fn(loss_fn)
+        backend.check_precision(precision)
+        if not (clip is None or callable(clip) or (isinstance(clip, Real) and float(clip) > 0)):
+            raise ValueError(f"clip must be a positive norm, or a function of no arguments, not {clip!r}")
+        ceiling = None if micro_batch is None else whole_number("micro_batch", micro_batch, 1)
+        self._model, self._loss_fn, self._clip, self._precision = model, loss_fn, clip, precision
+        self._can_train, self._is_half_applied = optimizer is not None, False
+        self._training, self._evaluation = Sizing(ceiling), Sizing(ceiling)
+        self._must_split = ceiling is not None
+        self._why_unsplittable: dict[Sizing, str] = {}
+        self.micro_batch: int | None = None
+        """The most samples that the last call ran at once."""
+        self.retries = 0
+        """How many attempts have run out of memory."""
+
+    def __call__(self, batch: Any) -> Any:
+        """Train on the batch, and return its loss as a tensor without a graph."""
+        if not self._can_train:
+            raise TypeError("this Step has no optimizer, so it can only evaluate")
+        if self._is_half_applied:
+            raise RuntimeError(f"an earlier update ran out of memory. {_HALF_APPLIED}")
+        self._runtime.clear_gradients()
+        restore = backend.snapshot(self._runtime)
+
+        def undo() -> None:
+            self._runtime.clear_gradients()
+            restore()
+
+        loss, has_gradients = self._until_it_fits(batch, self._accumulate, self._training, undo)
+        if has_gradients:
+            self._update(undo)
+        self._runtime.clear_gradients()
+        return loss
+
+    def evaluate(self, batch: Any, fn: LossFunction | None = None) -> Any:
+        """The batch's loss, in evaluation mode and without gradients.
+
+        With `fn`, what `fn(model, batch)` returns instead: tensors with a row for each sample, or lists
+        with an item for each, alone or in tuples and dicts.
+        """
+
+        def run(attempt: _Attempt) -> Any:
+            if fn is None:
+                return _mean([self._loss(part, share) for part, share in attempt])
+            with self._runtime.autocast(self._precision):
+                return join([fn(self._model, part) for part, _ in attempt], self._runtime.concatenate)
+
+        with backend.evaluating(self._model, self._runtime):
+            return self._until_it_fits(batch, run, self._evaluation, backend.snapshot(self._runtime))
+
+    def _loss(self, part: Any, share: float) -> tuple[Any, float]:
+        with self._runtime.autocast(self._precision):
+            mean, weight = backend.loss_and_weight(self._loss_fn(self._model, part))
+        weight = share if weight is None else float(weight)
+        if not 0 <= weight < math.inf:
+            raise ValueError(f"loss_fn returned the weight {weight}, but it must be finite and not negative")
+        return mean, weight
+
+    def _accumulate(self, attempt: _Attempt) -> tuple[Any, bool]:
+        """The total weight is known only at the end, so gradients are scaled by a guess and then put right."""
+        losses, guess = [], 0.0
+        for part, share in attempt:
+            mean, weight = self._loss(part, share)
+            if weight:  # a mean over nothing is not a number
+                guess = guess or weight / share
+                self._runtime.backward(mean, weight / guess)
+            losses.append((mean.detach(), weight))
+            del mean
+        total = sum(weight for _, weight in losses)
+        if not math.isclose(total, guess):
+            self._runtime.scale_gradients(guess / total)
+        return _mean(losses), total > 0
+
+    def _until_it_fits(
+        self, batch: Any, run: Callable[[_Attempt], Any], sizing: Sizing, undo: Callable[[], None]
+    ) -> Any:
+        samples = self._find_samples(batch, sizing)
+        count = samples.count if samples else 1
+        versions = self._versions(batch)
+        size = first_try = sizing.first_try(count)
+        while True:
+            largest = pieces(count, size)[0][1]
+            attempt = _Attempt(batch, samples, size)
+            try:
+                with self._runtime.watching_batch_norm() if size < count else contextlib.nullcontext():
+                    result = run(attempt)
+                break
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    _undo_after(error, self._runtime, undo, keep_frames=True)
+                    if size < count:
+                        _blame_the_split(error, count, largest, ran_out=size < first_try)
+                    raise
+                _undo_after(error, self._runtime, undo)
+                self.retries += 1
+                if reason := self._why_no_retry(attempt, sizing, self._versions(batch) != versions):
+                    raise OutOfMemory(f"{reason} {_UNCHANGED}", explain(error)) from error
+            size = -(-largest // 2)
+        if size < first_try and not sizing.is_probe(first_try):
+            log.warning("headrace: out of memory; ran a batch of %d in micro-batches of %d", count, largest)
+        sizing.record(first_try, size)
+        self.micro_batch = largest if samples else None
+        return result
+
+    def _find_samples(self, batch: Any, sizing: Sizing) -> Samples | None:
+        """One odd batch settles it: in a later one, a field's length may match the samples' by chance."""
+        if sizing not in self._why_unsplittable:
+            try:
+                return Samples(batch)
+            except ValueError as error:
+                if self._must_split:
+                    raise ValueError(f"cannot split the batch: {error}") from None
+                self._why_unsplittable[sizing] = str(error)
+                log.warning("headrace: Step cannot split these batches if memory runs out: %s", error)
+        return None
+
+    def _versions(self, batch: Any) -> list[int]:
+        return [self._runtime.version(leaf) for leaf in leaves_of(batch)]
+
+    def _why_no_retry(self, attempt: _Attempt, sizing: Sizing, batch_changed: bool) -> str | None:
+        if attempt.samples is None:
+            return f"Memory ran out, and the batch cannot be split: {self._why_unsplittable[sizing]}."
+        if attempt.size == 1:
+            return (
+                f"A single sample does not fit: sample {attempt.start} of a batch of {attempt.samples.count}. "
+                "It needs smaller inputs, mixed precision or recomputation."
+            )
+        if batch_changed:
+            return "Memory ran out after loss_fn had changed the batch in place, so it cannot be retried."
+        return None
+
+    def _update(self, undo: Callable[[], None]) -> None:
+        undo_update = None
+        try:
+            self._runtime.unscale()
+            if callable(self._clip):
+                self._clip()
+            elif self._clip:
+                self._runtime.clip(self._clip)
+            undo_update = self._runtime.before_update()
+            self._runtime.update()
+        except Exception as error:
+            if not is_out_of_memory(error):
+                if undo_update is None:
+                    _undo_after(error, self._runtime, undo, keep_frames=True)
+                raise
+            self._is_half_applied = undo_update is not None and not undo_update(error)
+            _undo_after(error, self._runtime, undo)
+            raise OutOfMemory(
+                "The update ran out of memory. Smaller batches cannot help: it needs an optimiser with less "
+                f"state, or fewer trained parameters. {_HALF_APPLIED if self._is_half_applied else _UNCHANGED}",
+                explain(error),
+                self._is_half_applied,
+            ) from error
+
+
+def _undo_after(
+    error: BaseException, runtime: backend.Runtime, undo: Callable[[], None], keep_frames: bool = False
+) -> None:
+    """A traceback keeps the attempt's tensors alive. For a user's own error, a debugger will want them."""
+    if not keep_frames:
+        for cause in causes(error, incidental=True):
+            traceback.clear_frames(cause.__traceback__)
+        gc.collect()
+    runtime.abandon_step()
+    undo()
+
+
+def _blame_the_split(error: Exception, count: int, size: int, ran_out: bool) -> None:
+    split = f"the batch of {count} was split into micro-batches of at most {size}"
+    split += ", since larger ones ran out of memory" if ran_out else ""
+    if isinstance(error, TooFewValues):
+        raise ValueError(
+            f"batch norm cannot train on so fine a split: {split}, and {error}. Freeze that layer, use group "
+            "norm, or make room for two samples a micro-batch."
+        ) from error
+    add_note(error, split)
+
+
+def _mean(losses: Iterable[tuple[Any, float]]) -> Any:
+    losses = list(losses)
+    counted = [(mean, weight) for mean, weight in losses if weight] or losses[:1]
+    if len(counted) == 1:
+        return counted[0][0]
+    total = sum(weight for _, weight in counted)
+    return sum(mean * (weight / total) for mean, weight in counted)

@@ -1,0 +1,125 @@
+"""Walks a PIR program, giving each tensor memory from the operation that makes it to the last that reads it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import paddle
+from paddle.amp import amp_lists
+from paddle.base import core
+from paddle.base.libpaddle import pir
+
+from headrace.device.ledger import Block, Ledger
+from headrace.device.timeline import BACKWARD, EVALUATION, FORWARD
+from headrace.paddle.device.operations import is_kernel, is_tensor, name_of, tensors_read_by
+from headrace.paddle.device.shapes import Shapes
+
+_VIEWS = {"reshape", "flatten", "squeeze", "unsqueeze", "share_data"}
+# Under autocast these follow their first input, and keep their own parameters in float32.
+_NORMS = {"batch_norm", "sync_batch_norm", "layer_norm"}
+# The autocast lists still use these operations' former names.
+_FORMER_NAMES = {
+    "matmul": "matmul_v2",
+    "sum": "reduce_sum",
+    "prod": "reduce_prod",
+    "embedding": "lookup_table_v2",
+    "cross_entropy_with_softmax": "softmax_with_cross_entropy",
+}
+
+
+class Walk:
+    """With `precision`, it applies `auto_cast`'s rules itself: a CPU build refuses to build most half graphs."""
+
+    def __init__(self, ledger: Ledger, shapes: Shapes, precision: str | None) -> None:
+        self._ledger, self._shapes, self._precision = ledger, shapes, precision
+        self._blocks: dict[int, list[Block]] = {}
+        self._halved: set[int] = set()
+        self._casts: dict[tuple[int, str], Block] = {}  # by value, and the operation that it was cast for
+        if precision:
+            self._always_half = amp_lists.white_list()[precision]["O1"]
+            self._never_half = amp_lists.black_list()[precision]["O1"]
+
+    def size_of(self, value: Any) -> int:
+        if not (elements := self._shapes.elements(value)):
+            return 0
+        return elements * (2 if value.hash() in self._halved else int(core.size_of_dtype(value.dtype)))
+
+    def provide(self, value: Any, block: Block) -> None:
+        self._blocks[value.hash()] = [block]
+
+    def hold(self, value: Any) -> None:
+        """The value is still needed now."""
+        for block in self._blocks_of(value):
+            block.died = max(block.died, self._ledger.now)
+
+    def run(self, op: Any, phase: str, layer: str) -> None:
+        self._ledger.advance(phase, layer)
+        name = name_of(op).removesuffix("_grad")
+        read = [
+            value for value in op.operands_source() if value.initialized() and _needs_memory_of(op, value)
+        ]
+        if op.num_regions():
+            read += pir.get_used_external_value(op)
+            self._ledger.notes.append(f"What is made and freed inside `{name}` blocks is left out.")
+        is_half = self._cast_inputs(op, name, phase) if self._precision else False
+        for value in read:
+            if phase == BACKWARD and (cast := self._casts.get((value.hash(), name))):
+                cast.died = self._ledger.now
+                continue
+            self.hold(value)
+            for block in self._blocks_of(value) if phase == FORWARD else ():
+                block.last_forward_read = self._ledger.now
+        in_place = pir.get_op_inplace_info(op) if is_kernel(op) and op.name().endswith("_") else {}
+        for position, value in enumerate(op.results()):
+            if not value.initialized():
+                continue
+            if is_half and is_tensor(value) and value.dtype == paddle.float32:
+                self._halved.add(value.hash())
+            if position in in_place:
+                blocks = self._blocks_of(op.operand_source(in_place[position]))
+            elif not is_tensor(value):  # a list, whose tensors get their memory when they are taken out
+                blocks = [block for source in read for block in self._blocks_of(source)]
+            elif position == 0 and name in _VIEWS and read:
+                blocks = self._blocks_of(read[0])
+            else:
+                blocks = [self._allocate(self.size_of(value))]
+            self._blocks[value.hash()] = blocks
+
+    def _blocks_of(self, value: Any) -> list[Block]:
+        return self._blocks.get(value.hash(), []) if value.initialized() else []
+
+    def _allocate(self, size: int) -> Block:
+        block = self._ledger.allocate(size)
+        block.died = self._ledger.now
+        return block
+
+    def _cast_inputs(self, op: Any, name: str, phase: str) -> bool:
+        """Make the copies that autocast would, and say whether the operation runs in half precision."""
+        floats = [
+            value for value in tensors_read_by(op) if value.dtype == paddle.float32 and not _is_setting(value)
+        ]
+        floats = floats[:1] if name in _NORMS else floats
+        halved = [value.hash() in self._halved for value in floats]
+        if phase not in (FORWARD, EVALUATION):
+            return phase == BACKWARD and any(halved)
+        listed = {name, _FORMER_NAMES.get(name)}
+        follows = bool(halved) and all(halved) and name != "cast" and not listed & self._never_half
+        is_half = follows or bool(listed & self._always_half)
+        for value, was_half in zip(floats, halved, strict=True):
+            if was_half != is_half and is_kernel(op) and name != "cast":
+                self._casts[value.hash(), name] = self._allocate(
+                    self._shapes.elements(value) * (2 if is_half else 4)
+                )
+        return is_half
+
+
+def _is_setting(value: Any) -> bool:
+    """A scalar argument, such as dropout's rate."""
+    return name_of(value.get_defining_op()) == "full" and list(value.shape) == [1]
+
+
+def _needs_memory_of(op: Any, value: Any) -> bool:
+    try:
+        return not (is_kernel(op) and op.is_no_need_buffer(value))
+    except ValueError:  # it does not describe itself
+        return True

@@ -1,0 +1,147 @@
+"""Running a step on a Paddle layer."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any
+
+import paddle
+from paddle.nn.layer.norm import _BatchNormBase
+
+from headrace.device.backend import TooFewValues
+from headrace.paddle.device.allocator import gpu_count
+
+
+class Runtime:
+    def __init__(self, model: Any, optimizer: Any = None, scaler: Any = None) -> None:
+        if not paddle.in_dynamic_mode():
+            raise ValueError("a layer needs dynamic mode. In static mode, give hr.device.plan the Program")
+        if optimizer is not None and not hasattr(optimizer, "_parameter_list"):
+            raise TypeError(f"a Paddle layer needs a Paddle optimizer, not {type(optimizer).__name__}")
+        if scaler is not None and not hasattr(scaler, "is_enable"):
+            raise TypeError(f"scaler must be a paddle.amp.GradScaler, not {type(scaler).__name__}")
+        self._model, self._optimizer, self._scaler = model, optimizer, scaler
+
+    def layers(self) -> dict[str, Any]:
+        return dict(self._model.named_sublayers(include_self=True))
+
+    def trained(self) -> list[Any]:
+        listed = (self._optimizer._parameter_list or []) if self._optimizer else []
+        if listed and isinstance(listed[0], dict):
+            listed = [parameter for group in self._optimizer._param_groups for parameter in group["params"]]
+        return [parameter for parameter in listed if not parameter.stop_gradient]
+
+    def snapshot(self) -> Callable[[], None]:
+        owners, groups = [], dict[Any, list[Any]]()
+        for layer in self.layers().values():
+            # Running statistics are frozen parameters here. Frozen matrices are weights, and too large to copy.
+            state = [
+                p for p in layer._parameters.values() if p is not None and p.stop_gradient and p.ndim <= 1
+            ]
+            if layer._buffers:
+                owners.append((layer._buffers, dict(layer._buffers)))
+                state += [buffer for buffer in layer._buffers.values() if buffer is not None]
+            for tensor in state:
+                if tensor.is_dense() and tensor._is_initialized():
+                    key = (tensor.dtype, str(tensor.place)) if tensor.ndim == 1 else id(tensor)
+                    groups.setdefault(key, []).append(tensor)
+        with paddle.no_grad():  # one copy a group: on a GPU, each is a kernel launch
+            copies = [
+                paddle.concat(group) if len(group) > 1 else group[0].clone() for group in groups.values()
+            ]
+        generators = {place: paddle.get_rng_state(place) for place in {"cpu", paddle.get_device()}}
+
+        def restore() -> None:
+            for owner, buffers in owners:
+                owner.update(buffers)
+            with paddle.no_grad():
+                for group, copy in zip(groups.values(), copies, strict=True):
+                    parts = copy.split([len(tensor) for tensor in group]) if len(group) > 1 else [copy]
+                    for tensor, values in zip(group, parts, strict=True):
+                        paddle.assign(values, tensor)
+            for place, state in generators.items():
+                paddle.set_rng_state(state, place)
+
+        return restore
+
+    def autocast(self, precision: str | None) -> AbstractContextManager[Any]:
+        return paddle.amp.auto_cast(dtype=precision) if precision else contextlib.nullcontext()
+
+    def without_gradients(self) -> AbstractContextManager[Any]:
+        return paddle.no_grad()  # type: ignore[no-any-return]
+
+    @contextlib.contextmanager
+    def watching_batch_norm(self) -> Iterator[None]:
+        """Given one value a channel, Paddle skips the normalisation without a word."""
+
+        def check(name: str, layer: Any, inputs: Any) -> None:
+            if inputs and math.prod(inputs[0].shape) == layer._mean.shape[0]:
+                raise TooFewValues(f"layer {name!r} got one value a channel")
+
+        with contextlib.ExitStack() as hooks:
+            for name, layer in self.layers().items():
+                is_norm = isinstance(layer, (_BatchNormBase, paddle.nn.BatchNorm))
+                is_local = is_norm and not isinstance(layer, paddle.nn.SyncBatchNorm)
+                if is_local and layer.training and not layer._use_global_stats:
+                    hooks.callback(layer.register_forward_pre_hook(partial(check, name)).remove)
+            yield
+
+    def backward(self, loss: Any, factor: float) -> None:
+        loss = loss if factor == 1 else loss * factor
+        (self._scaler.scale(loss) if self._scaler else loss).backward()
+
+    def scale_gradients(self, factor: float) -> None:
+        with paddle.no_grad():
+            for parameter in self.trained():
+                if (gradient := parameter._grad_ivar()) is not None:
+                    gradient.scale_(factor)
+
+    def clear_gradients(self) -> None:
+        for parameter in {id(p): p for p in (*self._model.parameters(), *self.trained())}.values():
+            if not parameter.stop_gradient:
+                parameter.clear_gradient(False)
+
+    def unscale(self) -> None:
+        if self._scaler:
+            self._scaler.unscale_(self._optimizer)
+
+    def clip(self, max_norm: float) -> None:
+        paddle.nn.utils.clip_grad_norm_(self.trained(), max_norm)
+
+    def before_update(self) -> Callable[[BaseException], bool]:
+        optimizer = self._optimizer
+        is_own = type(optimizer).__module__.startswith("paddle.optimizer.")
+        if not is_own or optimizer._accumulators or optimizer._accumulators_holder:
+            return lambda _: False
+
+        def undo(error: BaseException) -> bool:
+            """A first update makes a group's state before it changes any of the group's parameters."""
+            names = {frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)}
+            groups = optimizer._param_groups
+            # What state it did make is still at its first values, and the next update will complete it.
+            return "_create_accumulators" in names and (len(groups) == 1 or not isinstance(groups[0], dict))
+
+        return undo
+
+    def update(self) -> None:
+        if self._scaler:
+            self._scaler.step(self._optimizer)
+            self._scaler.update()
+        else:
+            self._optimizer.step()
+
+    def abandon_step(self) -> None:
+        getattr(self._scaler, "_optimizer_states", {}).pop(id(self._optimizer), None)
+        if gpu_count():
+            paddle.device.cuda.empty_cache()
+
+    def version(self, leaf: Any) -> int:
+        return int(leaf.inplace_version) if isinstance(leaf, paddle.Tensor) else 0
+
+    def concatenate(self, tensors: list[Any]) -> Any:
+        return paddle.concat(tensors)

@@ -1,0 +1,131 @@
+"""An eager Paddle step, built as a program that is never run."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import paddle
+from paddle.autograd import ir_backward
+from paddle.base import framework
+from paddle.base.libpaddle import pir
+from paddle.jit.dy2static.parameter_recorder import _global_parameter_recorder
+from paddle.jit.dy2static.program_translator import graph_tracing_guard
+
+from headrace.device import backend
+from headrace.device.backend import Untraceable, Workload
+from headrace.device.batches import leaves_of, repeat_rows
+from headrace.device.ledger import Ledger
+from headrace.device.timeline import BACKWARD, BATCH, EVALUATION, FORWARD, OUTSIDE_LAYERS, Kind
+from headrace.paddle.device.lasting import add_lasting
+from headrace.paddle.device.liveness import Walk
+from headrace.paddle.device.programs import trace_program
+from headrace.paddle.device.runtime import Runtime
+from headrace.paddle.device.shapes import Shapes
+from headrace.paddle.device.operations import name_of
+
+
+def trace(workload: Workload, size: int) -> Ledger:
+    if backend.is_program(workload.model):
+        return trace_program(workload, size)
+    if not any(isinstance(leaf, paddle.Tensor) for leaf in leaves_of(workload.samples.batch)):
+        raise Untraceable("the batch holds no tensors")
+    runtime, program = Runtime(workload.model, workload.optimizer), paddle.pir.Program()
+    calls = _Calls(program.global_block())
+    with contextlib.ExitStack() as stack:
+        stack.callback(backend.snapshot(Runtime(paddle.nn.Layer())))  # of the generators alone
+        stack.enter_context(backend.attributes_restored(runtime))
+        if not workload.training:
+            stack.enter_context(backend.evaluating(workload.model, runtime))
+        for name, layer in runtime.layers().items():
+            calls.follow(name, layer)
+        stack.enter_context(_building(program))
+        batch = workload.samples.resized(size, partial(_placeholder, program))
+        loss, _ = backend.loss_and_weight(workload.loss_fn(workload.model, batch))
+        last_forward = program.global_block().back().id()
+        if workload.training:
+            sources = [op.result(0) for op in program.global_block().ops if name_of(op) == "parameter"]
+            if not (trained := [value for value in sources if not value.stop_gradient]):
+                raise ValueError(
+                    "the model has no parameter to train: for an evaluation step, pass training=False"
+                )
+            ir_backward.grad(loss, trained, allow_unused=True)
+    ledger = _walk(program, calls, last_forward, workload)
+    add_lasting(ledger, workload)
+    return ledger
+
+
+@contextlib.contextmanager
+def _building(program: Any) -> Iterator[None]:
+    """The mode that `to_static` traces in, where eager parameters stand for a program's own."""
+    with (
+        warnings.catch_warnings(),
+        framework._dygraph_guard(None),
+        paddle.utils.unique_name.guard("headrace_trace_"),
+        paddle.pir.core.program_guard(program, paddle.pir.Program()),
+        graph_tracing_guard(program),
+    ):
+        warnings.simplefilter("ignore")  # they are about static mode, which the user did not ask for
+        try:
+            yield
+        finally:  # the guard forgets this after an error, and a later program may get the same address
+            _global_parameter_recorder.pop(program)
+
+
+def _placeholder(program: Any, leaf: Any, rows: int | None) -> Any:
+    if not isinstance(leaf, paddle.Tensor):
+        return repeat_rows(leaf, rows)
+    shape = list(leaf.shape) if rows is None else [rows, *leaf.shape[1:]]
+    value = paddle.static.data(f"input_{program.num_ops()}", shape, leaf.dtype)
+    value.stop_gradient = leaf.stop_gradient
+    return value
+
+
+class _Calls:
+    """Where layers' calls begin and end, by the id of the operation just before."""
+
+    def __init__(self, block: Any) -> None:
+        self.layer_after: dict[int, str] = {}
+        self.held_until: dict[int, list[Any]] = defaultdict(list)
+        self._block, self._layers = block, [OUTSIDE_LAYERS]
+
+    def follow(self, name: str, layer: Any) -> None:
+        """The caller removes the hooks."""
+
+        def enter(*_: Any) -> None:
+            self._layers.append(name or OUTSIDE_LAYERS)
+            self.layer_after[self._block.back().id()] = self._layers[-1]
+
+        def leave(_: Any, inputs: Any, outputs: Any) -> None:
+            self._layers.pop()
+            last = self._block.back().id()
+            self.layer_after[last] = self._layers[-1]
+            # Python frees a call's arguments only when it returns.
+            self.held_until[last] += [leaf for leaf in leaves_of(inputs) if isinstance(leaf, pir.Value)]
+
+        layer.register_forward_pre_hook(enter)
+        layer.register_forward_post_hook(leave)
+
+
+def _walk(program: Any, calls: _Calls, last_forward: int, workload: Workload) -> Ledger:
+    ops = program.global_block().ops
+    turn = 1 + next(index for index, op in enumerate(ops) if op.id() == last_forward)
+    shapes, ledger = Shapes(program, None), Ledger()
+    if shapes.unknown:
+        raise Untraceable(f"the size of what `{shapes.unknown[0]}` returns depends on the data")
+    walk, layer = Walk(ledger, shapes, workload.precision), OUTSIDE_LAYERS
+    forward = FORWARD if workload.training else EVALUATION
+    ledger.advance(forward, BATCH)
+    for index, op in enumerate(ops):
+        if name_of(op) == "data":
+            walk.provide(op.result(0), ledger.keep(walk.size_of(op.result(0)), BATCH, Kind.ACTIVATIONS))
+        elif name_of(op) != "parameter":
+            walk.run(op, forward if index < turn else BACKWARD, layer)
+        for value in calls.held_until.get(op.id(), ()):
+            walk.hold(value)
+        layer = calls.layer_after.get(op.id(), layer)
+    return ledger

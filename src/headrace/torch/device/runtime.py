@@ -1,0 +1,136 @@
+"""Running a step on a torch module."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+
+from headrace.device.backend import TooFewValues
+
+
+class Runtime:
+    def __init__(self, model: Any, optimizer: Any = None, scaler: Any = None) -> None:
+        if optimizer is not None and not hasattr(optimizer, "param_groups"):
+            raise TypeError(f"a torch module needs a torch optimizer, not {type(optimizer).__name__}")
+        if scaler is not None and not hasattr(scaler, "get_scale"):
+            raise TypeError(f"scaler must be a torch.amp.GradScaler, not {type(scaler).__name__}")
+        self._model, self._optimizer, self._scaler = model, optimizer, scaler
+
+    def layers(self) -> dict[str, Any]:
+        return dict(self._model.named_modules())
+
+    def trained(self) -> list[Any]:
+        groups = self._optimizer.param_groups if self._optimizer else []
+        return [parameter for group in groups for parameter in group["params"]]
+
+    def snapshot(self) -> Callable[[], None]:
+        owners = [(layer._buffers, dict(layer._buffers)) for layer in self._model.modules() if layer._buffers]
+        groups: dict[Any, list[Any]] = {}
+        for _, buffers in owners:
+            for buffer in buffers.values():
+                if buffer is not None and buffer.layout == torch.strided and not _is_lazy(buffer):
+                    groups.setdefault((buffer.device, buffer.dtype), []).append(buffer)
+        with torch.no_grad():  # one copy a group: on a GPU, each is a kernel launch
+            copies = [torch.cat([buffer.reshape(-1) for buffer in group]) for group in groups.values()]
+        host = torch.get_rng_state()
+        gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+
+        @torch.no_grad()  # type: ignore[untyped-decorator]
+        def restore() -> None:
+            for owner, buffers in owners:
+                owner.update(buffers)
+            for group, copy in zip(groups.values(), copies, strict=True):
+                for buffer, values in zip(
+                    group, copy.split([buffer.numel() for buffer in group]), strict=True
+                ):
+                    if not torch.equal(buffer, values.view_as(buffer)):  # an expanded one cannot be written
+                        buffer.copy_(values.view_as(buffer))
+            torch.set_rng_state(host)
+            torch.cuda.set_rng_state_all(gpus)
+
+        return restore  # type: ignore[no-any-return]
+
+    def autocast(self, precision: str | None) -> AbstractContextManager[Any]:
+        if precision is None:
+            return contextlib.nullcontext()
+        device = next((parameter.device.type for parameter in self._model.parameters()), "cpu")
+        return torch.autocast(device, getattr(torch, precision))  # type: ignore[no-any-return]
+
+    def without_gradients(self) -> AbstractContextManager[Any]:
+        return torch.no_grad()  # type: ignore[no-any-return]
+
+    @contextlib.contextmanager
+    def watching_batch_norm(self) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            if "more than 1 value per channel" not in str(error):
+                raise
+            raise TooFewValues("a layer got one value a channel") from error
+
+    def backward(self, loss: Any, factor: float) -> None:
+        loss = loss if factor == 1 else loss * factor
+        (self._scaler.scale(loss) if self._scaler else loss).backward()
+
+    def scale_gradients(self, factor: float) -> None:
+        for parameter in self.trained():
+            if parameter.grad is not None:
+                parameter.grad.mul_(factor)
+
+    def clear_gradients(self) -> None:
+        for parameter in (*self._model.parameters(), *self.trained()):
+            parameter.grad = None
+
+    def unscale(self) -> None:
+        if self._scaler:
+            self._scaler.unscale_(self._optimizer)
+
+    def clip(self, max_norm: float) -> None:
+        torch.nn.utils.clip_grad_norm_(self.trained(), max_norm)
+
+    def before_update(self) -> Callable[[BaseException], bool]:
+        optimizer = self._optimizer
+        # Only a first update can be undone, by dropping its state. Others' optimisers may write through
+        # `.data`, and fused kernels directly, which no version counts.
+        is_simple = type(optimizer).__module__.startswith("torch.optim.") and not optimizer.defaults.get(
+            "fused"
+        )
+        if not is_simple or any(optimizer.state.values()):
+            return lambda _: False
+        versions = [parameter._version for parameter in self.trained()]
+
+        def undo(_: BaseException) -> bool:
+            if untouched := versions == [parameter._version for parameter in self.trained()]:
+                optimizer.state.clear()
+            return untouched
+
+        return undo
+
+    def update(self) -> None:
+        if self._scaler:
+            self._scaler.step(self._optimizer)
+            self._scaler.update()
+        else:
+            self._optimizer.step()
+
+    def abandon_step(self) -> None:
+        # A failed backward pass leaves its graph in the engine's queue, until the next pass empties that.
+        with torch.inference_mode(False), torch.enable_grad():
+            torch.zeros((), requires_grad=True, device="cpu").neg().backward()
+        torch.clear_autocast_cache()
+        getattr(self._scaler, "_per_optimizer_states", {}).pop(id(self._optimizer), None)
+        torch.cuda.empty_cache()
+
+    def version(self, leaf: Any) -> int:
+        return int(leaf._version) if isinstance(leaf, torch.Tensor) and not leaf.is_inference() else 0
+
+    def concatenate(self, tensors: list[Any]) -> Any:
+        return torch.cat(tensors)
+
+
+def _is_lazy(tensor: Any) -> bool:
+    return isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin)
