@@ -1,4 +1,4 @@
-"""Device memory: the plan's time and memory, `Step` against a plain loop, and the plan against the allocators.
+"""The plan's time and memory, `Step` against a plain loop, and the plan against the allocators.
 
 python -m benchmarks.device [speed | accuracy]
 """

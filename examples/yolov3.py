@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+from statistics import mean
 
 from yolov3_data import pictures
 
@@ -42,9 +43,7 @@ with (
     plan = hr.device.plan(model, yolo.loss_fn, loader.peek(), optimizer=optimizer, evaluation=True)
     print(plan.report(options.memory), end="\n\n")
     for epoch in range(options.epochs):
-        losses = [float(step(batch)) for batch in loader]
+        loss = mean(float(step(batch)) for batch in loader)
         split = f"micro-batches of {step.micro_batch}, {step.retries} retries so far"
-        tested = [float(step.evaluate(batch)) for batch in tests]
-        print(
-            f"epoch {epoch}: loss {sum(losses) / len(losses):.1f}, held out {sum(tested) / len(tested):.1f} ({split})"
-        )
+        tested = mean(float(step.evaluate(batch)) for batch in tests)
+        print(f"epoch {epoch}: loss {loss:.1f}, held out {tested:.1f} ({split})")

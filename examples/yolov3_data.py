@@ -6,16 +6,16 @@ import headrace as hr
 
 CLASSES = 80
 MOST_BOXES = 20
-# Width and height in pixels, from the paper. Each of the three heads has three, the coarsest head the largest.
+# Width and height in pixels, from the paper. Each head has three, the coarsest head the largest.
 ANCHORS = [(10, 13), (16, 30), (33, 23), (30, 61), (62, 45), (59, 119), (116, 90), (156, 198), (373, 326)]
 HEADS = {32: [6, 7, 8], 16: [3, 4, 5], 8: [0, 1, 2]}  # stride: anchors
-DARKNET_53 = {64: 1, 128: 2, 256: 8, 512: 8, 1024: 4}  # channels: residual blocks
+DARKNET_53 = {2: 1, 4: 2, 8: 8, 16: 8, 32: 4}  # a stage's channels over the stem's: its residual blocks
 # A prediction that overlaps an object by more than this is not taught to be background.
 IGNORE_ABOVE = 0.7
 
 
 def draw(seed, side):
-    """Red, green and blue rectangles. A box is centre x, centre y, width and height, as shares of the side."""
+    """Coloured rectangles. A box is centre x, centre y, width and height, as shares of the side."""
     rng = np.random.default_rng(seed)
     image = rng.random((3, side, side), np.float32) * 0.2
     boxes, labels = np.zeros((MOST_BOXES, 4), np.float32), np.zeros(MOST_BOXES, np.int32)

@@ -1,4 +1,4 @@
-"""YOLOv3 on Darknet-53, in Paddle. To plan it: headrace plan examples/yolov3_paddle.py:build --memory 16GiB"""
+"""YOLOv3 on Darknet-53, in Paddle: headrace plan examples/yolov3_paddle.py:build --memory 16GiB"""
 
 import paddle
 from paddle import nn
@@ -41,14 +41,14 @@ class Head(nn.Layer):
 
 
 class YOLOv3(nn.Layer):
-    def __init__(self):
+    def __init__(self, stem=32):
         super().__init__()
-        self.stem = conv(3, 32, 3)
+        self.stem = conv(3, stem, 3)
         self.stages = nn.LayerList(
-            nn.Sequential(conv(width // 2, width, 3, 2), *(Residual(width) for _ in range(blocks)))
-            for width, blocks in DARKNET_53.items()
+            nn.Sequential(conv(k * stem // 2, k * stem, 3, 2), *map(Residual, [k * stem] * blocks))
+            for k, blocks in DARKNET_53.items()
         )
-        self.heads = nn.LayerList(Head(width, width == 1024) for width in (1024, 512, 256))
+        self.heads = nn.LayerList(Head(k * stem, k == 32) for k in (32, 16, 8))
 
     def forward(self, image):
         x, features, route, predictions = self.stem(image), [], None, []

@@ -1,4 +1,4 @@
-"""YOLOv3 on Darknet-53, in torch. To plan it: headrace plan examples/yolov3_torch.py:build --memory 16GiB"""
+"""YOLOv3 on Darknet-53, in torch: headrace plan examples/yolov3_torch.py:build --memory 16GiB"""
 
 from collections import OrderedDict
 
@@ -27,16 +27,17 @@ def neck(inputs, width):
 
 
 class YOLOv3(nn.Module):
-    def __init__(self):
+    def __init__(self, stem=32):
         super().__init__()
-        self.stem, self.stages = conv(3, 32, 3), nn.ModuleList()
-        for width, blocks in DARKNET_53.items():
+        self.stem, self.stages = conv(3, stem, 3), nn.ModuleList()
+        for factor, blocks in DARKNET_53.items():
+            width = factor * stem
             self.stages.append(nn.Sequential(conv(width // 2, width, 3, 2), *map(Residual, [width] * blocks)))
-        self.necks = nn.ModuleList([neck(1024, 1024), neck(768, 512), neck(384, 256)])
-        self.laterals = nn.ModuleList([conv(512, 256, 1), conv(256, 128, 1)])
+        self.necks = nn.ModuleList(neck(a * stem, b * stem) for a, b in ((32, 32), (24, 16), (12, 8)))
+        self.laterals = nn.ModuleList(conv(k * stem, k * stem // 2, 1) for k in (16, 8))
         self.heads = nn.ModuleList(
             nn.Sequential(conv(width // 2, width, 3), nn.Conv2d(width, 3 * (5 + CLASSES), 1))
-            for width in (1024, 512, 256)
+            for width in (32 * stem, 16 * stem, 8 * stem)
         )
 
     def forward(self, image):

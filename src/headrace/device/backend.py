@@ -1,4 +1,4 @@
-"""What the device tools need of a framework. `headrace.paddle.device` and `headrace.torch.device` supply it."""
+"""What the device tools need of a framework. Its own `device` package supplies it."""
 
 from __future__ import annotations
 

@@ -32,9 +32,9 @@ class Samples:
                 self._paths.add(path)
             elif not (isinstance(field, (list, tuple)) and is_flat(field)):  # that is a setting, like a size
                 raise ValueError(
-                    f"{printable(field_name(path))} has {len(field)} rows, but {printable(field_name(first))} "
-                    f"has {self.count}. Give every field a row for each sample (pad it, or make it a list), "
-                    "and keep what samples share out of the batch"
+                    f"{printable(field_name(path))} has {len(field)} rows, but "
+                    f"{printable(field_name(first))} has {self.count}. Give every field a row for each "
+                    "sample (pad it, or make it a list), and keep what samples share out of the batch"
                 )
         if not self.count:
             raise ValueError("the batch is empty")
@@ -55,7 +55,7 @@ class Samples:
         return self._map(self.batch, part, lambda leaf: leaf)
 
     def resized(self, size: int, convert: Callable[[Any, int | None], Any]) -> Any:
-        """Samples repeat to fill `size`. `convert` gets each leaf, and the rows it must have if that changes."""
+        """Samples repeat to fill `size`. `convert` gets each leaf, and its new number of rows or None."""
 
         def unchanged(leaf: Any) -> Any:
             return convert(leaf, None)
@@ -89,7 +89,7 @@ def repeat_rows(leaf: Any, rows: int | None) -> Any:
 
 
 def map_parts(nest: Any, fn: Callable[[Any], Any]) -> Any:
-    """Apply `fn` to every leaf. Unlike `map_leaves`, this enters dataclasses, and always makes new containers."""
+    """Apply `fn` to every leaf. Unlike `map_leaves`, it enters dataclasses and copies all containers."""
     parts = _parts(nest)
     return fn(nest) if parts is None else _like(nest, {key: map_parts(p, fn) for key, p in parts.items()})
 

@@ -54,7 +54,7 @@ class Explanation:
             yield f"Other processes hold {format_size(others)}. Stop them, or use another GPU."
         if self.reserved and self.in_use and self.reserved - self.in_use > asked > 0:
             yield (
-                f"{format_size(self.reserved - self.in_use)} is reserved but unused, in pieces that are too small."
+                f"{format_size(self.reserved - self.in_use)} is reserved but unused, in too small pieces."
                 + (" Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True." * (self.framework == "torch"))
             )
         if self.gpu is not None:
@@ -65,7 +65,7 @@ class Explanation:
                 yield "A cap is in force (see the flags). Raise it if the GPU has room."
         if self.framework in ("paddle", "torch"):
             yield "hr.device.Step runs a batch in micro-batches, with the same gradient."
-            yield "`headrace plan` shows what holds the memory, and what mixed precision or recomputation saves."
+            yield "`headrace plan` shows what holds the memory, and what would make the step fit."
             yield "Evaluate without gradients, and keep losses as numbers: a tensor holds its whole graph."
         else:
             yield "Use smaller batches or inputs."
@@ -121,7 +121,7 @@ def explain(error: BaseException | str) -> Explanation:
     allocator = allocator_of(framework)
     if framework == "jax" and gpu is None and allocator and allocator.usage(0):
         gpu = 0  # its message names no device
-    others, notes, flags = None, [], {}
+    others, notes = None, []
     if allocator:
         figures = allocator.usage(gpu) | figures
     if gpu is None:

@@ -7,7 +7,6 @@ import os
 import warnings
 
 from headrace.core.sizes import MiB, format_size, parse_size
-
 from headrace.device.allocators import FRAMEWORKS, NoEffect, allocator_of
 from headrace.device.imports import after_import
 

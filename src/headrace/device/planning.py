@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from headrace.core.errors import printable, whole_number
+from headrace.core.errors import whole_number
 from headrace.core.sizes import format_size, parse_size
 from headrace.device import plot
 from headrace.device.backend import (
@@ -19,10 +19,10 @@ from headrace.device.backend import (
     is_program,
 )
 from headrace.device.batches import Samples
-from headrace.device.predictor import MEASURED_SIZES, Predictor, largest_fitting
-from headrace.device.recompute import recomputed
-from headrace.device.report import Remedy, Report
-from headrace.device.timeline import BATCH, EVALUATION, FORWARD, Kind, Timeline
+from headrace.device.predictor import Predictor, largest_fitting
+from headrace.device.remedies import remedies
+from headrace.device.report import Report
+from headrace.device.timeline import Kind, Timeline
 
 MARGIN = 0.1
 NOT_MODELLED = (
@@ -107,11 +107,11 @@ class Plan:
     @property
     def method(self) -> str:
         """Either "traced", or "measured" where small batches had to be run."""
-        return "measured" if self._why_measured else "traced"
+        return "measured" if self._measured else "traced"
 
     @property
-    def _why_measured(self) -> str | None:
-        return self._main.why_measured or (self._evaluation.why_measured if self._evaluation else None)
+    def _measured(self) -> Predictor | None:
+        return next((part for part in (self._main, self._evaluation) if part and part.why_measured), None)
 
     def peak(self, batch_size: int | None = None) -> int:
         """The most bytes that tensors hold at once."""
@@ -150,7 +150,9 @@ class Plan:
             margin=margin,
             fits=None if room is None else timeline.peak <= room,
             max_batch=None if room is None else largest_fitting(self._timeline, room, size),
-            remedies=[] if room is None else list(self._remedies(size, room)),
+            remedies=[]
+            if room is None
+            else remedies(self._main, size, room, self._evaluation, self._evaluation_size),
             notes=[*self._notes(), *timeline.notes, NOT_MODELLED],
         )
 
@@ -179,55 +181,15 @@ class Plan:
         return training.then(self._evaluation.timeline(self._evaluation_size or size).within(training))
 
     def _notes(self) -> Iterator[str]:
-        if self._why_measured:
+        if part := self._measured:
+            sizes = " and ".join(map(str, sorted(part.measured)))
             yield (
-                "The step could not be traced ({}). Batches of {} and {} were measured instead, and other "
-                "sizes follow a straight line through them.".format(self._why_measured, *MEASURED_SIZES)
+                f"The step could not be traced ({part.why_measured}). Batches of {sizes} were measured "
+                "instead, and other sizes follow a straight line through them."
             )
         workload = self._main.workload
         if workload.training and workload.optimizer is None and not is_program(workload.model):
             yield "No optimizer was given, so its state and the update are left out."
-
-    def _remedies(self, size: int, room: int) -> Iterator[Remedy]:
-        """Each on its own. All but the last are about the training step, and leave evaluation aside."""
-        main, workload = self._main, self._main.workload
-        whole, is_static = main.timeline(size), is_program(workload.model)
-
-        def remedy(name: str, peak: int, how: str) -> Remedy:
-            return Remedy(name, peak, peak <= room, how)
-
-        def in_pieces(piece: int) -> Timeline:
-            return main.timeline(piece).accumulating(whole.layers.get(BATCH, 0) * (size - piece) // size)
-
-        if whole.peak > room and size > 1:
-            largest = max(1, largest_fitting(in_pieces, room, max(1, size * room // whole.peak), size - 1))
-            count = -(-size // largest)
-            piece = -(-size // count)
-            how = f"add up {count} runs' gradients" if is_static else f"hr.device.Step(micro_batch={piece})"
-            yield remedy(f"micro-batches of {piece}", in_pieces(piece).peak, how)
-        if workload.precision is None:
-            try:
-                peak = main.varied(size, precision="bfloat16").timeline(size).peak
-            except Exception as error:
-                yield Remedy(
-                    "mixed precision", None, False, printable(f"fails: {error}".split("\n")[0][:100])
-                )
-            else:
-                if peak != whole.peak:  # or the model has its own autocast, or this device has none
-                    how = "paddle.static.amp" if is_static else 'precision="bfloat16" or "float16"'
-                    yield remedy("mixed precision", peak, how)
-        if not whole.peak_in(FORWARD):
-            return
-        if not main.why_measured:
-            ledger, blocks = recomputed(main.ledger(size))
-            if (peak := ledger.timeline().peak) < whole.peak:
-                more = f" and {len(blocks) - 3} more" if len(blocks) > 3 else ""
-                yield remedy("recomputation", peak, f"checkpoint {', '.join(blocks[:3])}{more}")
-        tested = self._evaluation or main.varied(size, training=False, optimizer=None)
-        peak = tested.timeline(self._evaluation_size or size).within(whole).peak_in(EVALUATION)
-        way = "a program cloned for test" if is_static else "Step.evaluate"
-        how = f"{way}; {format_size(whole.peak_in(FORWARD))} with them"
-        yield remedy("evaluation without gradients", peak, how)
 
 
 def _room(memory: int | str, margin: float) -> int:

@@ -7,13 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 from headrace.core.errors import add_note, printable
-from headrace.device.backend import Workload, backend_for, is_program
+from headrace.device.backend import Untraceable, Workload, backend_for, is_program
 from headrace.device.ledger import Ledger
+from headrace.device.messages import is_out_of_memory
 from headrace.device.timeline import Timeline, extrapolate
 
-# Batch norm may refuse a single sample.
-MEASURED_SIZES = (2, 4)
-LARGEST_BATCH = 1 << 24
+LARGEST_BATCH = 1 << 30
 
 
 class Predictor:
@@ -21,43 +20,60 @@ class Predictor:
         self.workload = workload
         self.why_measured: str | None = None
         self._backend = backend_for(workload.model)
-        self._ledgers: dict[int, Ledger] = {}
+        self.ledgers: dict[int, Ledger] = {}
+        self.measured: dict[int, Timeline] = {}
         self._timelines: dict[int, Timeline] = {}
         try:
-            self.ledger(max(size, 2) if size == 1 and not is_program(workload.model) else size)
+            self._ledger(max(size, 2))  # batch norm may refuse a single sample
         except Exception as error:
             if must_trace or is_program(workload.model):
                 raise
             # A real mistake in the model comes up again, with its own traceback, when it really runs.
-            self.why_measured = printable(f"{type(error).__name__}: {error}".strip().split("\n")[0][:160])
+            self.why_measured = _summary(error)
         if self.why_measured:
-            self._measured = {small: self._backend.measure(workload, small) for small in MEASURED_SIZES}
+            self.measured = self._measure()
+
+    def _measure(self) -> dict[int, Timeline]:
+        """Batches of 2 and 4, or of 2 and 1 if 4 are too many."""
+        measured = {2: self._backend.measure(self.workload, 2)}
+        try:
+            return measured | {4: self._backend.measure(self.workload, 4)}
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+        self._backend.Runtime(self.workload.model).abandon_step()
+        return measured | {1: self._backend.measure(self.workload, 1)}
 
     def varied(self, size: int, **changes: Any) -> Predictor:
         return Predictor(replace(self.workload, **changes), size, must_trace=not self.why_measured)
 
-    def ledger(self, size: int) -> Ledger:
-        if size not in self._ledgers:
-            self._ledgers[size] = self._backend.trace(self.workload, size)
-        return self._ledgers[size]
+    def _ledger(self, size: int) -> Ledger:
+        if size not in self.ledgers:
+            self.ledgers[size] = self._backend.trace(self.workload, size)
+        return self.ledgers[size]
 
     def timeline(self, size: int) -> Timeline:
         if size not in self._timelines:
             self._timelines[size] = (
-                extrapolate(self._measured, size) if self.why_measured else self._traced(size)
+                extrapolate(self.measured, size) if self.why_measured else self._traced(size)
             )
         return self._timelines[size]
 
     def _traced(self, size: int) -> Timeline:
         try:
-            return self.ledger(size).timeline()
+            return self._ledger(size).timeline()
         except Exception as error:
             if size > 1:
                 add_note(
                     error, f"while tracing a batch of {size}: does the model work at only one batch size?"
                 )
                 raise
-        return extrapolate({small: self.timeline(small) for small in MEASURED_SIZES}, size)
+        return extrapolate({small: self.timeline(small) for small in (2, 3)}, size)
+
+
+def _summary(error: Exception) -> str:
+    line = str(error).strip().partition("\n")[0][:160]
+    return printable(line if isinstance(error, Untraceable) else f"{type(error).__name__}: {line}")
 
 
 def largest_fitting(

@@ -41,10 +41,12 @@ class Report:
         return "\n".join(self._lines())
 
     def _lines(self) -> Iterator[str]:
-        yield f"Batch size {self.batch_size} peaks at {format_size(self.peak)} ({self.peak_phase}; {self.method})."
+        where = f"{self.peak_phase}; {self.method}"
+        yield f"Batch size {self.batch_size} peaks at {format_size(self.peak)} ({where})."
         if EVALUATION in self.phases and len(self.phases) > 1:
             training = max(peak for phase, peak in self.phases.items() if phase != EVALUATION)
-            yield f"Training needs {format_size(training)}, and evaluation {format_size(self.phases[EVALUATION])}."
+            evaluation = self.phases[EVALUATION]
+            yield f"Training needs {format_size(training)}, and evaluation {format_size(evaluation)}."
         if self.memory is not None:
             verdict = "fits" if self.fits else "does not fit"
             largest = f"The largest batch that does is {self.max_batch}."

@@ -40,8 +40,9 @@ class _Attempt:
         if self.samples is None:
             yield self.batch, 1.0
             return
-        for self.start, stop in pieces(self.samples.count, self.size):
-            yield self.samples.take(self.start, stop), (stop - self.start) / self.samples.count
+        for start, stop in pieces(self.samples.count, self.size):
+            self.start = start
+            yield self.samples.take(start, stop), (stop - start) / self.samples.count
 
 
 class Step:
@@ -126,7 +127,7 @@ class Step:
         return mean, weight
 
     def _accumulate(self, attempt: _Attempt) -> tuple[Any, bool]:
-        """The total weight is known only at the end, so gradients are scaled by a guess and then put right."""
+        """The total weight is known only at the end, so gradients are scaled by a guess, then put right."""
         losses, guess = [], 0.0
         for part, share in attempt:
             mean, weight = self._loss(part, share)
@@ -191,7 +192,7 @@ class Step:
             return f"Memory ran out, and the batch cannot be split: {self._why_unsplittable[sizing]}."
         if attempt.size == 1:
             return (
-                f"A single sample does not fit: sample {attempt.start} of a batch of {attempt.samples.count}. "
+                f"A single sample does not fit: sample {attempt.start} of the {attempt.samples.count}. "
                 "It needs smaller inputs, mixed precision or recomputation."
             )
         if batch_changed:
@@ -215,9 +216,10 @@ class Step:
                 raise
             self._is_half_applied = undo_update is not None and not undo_update(error)
             _undo_after(error, self._runtime, undo)
+            outcome = _HALF_APPLIED if self._is_half_applied else _UNCHANGED
             raise OutOfMemory(
                 "The update ran out of memory. Smaller batches cannot help: it needs an optimiser with less "
-                f"state, or fewer trained parameters. {_HALF_APPLIED if self._is_half_applied else _UNCHANGED}",
+                f"state, or fewer trained parameters. {outcome}",
                 explain(error),
                 self._is_half_applied,
             ) from error

@@ -61,10 +61,12 @@ def _state_size(optimizer: Any, dtype: Any) -> int:
 
 
 def _add_update(ledger: Ledger, optimizer: Any, parameters: list[Any]) -> None:
-    """Clipping and weight decay each make a new gradient for every parameter, and then it updates in place."""
+    """Weight decay makes new gradients, and so does clipping, except by global norm. The rest is in place."""
+    clip = getattr(optimizer, "_grad_clip", None)
+    clips = clip is not None and not isinstance(clip, paddle.nn.ClipGradByGlobalNorm)
     decays = getattr(optimizer, "regularization", None) is not None
     copies = [
-        [size_of(p) for p in parameters if getattr(optimizer, "_grad_clip", None) is not None],
+        [size_of(p) for p in parameters if clips],
         [size_of(p) for p in parameters if decays or getattr(p, "regularizer", None) is not None],
     ]
     for sizes in copies:

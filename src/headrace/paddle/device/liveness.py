@@ -1,4 +1,4 @@
-"""Walks a PIR program, giving each tensor memory from the operation that makes it to the last that reads it."""
+"""Walks a PIR program. A tensor has memory from the operation that makes it to the last that reads it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from paddle.base.libpaddle import pir
 
 from headrace.device.ledger import Block, Ledger
 from headrace.device.timeline import BACKWARD, EVALUATION, FORWARD
-from headrace.paddle.device.operations import is_kernel, is_tensor, name_of, tensors_read_by
+from headrace.paddle.device.operations import is_described, is_tensor, name_of, tensors_read_by
 from headrace.paddle.device.shapes import Shapes
 
 _VIEWS = {"reshape", "flatten", "squeeze", "unsqueeze", "share_data"}
@@ -28,7 +28,7 @@ _FORMER_NAMES = {
 
 
 class Walk:
-    """With `precision`, it applies `auto_cast`'s rules itself: a CPU build refuses to build most half graphs."""
+    """It applies `auto_cast`'s rules itself, since Paddle for the CPU refuses to build most half graphs."""
 
     def __init__(self, ledger: Ledger, shapes: Shapes, precision: str | None) -> None:
         self._ledger, self._shapes, self._precision = ledger, shapes, precision
@@ -54,9 +54,11 @@ class Walk:
 
     def run(self, op: Any, phase: str, layer: str) -> None:
         self._ledger.advance(phase, layer)
-        name = name_of(op).removesuffix("_grad")
+        name, described = name_of(op).removesuffix("_grad"), is_described(op)
         read = [
-            value for value in op.operands_source() if value.initialized() and _needs_memory_of(op, value)
+            value
+            for value in op.operands_source()
+            if value.initialized() and not (described and op.is_no_need_buffer(value))
         ]
         if op.num_regions():
             read += pir.get_used_external_value(op)
@@ -69,7 +71,7 @@ class Walk:
             self.hold(value)
             for block in self._blocks_of(value) if phase == FORWARD else ():
                 block.last_forward_read = self._ledger.now
-        in_place = pir.get_op_inplace_info(op) if is_kernel(op) and op.name().endswith("_") else {}
+        in_place = pir.get_op_inplace_info(op) if described and op.name().endswith("_") else {}
         for position, value in enumerate(op.results()):
             if not value.initialized():
                 continue
@@ -101,12 +103,15 @@ class Walk:
         floats = floats[:1] if name in _NORMS else floats
         halved = [value.hash() in self._halved for value in floats]
         if phase not in (FORWARD, EVALUATION):
+            # A cast input's gradient is made in the cast's type, and then cast back.
+            casts = [self._casts[v.hash(), name] for v in floats if (v.hash(), name) in self._casts]
+            self._allocate(sum(cast.size for cast in casts))
             return phase == BACKWARD and any(halved)
         listed = {name, _FORMER_NAMES.get(name)}
         follows = bool(halved) and all(halved) and name != "cast" and not listed & self._never_half
         is_half = follows or bool(listed & self._always_half)
         for value, was_half in zip(floats, halved, strict=True):
-            if was_half != is_half and is_kernel(op) and name != "cast":
+            if was_half != is_half and is_described(op) and name != "cast":
                 self._casts[value.hash(), name] = self._allocate(
                     self._shapes.elements(value) * (2 if is_half else 4)
                 )
@@ -116,10 +121,3 @@ class Walk:
 def _is_setting(value: Any) -> bool:
     """A scalar argument, such as dropout's rate."""
     return name_of(value.get_defining_op()) == "full" and list(value.shape) == [1]
-
-
-def _needs_memory_of(op: Any, value: Any) -> bool:
-    try:
-        return not (is_kernel(op) and op.is_no_need_buffer(value))
-    except ValueError:  # it does not describe itself
-        return True

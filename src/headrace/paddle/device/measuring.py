@@ -15,7 +15,7 @@ from headrace.device.ledger import Ledger
 from headrace.device.timeline import BACKWARD, BATCH, EVALUATION, FORWARD, OUTSIDE_LAYERS, Kind, Timeline
 from headrace.paddle.device.allocator import counter
 from headrace.paddle.device.lasting import add_lasting, size_of
-from headrace.paddle.device.runtime import Runtime
+from headrace.paddle.device.runtime import Runtime, running_eagerly
 
 
 def measure(workload: Workload, size: int) -> Timeline:
@@ -41,6 +41,7 @@ def measure(workload: Workload, size: int) -> Timeline:
     with contextlib.ExitStack() as stack:
         stack.callback(backend.snapshot(runtime))
         stack.enter_context(backend.attributes_restored(runtime))
+        stack.enter_context(running_eagerly())
         if workload.training:
             _set_gradients_aside(stack, [*workload.model.parameters(), *runtime.trained()])
             run(workload.samples.resized(size, convert), None)  # from here on, the gradients are there

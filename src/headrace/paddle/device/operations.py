@@ -14,23 +14,24 @@ def is_tensor(value: Any) -> bool:
     return bool(value.initialized() and value.is_dense_tensor_type())
 
 
-def is_kernel(op: Any) -> bool:
-    """The others hold blocks, or pack and unpack lists."""
-    return bool(op.name().startswith("pd_op.") and not op.num_regions())
+def is_described(op: Any) -> bool:
+    """Whether it has names for its inputs. Asking one that has none for its outputs' crashes the process."""
+    if not op.name().startswith("pd_op."):
+        return False
+    try:
+        op.get_input_names()
+    except ValueError:
+        return False
+    return True
 
 
 def inputs_of(op: Any) -> dict[str, Any]:
-    try:
-        return dict(zip(op.get_input_names(), op.operands_source(), strict=False))
-    except ValueError:  # it does not describe itself
-        return {}
+    return dict(zip(op.get_input_names(), op.operands_source(), strict=False)) if is_described(op) else {}
 
 
 def output_name(op: Any, position: int) -> str:
-    try:
-        return str(op.get_output_names()[position])
-    except (ValueError, IndexError):
-        return ""
+    names = op.get_output_names() if is_described(op) else []
+    return str(names[position]) if position < len(names) else ""
 
 
 def tensors_read_by(op: Any) -> list[Any]:

@@ -59,6 +59,8 @@ def trace_program(workload: Workload, size: int) -> Ledger:
         _scale(ledger, size / fixed)
     if workload.training and not trains:
         ledger.notes.append("The program has no backward pass, so this is the plan of an evaluation.")
+    if any(name_of(op) == "rnn" for op in ops):
+        ledger.notes.append("Left out: what recurrent layers keep, which can be several times their output.")
     if shapes.unknown:
         ledger.notes.append(
             f"Left out: what `{shapes.unknown[0]}` returns and what follows from it, of unknown size."

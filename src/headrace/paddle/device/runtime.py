@@ -11,10 +11,23 @@ from functools import partial
 from typing import Any
 
 import paddle
+from paddle.base import unique_name
+from paddle.jit.dy2static.program_translator import ProgramTranslator
 from paddle.nn.layer.norm import _BatchNormBase
 
 from headrace.device.backend import TooFewValues
 from headrace.paddle.device.allocator import gpu_count
+
+
+@contextlib.contextmanager
+def running_eagerly() -> Iterator[None]:
+    """Layers under `to_static` run as they were written, so that hooks see inside them."""
+    was_enabled = ProgramTranslator().enable_to_static
+    paddle.jit.enable_to_static(False)
+    try:
+        yield
+    finally:
+        paddle.jit.enable_to_static(was_enabled)
 
 
 class Runtime:
@@ -39,7 +52,7 @@ class Runtime:
     def snapshot(self) -> Callable[[], None]:
         owners, groups = [], dict[Any, list[Any]]()
         for layer in self.layers().values():
-            # Running statistics are frozen parameters here. Frozen matrices are weights, and too large to copy.
+            # Running statistics are frozen parameters. Frozen matrices are weights, too large to copy.
             state = [
                 p for p in layer._parameters.values() if p is not None and p.stop_gradient and p.ndim <= 1
             ]
@@ -116,15 +129,28 @@ class Runtime:
     def before_update(self) -> Callable[[BaseException], bool]:
         optimizer = self._optimizer
         is_own = type(optimizer).__module__.startswith("paddle.optimizer.")
-        if not is_own or optimizer._accumulators or optimizer._accumulators_holder:
+        if (
+            not is_own
+            or optimizer._accumulators
+            or optimizer._accumulators_holder
+            or optimizer._master_weights
+        ):
             return lambda _: False
+        names_so_far = dict(unique_name.generator.ids)
 
         def undo(error: BaseException) -> bool:
             """A first update makes a group's state before it changes any of the group's parameters."""
             names = {frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)}
             groups = optimizer._param_groups
-            # What state it did make is still at its first values, and the next update will complete it.
-            return "_create_accumulators" in names and (len(groups) == 1 or not isinstance(groups[0], dict))
+            if "_create_accumulators" not in names or (len(groups) > 1 and isinstance(groups[0], dict)):
+                return False
+            optimizer._accumulators.clear()
+            optimizer._master_weights.clear()
+            optimizer._already_create_accumulator.clear()
+            # A checkpoint finds its state by numbered names, so the next try must get the same numbers.
+            unique_name.generator.ids.clear()
+            unique_name.generator.ids.update(names_so_far)
+            return True
 
         return undo
 

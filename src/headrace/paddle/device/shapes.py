@@ -1,6 +1,6 @@
 """The shape of every tensor in a PIR program, with the axes that it leaves open (-1) filled in.
 
-Paddle's own symbolic inference is of no use here: it crashes the process on some operations, `yolo_loss` for one.
+Paddle's own symbolic inference logs warnings about batch norms, and gives Python its results only as text.
 """
 
 from __future__ import annotations

@@ -23,10 +23,10 @@ from headrace.device.ledger import Ledger
 from headrace.device.timeline import BACKWARD, BATCH, EVALUATION, FORWARD, OUTSIDE_LAYERS, Kind
 from headrace.paddle.device.lasting import add_lasting
 from headrace.paddle.device.liveness import Walk
-from headrace.paddle.device.programs import trace_program
-from headrace.paddle.device.runtime import Runtime
-from headrace.paddle.device.shapes import Shapes
 from headrace.paddle.device.operations import name_of
+from headrace.paddle.device.programs import trace_program
+from headrace.paddle.device.runtime import Runtime, running_eagerly
+from headrace.paddle.device.shapes import Shapes
 
 
 def trace(workload: Workload, size: int) -> Ledger:
@@ -43,6 +43,7 @@ def trace(workload: Workload, size: int) -> Ledger:
             stack.enter_context(backend.evaluating(workload.model, runtime))
         for name, layer in runtime.layers().items():
             calls.follow(name, layer)
+        stack.enter_context(running_eagerly())
         stack.enter_context(_building(program))
         batch = workload.samples.resized(size, partial(_placeholder, program))
         loss, _ = backend.loss_and_weight(workload.loss_fn(workload.model, batch))
@@ -117,6 +118,10 @@ def _walk(program: Any, calls: _Calls, last_forward: int, workload: Workload) ->
     shapes, ledger = Shapes(program, None), Ledger()
     if shapes.unknown:
         raise Untraceable(f"the size of what `{shapes.unknown[0]}` returns depends on the data")
+    if any(name_of(op) == "rnn" for op in ops):
+        raise Untraceable("only a recurrent layer's kernel knows how much it keeps")
+    if any(op.has_attr("fwd_recompute_id") for op in ops):
+        raise Untraceable("the model uses recomputation")
     walk, layer = Walk(ledger, shapes, workload.precision), OUTSIDE_LAYERS
     forward = FORWARD if workload.training else EVALUATION
     ledger.advance(forward, BATCH)

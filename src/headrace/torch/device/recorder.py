@@ -9,6 +9,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from headrace.device.backend import Untraceable
 from headrace.device.ledger import Block, Ledger
 from headrace.device.timeline import BACKWARD, FORWARD, OUTSIDE_LAYERS, Kind
 
@@ -52,6 +53,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if func is torch.ops.prim.device.default:
             return func(*args, **kwargs)
+        if self._fake_mode and "_rnn" in func.name():
+            raise Untraceable("only a recurrent layer's kernel knows how much it keeps")
         inputs = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
         is_new = func is torch.ops.aten.lift_fresh.default  # made from Python's or NumPy's numbers
         if self._fake_mode and not is_new and not all(map(self._fake_mode.is_our_fake, inputs)):

@@ -1,0 +1,180 @@
+"""`explain` and `limit`."""
+
+import os
+
+import numpy as np
+import pytest
+from device.kits import Kit, each_framework
+from support import run_script
+
+import headrace as hr
+
+GiB = 1 << 30
+TORCH_ON_A_GPU = (
+    "CUDA out of memory. Tried to allocate 1.50 GiB. GPU 1 has a total capacity of 16.00 GiB of which "
+    "512.00 MiB is free. Of the allocated memory 9.00 GiB is allocated by PyTorch, and 6.00 GiB is reserved "
+    "by PyTorch but unallocated."
+)
+PADDLE_ON_A_GPU = (
+    "ResourceExhaustedError: \n\nOut of memory error on GPU 0. Cannot allocate 1.250000GB memory on GPU 0, "
+    "15.500000GB memory has been allocated and available memory is only 512.000000MB."
+)
+
+
+@pytest.mark.parametrize("name", ["paddle", "torch", "jax", None])
+def test_each_librarys_real_failure_is_read(name):
+    library = pytest.importorskip({"jax": "jax.numpy", None: "numpy"}.get(name, name))
+    with pytest.raises((MemoryError, RuntimeError)) as caught:
+        np.asarray(library.zeros([1 << 48], dtype=library.float32))
+    found = hr.device.explain(caught.value)
+    assert (found.framework, found.asked) == (name, 1 << 50)
+    assert 0 < found.in_use < found.capacity
+    assert "Check the shapes" in str(found)
+
+
+def test_a_gpus_message_from_a_log():
+    found = hr.device.explain(TORCH_ON_A_GPU)
+    assert (found.gpu, found.asked, found.in_use, found.reserved) == (1, 1.5 * GiB, 9 * GiB, 15 * GiB)
+    assert "6 GiB is reserved but unused" in found.advice[0]
+    found = hr.device.explain(PADDLE_ON_A_GPU)
+    assert (found.framework, found.asked, found.free, found.capacity) == (
+        "paddle",
+        1.25 * GiB,
+        GiB / 2,
+        16 * GiB,
+    )
+
+
+def test_a_gpus_error_comes_with_the_flags_and_says_what_is_unknown(monkeypatch):
+    Kit("paddle")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    text = str(hr.device.explain(MemoryError(PADDLE_ON_A_GPU)))
+    assert "FLAGS_fraction_of_gpu_memory_to_use=0.92" in text
+    assert "What other processes hold is unknown" in text
+
+
+def test_other_processes_are_named():
+    found = hr.device.Explanation("torch", 0, asked=GiB, other_processes={os.getpid(): 3 * GiB})
+    assert f"({os.getpid()})" in str(found)
+    assert "Other processes hold 3 GiB" in found.advice[0]
+
+
+@pytest.mark.parametrize("error", [RuntimeError("shapes differ"), hr.BudgetError("a batch needs 2 GiB")])
+def test_another_error_is_refused(error):
+    with pytest.raises(ValueError, match="not an out-of-memory error"):
+        hr.device.explain(error)
+
+
+@pytest.mark.parametrize("memory", [12, "much", 0])
+def test_a_limit_needs_a_size(memory):
+    with pytest.raises(ValueError, match="memory must be"):
+        hr.device.limit(memory)
+
+
+def test_a_limit_reaches_frameworks_imported_later_and_says_when_it_does_not_hold(tmp_path):
+    script = """
+        import re, warnings
+
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            hr.device.limit("12GiB")
+            imported = sorted({"paddle", "torch", "jax"} & set(sys.modules))
+            import jax, paddle, torch
+            jax.numpy.zeros(1)
+            late = hr.device.limit("1GiB")
+        answer(
+            imported=imported,
+            flags=paddle.get_flags(["FLAGS_gpu_memory_limit_mb", "FLAGS_allocator_strategy"]),
+            preallocate=os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"],
+            late=late,
+            warned=re.findall(r"does not hold for (\\w+)", " ".join(str(w.message) for w in caught)),
+        )
+    """
+    settings = {
+        "CUDA_VISIBLE_DEVICES": "",
+        "FLAGS_allocator_strategy": "naive_best_fit",
+        "JAX_PLATFORMS": "cpu",
+    }
+    found = run_script(tmp_path, script, env=os.environ | settings)
+    assert (found["imported"], found["preallocate"]) == ([], "false")
+    assert found["flags"] == {"FLAGS_gpu_memory_limit_mb": 12288, "FLAGS_allocator_strategy": "auto_growth"}
+    assert "too late" in found["late"]["jax"]
+    assert all("sees no GPU" in found["late"][name] for name in ("paddle", "torch"))
+    assert found["warned"] == ["jax", "paddle", "torch", "paddle", "torch", "jax"]
+
+
+ON_A_GPU = """
+
+    name = sys.argv[1]
+    sys.path.insert(0, sys.argv[2])
+    hr.device.limit("512MiB")
+    from kits import Kit
+
+    kit = Kit(name)
+    place = (lambda x: x.cuda()) if kit.is_torch else (lambda x: x)
+    batch = {key: place(value) for key, value in kit.batch(64, 8192).items()}
+    ours, by_hand = (place(kit.mlp(kit.nn.Dropout(0.1), width=512)) for _ in range(2))
+    try:
+        kit.plain_step(by_hand, kit.loss_fn, batch, kit.optimizer(by_hand))
+    except Exception as error:
+        found = hr.device.explain(error)
+
+    def train(model, **options):
+        kit.seed()
+        scaler = kit.lib.amp.GradScaler()
+        step = hr.device.Step(
+            model, kit.loss_fn, kit.optimizer(model), scaler=scaler, clip=1.0, precision="float16", **options
+        )
+        step(batch)
+        return step
+
+    step = train(ours)
+    train(by_hand, micro_batch=step.micro_batch)
+    small = {key: value[:4] for key, value in batch.items()}
+    optimizer, cuda = kit.optimizer(ours), kit.lib.cuda if kit.is_torch else kit.lib.device.cuda
+    predicted = hr.device.plan(ours, kit.loss_fn, small, optimizer=optimizer).peak()
+    kit.plain_step(ours, kit.loss_fn, small, kit.optimizer(ours, "sgd", 0.0))
+    before = cuda.memory_allocated()
+    cuda.reset_max_memory_allocated()
+    kit.plain_step(ours, kit.loss_fn, small, kit.optimizer(ours, "sgd", 0.0))
+    answer(
+        explained=[found.gpu, found.asked, found.in_use is not None, found.other_processes is not None],
+        retries=step.retries,
+        difference=kit.difference(ours, by_hand),
+        ratio=predicted / (cuda.max_memory_allocated() - before),
+        reserved=cuda.max_memory_reserved(),
+        late=hr.device.limit("2MiB")[name],
+    )
+"""
+
+
+@pytest.mark.gpu
+@each_framework
+def test_on_a_gpu_the_limit_holds_and_a_step_survives_it(name, tmp_path):
+    library = Kit(name).lib
+    if not (library.cuda if name == "torch" else library.device.cuda).device_count():
+        pytest.skip("no GPU")
+    found = run_script(tmp_path, ON_A_GPU, name, os.path.dirname(__file__))
+    assert found["explained"] == [0, pytest.approx(GiB, rel=0.01), True, True]
+    assert found["retries"] > 0
+    assert found["difference"] < 1e-4
+    assert found["ratio"] == pytest.approx(1, abs=0.25)
+    assert found["reserved"] <= GiB / 2
+    assert "too late" in found["late"]
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_jax_grows_up_to_the_limit(tmp_path):
+    if pytest.importorskip("jax").default_backend() != "gpu":
+        pytest.skip("no GPU")
+    script = """
+        hr.device.limit("512MiB")
+        import jax
+        jax.numpy.zeros(1 << 20).block_until_ready()
+        try:
+            jax.numpy.zeros(1 << 28).block_until_ready()
+        except Exception as error:
+            answer(gpu=hr.device.explain(error).gpu, **jax.local_devices()[0].memory_stats())
+    """
+    found = run_script(tmp_path, script)
+    assert (found["gpu"], found["bytes_limit"]) == (0, pytest.approx(GiB / 2, rel=0.05))

@@ -1,0 +1,312 @@
+"""`Step`'s decisions. Memory runs out where a test says so, by a request that the real allocator refuses."""
+
+import dataclasses
+import gc
+import random
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from device.kits import Kit
+from support import notes
+
+import headrace as hr
+from headrace.device.batches import Samples
+
+
+@pytest.fixture(params=["paddle", "torch"])
+def kit(request):
+    return Kit(request.param)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def quick_collections():
+    """Every retry collects garbage, which is slow among two frameworks' modules."""
+    Kit("paddle"), torch.optim.SGD([torch.ones(1)])
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
+def tight(kit, most, loss_fn=None, phase="forward", sizes=None):
+    """A loss function that runs out above `most` samples, after it has changed what it can."""
+
+    def limited(model, batch):
+        count = len(batch["x"])
+        if sizes is not None:
+            sizes.append(count)
+        is_too_large = count > (most() if callable(most) else most)
+        if is_too_large and phase == "backward":  # later layers have their gradients by then
+
+            def fail_later(layer, inputs, output):
+                output.register_hook(lambda _: kit.exhaust())
+
+            register = model[0].register_forward_hook if kit.is_torch else model[0].register_forward_post_hook
+            hook = register(fail_later)
+            loss = (loss_fn or kit.loss_fn)(model, batch)
+            hook.remove()
+            return loss
+        loss = (loss_fn or kit.loss_fn)(model, batch)
+        if is_too_large:
+            kit.exhaust()
+        return loss
+
+    return limited
+
+
+def step_for(kit, model, loss_fn=None, **options):
+    return hr.device.Step(model, loss_fn or kit.loss_fn, kit.optimizer(model), **options)
+
+
+@pytest.mark.parametrize("most", [7, 3, 1])
+def test_any_split_gives_the_plain_loops_weights(kit, most):
+    ours, plain = kit.mlp(), kit.mlp()
+    step, optimizer = step_for(kit, ours, tight(kit, most)), kit.optimizer(plain)
+    for seed in range(3):
+        batch = kit.batch(7, seed=seed)
+        assert float(step(batch)) == pytest.approx(
+            kit.plain_step(plain, kit.loss_fn, batch, optimizer), rel=1e-5
+        )
+    assert step.micro_batch <= most
+    assert kit.difference(ours, plain) <= (0 if most == 7 else 1e-6)
+
+
+@pytest.mark.parametrize("phase", ["forward", "backward"])
+def test_a_failed_attempt_leaves_no_trace(kit, phase):
+    def noisy(model, batch):
+        return kit.loss_fn(model, batch) * (1 + random.random() + float(np.random.rand()))
+
+    def train(most, **options):
+        model = kit.mlp(kit.BatchNorm(16), kit.nn.Dropout(0.5))
+        random.seed(0), np.random.seed(0)
+        step = step_for(kit, model, tight(kit, most, noisy, phase), **options)
+        step(kit.batch(8))
+        return model, step.retries, (float(kit.lib.rand([])), random.random(), np.random.rand())
+
+    (retried, retries, draws), (direct, none, same_draws) = train(2), train(8, micro_batch=2)
+    assert (retries, none) == (2, 0)
+    assert kit.difference(retried, direct) == 0
+    assert draws == same_draws
+
+
+def test_a_buffer_that_is_replaced_or_counts_is_put_back(kit):
+    class Counting(kit.Layer):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("seen", kit.lib.zeros([]))
+            self.register_buffer("table", kit.lib.zeros([2, 2]))
+
+        def forward(self, x):
+            self.seen = self.seen + len(x)
+            self.table.add_(kit.lib.ones([2, 2]))
+            return x
+
+    model = kit.mlp(Counting())
+    step_for(kit, model, tight(kit, 4))(kit.batch(8))
+    assert (float(model[1].seen), float(model[1].table.mean())) == (8, 2)
+
+
+def test_torchs_engine_lets_go_of_a_failed_backward_pass():
+    kit, saved = Kit("torch"), []
+
+    def loss_fn(model, batch):
+        assert all(storage() is None for storage in saved)
+        hidden = model(batch["x"]).exp()
+        waiting, failing = hidden.sin(), model[0].weight * 2
+        if len(batch["x"]) > 4:
+            saved.append(weakref.ref(hidden.untyped_storage()))
+            failing.register_hook(lambda _: kit.exhaust())
+        return waiting.sum() + failing.sum()
+
+    step_for(kit, kit.mlp(), loss_fn)(kit.batch(8))
+    assert len(saved) == 1
+
+
+@pytest.mark.parametrize("lengths", [[9, 1, 2, 7, 3, 1], [0, 0, 4, 9, 0, 0]])
+def test_unequal_token_counts_give_the_unsplit_gradient(kit, lengths):
+    def by_token(model, batch):
+        errors = kit.cross_entropy(
+            model(batch["x"]).reshape([-1, 4]), batch["y"].reshape([-1]), reduction="none"
+        )
+        return (errors.reshape([-1]) * batch["mask"].reshape([-1])).sum() / batch["mask"].sum(), batch[
+            "mask"
+        ].sum()
+
+    batch = kit.batch(6, 9) | {"mask": kit.tensor((np.arange(9) < np.c_[lengths]).astype(np.float32))}
+    ours, plain = kit.mlp(), kit.mlp()
+    wanted = kit.plain_step(plain, lambda *a: by_token(*a)[0], batch, kit.optimizer(plain))
+    assert float(step_for(kit, ours, tight(kit, 2, by_token))(batch)) == pytest.approx(wanted, rel=1e-5)
+    assert kit.difference(ours, plain) < 1e-6
+
+
+def test_a_split_too_fine_for_batch_norm_is_said_so(kit):
+    model = kit.mlp(kit.BatchNorm(16))
+    before = kit.state(model)
+    with pytest.raises(
+        ValueError, match="batch norm cannot train on so fine a split: the batch of 4 was split"
+    ):
+        step_for(kit, model, tight(kit, 1))(kit.batch(4))
+    assert kit.difference(model, before) == 0
+    model[1].eval()
+    step_for(kit, model, tight(kit, 1))(kit.batch(4))
+    assert kit.difference(model, before) > 0
+
+
+def test_a_size_is_remembered_and_given_up_when_there_is_room_again(kit):
+    most, batch, failed_at, sizes = 2, kit.batch(8), [], []
+    step = step_for(kit, kit.mlp(), tight(kit, lambda: most))
+    for number in range(32):
+        most, before = 2 if number < 12 else 8, step.retries
+        step(batch)
+        failed_at += [number] * (step.retries > before)
+        sizes.append(step.micro_batch)
+    assert failed_at == [0, 9]
+    assert sizes == [2] * 26 + [4] + [8] * 5
+
+
+def test_an_outlier_does_not_lower_a_remembered_size(kit):
+    most, sizes = 4, []
+    step = step_for(kit, kit.mlp(), tight(kit, lambda: most))
+    for most in (4, 4, 1, 4, 4):  # noqa: B007
+        step(kit.batch(8))
+        sizes.append(step.micro_batch)
+    assert sizes == [4, 4, 1, 4, 4]
+
+
+@pytest.mark.parametrize("scaled", [False, True])
+def test_clipping_sees_the_whole_unscaled_gradient(kit, scaled):
+    ours, plain, batch = kit.mlp(), kit.mlp(), kit.batch(6)
+    scaler = torch.amp.GradScaler("cpu") if kit.is_torch else kit.lib.amp.GradScaler(enable=False)
+    step_for(kit, ours, tight(kit, 3), clip=0.01, scaler=scaler if scaled else None)(batch)
+    kit.loss_fn(plain, batch).backward()
+    assert float(kit.nn.utils.clip_grad_norm_(plain.parameters(), 0.01)) > 0.1
+    kit.optimizer(plain).step()
+    assert kit.difference(ours, plain) < 1e-7
+
+
+def test_an_overflow_in_one_micro_batch_skips_the_update_and_lowers_the_scale():
+    kit, scaler = Kit("torch"), torch.amp.GradScaler("cpu", init_scale=1024.0)
+    model, batch = kit.mlp(), kit.batch(4)
+    before, batch["x"][3, 0] = kit.state(model), float("inf")
+    step_for(kit, model, tight(kit, 2), scaler=scaler, precision="bfloat16")(batch)
+    assert (kit.difference(model, before), scaler.get_scale()) == (0, 512)
+
+
+def test_running_out_while_clipping_changes_nothing(kit):
+    model, failures = kit.mlp(kit.BatchNorm(16)), [kit.exhaust]
+    scaler, before = torch.amp.GradScaler("cpu") if kit.is_torch else None, kit.state(model)
+    step = step_for(kit, model, clip=lambda: failures and failures.pop()(), scaler=scaler)
+    with pytest.raises(hr.device.OutOfMemory, match="as they were before") as caught:
+        step(kit.batch(4))
+    assert (caught.value.half_applied, kit.difference(model, before)) == (False, 0)
+    step(kit.batch(4))
+    assert kit.difference(model, before) > 0
+
+
+def test_a_half_applied_update_is_said_so_and_stops_the_training(kit):
+    model = kit.mlp()
+    optimizer = kit.optimizer(model)
+    step, update = hr.device.Step(model, kit.loss_fn, optimizer), optimizer.step
+    step(kit.batch(4))
+    optimizer.step = lambda: (update(), kit.exhaust())
+    with pytest.raises(hr.device.OutOfMemory, match="may have been updated") as caught:
+        step(kit.batch(4))
+    assert caught.value.half_applied
+    with pytest.raises(RuntimeError, match="Load a checkpoint"):
+        step(kit.batch(4))
+
+
+def test_evaluation_splits_on_its_own_and_keeps_each_layers_mode(kit):
+    model, batch = kit.mlp(kit.BatchNorm(16), kit.nn.Dropout(0.5)), kit.batch(7)
+    model.eval()
+    loss, outputs, before = kit.loss_fn(model, batch).detach(), model(batch["x"]).detach(), kit.state(model)
+    model.train()
+    model[1].eval()
+    step = hr.device.Step(model, tight(kit, 2))
+    assert float(step.evaluate(batch)) == pytest.approx(float(loss), rel=1e-5)
+    found = step.evaluate(batch, lambda model, part: {"out": model(part["x"]), "ids": part["y"].tolist()})
+    np.testing.assert_allclose(found["out"].numpy(), outputs.numpy(), atol=1e-6)
+    assert (found["ids"], step.micro_batch, kit.difference(model, before)) == (batch["y"].tolist(), 2, 0)
+    assert [model[1].training, model[2].training] == [False, True]
+    with pytest.raises(ValueError, match="the result is a single value"):
+        step.evaluate(batch, kit.loss_fn)
+    with pytest.raises(TypeError, match="no optimizer"):
+        step(batch)
+
+
+def test_another_error_is_not_retried(kit):
+    def loss_fn(model, batch):
+        return tight(kit, 2)(model, batch) + batch["z"]
+
+    step = step_for(kit, kit.mlp(), loss_fn)
+    with pytest.raises(KeyError) as caught:
+        step(kit.batch(4))
+    assert "split into micro-batches of at most 2" in notes(caught.value)
+    assert step.retries == 1
+
+
+def test_a_loss_function_may_pop_from_the_batch_but_not_change_its_tensors(kit):
+    def popping(model, batch):
+        return kit.cross_entropy(model(batch["x"]), batch.pop("y"))
+
+    def scaling(model, batch):
+        batch["x"].add_(batch["x"])
+        return kit.loss_fn(model, batch)
+
+    assert float(step_for(kit, kit.mlp(), tight(kit, 2, popping))(kit.batch(4))) > 0
+    with pytest.raises(hr.device.OutOfMemory, match="changed the batch in place"):
+        step_for(kit, kit.mlp(), tight(kit, 2, scaling))(kit.batch(4))
+
+
+def test_a_batch_that_cannot_be_split_trains_until_it_has_to_be(kit, caplog):
+    step = step_for(kit, kit.mlp(), tight(kit, 4))
+    step(kit.batch(4) | {"boxes": kit.lib.ones([9, 4])})
+    assert "cannot split these batches" in caplog.text
+    with pytest.raises(hr.device.OutOfMemory, match="field 'boxes' has 9 rows, but field 'x' has 4"):
+        step(kit.batch(8) | {"boxes": kit.lib.ones([8, 4])})
+
+
+@dataclasses.dataclass(frozen=True)
+class Pair:
+    x: object
+    y: object
+
+
+ROWS = np.arange(3)
+
+
+@pytest.mark.parametrize(
+    ("batch", "last"),
+    [
+        ([ROWS, ROWS, ROWS], [[2], [2], [2]]),
+        ((ROWS, ("a", "b", "c"), 0.5, [8, 8]), ([2], ("c",), 0.5, [8, 8])),
+        ({"x": ROWS, "scales": [ROWS, ROWS, ROWS]}, {"x": [2], "scales": [[2], [2], [2]]}),
+        ({"x": ROWS, "boxes": [ROWS[:1], ROWS, ROWS[:2]]}, {"x": [2], "boxes": [[0, 1]]}),
+        (([ROWS, ROWS, ROWS], [{"id": 0}, {"id": 1}, {"id": 2}]), ([[0, 1, 2]], [{"id": 2}])),
+        (Pair(ROWS, range(3)), Pair([2], range(2, 3))),
+    ],
+)
+def test_what_counts_as_a_sample(batch, last):
+    listed = hr.device.batches.map_parts(
+        Samples(batch).take(2, 3), lambda x: x.tolist() if hasattr(x, "tolist") else x
+    )
+    assert listed == last
+
+
+def test_bad_arguments_are_named(kit):
+    model, other = kit.mlp(), Kit("paddle" if kit.is_torch else "torch")
+    for make, words in [
+        (lambda: hr.device.Step(print, kit.loss_fn), "the model must be"),
+        (lambda: hr.device.Step(model, kit.optimizer(model)), "loss_fn must be a function"),
+        (lambda: hr.device.Step(model, kit.loss_fn, other.optimizer(other.mlp())), "needs a .* optimizer"),
+        (lambda: step_for(kit, model, clip=-1), "clip must be"),
+        (lambda: step_for(kit, model, scaler=2), "scaler must be"),
+        (lambda: step_for(kit, model, precision="half"), "precision must be"),
+        (lambda: step_for(kit, model, micro_batch=0), "micro_batch must be at least 1"),
+        (lambda: step_for(kit, model, lambda m, b: m(b["x"]))(kit.batch(2)), r"loss is of shape \(2, 4\)"),
+        (lambda: step_for(kit, model, lambda m, b: (m(b["x"]).sum(), b))(kit.batch(2)), "weight is a dict"),
+        (lambda: step_for(kit, model, lambda m, b: (m(b["x"]).sum(), -1))(kit.batch(2)), "not negative"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=words):
+            make()
