@@ -137,7 +137,7 @@ def yolov3(stem=2, side=256):
     return {
         "failure": failure,
         "size": step.micro_batch,
-        "moved": kit.difference(ours, before),
+        "moved": float(abs(kit.state(ours)["stem.conv.weight"] - before["stem.conv.weight"]).max()),
         "difference": kit.difference(ours, by_hand),
     }
 

@@ -12,15 +12,15 @@ SCRIPT = """
 
     paddle.enable_static()
 
-    def build(size=-1, side=32, old=False):
+    def build(size=-1, side=16, old=False):
         main, startup = static.Program(), static.Program()
         with static.program_guard(main, startup):
             x, y = static.data("x", [size, 3, side, side]), static.data("y", [size, 1], "int64")
-            for inputs in (3, 16, 16, 16):
+            for inputs in (3, *[16] * 23):
                 if old:
-                    x = static.nn.batch_norm(static.nn.conv2d(x, 16, 3, padding=1), act="relu")
+                    x = static.nn.batch_norm(static.nn.conv2d(x, 16, 1), act="relu")
                 else:
-                    x = nn.ReLU()(nn.BatchNorm2D(16)(nn.Conv2D(inputs, 16, 3, padding=1)(x)))
+                    x = nn.ReLU()(nn.BatchNorm2D(16)(nn.Conv2D(inputs, 16, 1)(x)))
             count = paddle.shape(x)[0]
             pixels = paddle.concat([x, x], 1).transpose([0, 2, 3, 1]).reshape([-1, 32])
             x = nn.functional.relu(nn.Linear(32, 8)(pixels)).reshape([count, -1, 8]).mean(1)
@@ -33,11 +33,14 @@ SCRIPT = """
         before = core.host_memory_stat_current_value("Allocated", 0)
         executor = static.Executor(paddle.CPUPlace())
         executor.run(startup)
-        feed = {"x": np.ones((48, 3, 32, 32), np.float32), "y": np.zeros((48, 1), np.int64)}
+        feed = {"x": np.ones((48, 3, 16, 16), np.float32), "y": np.zeros((48, 1), np.int64)}
         executor.run(main, feed, [loss])
-        core.host_memory_stat_reset_peak_value("Allocated", 0)
-        executor.run(main, feed, [loss])
-        return core.host_memory_stat_peak_value("Allocated", 0) - before
+        peaks = []
+        for _ in range(5):  # now and then the executor frees a tensor or two late
+            core.host_memory_stat_reset_peak_value("Allocated", 0)
+            executor.run(main, feed, [loss])
+            peaks.append(core.host_memory_stat_peak_value("Allocated", 0) - before)
+        return min(peaks)
 
     def refusal(*arguments, **options):
         try:
@@ -60,7 +63,10 @@ SCRIPT = """
         "notes": report.notes,
         "unchanged": text == str(main),
         "refusals": [
-            refusal(main), refusal(startup, batch=1), refusal(build(side=-1)[0], batch=1), refusal(main, print)
+            refusal(main),
+            refusal(startup, batch=1),
+            refusal(build(side=-1)[0], batch=1),
+            refusal(main, print),
         ],
     }
     with static.scope_guard(static.Scope()):

@@ -281,7 +281,8 @@ ROWS = np.arange(3)
     [
         ([ROWS, ROWS, ROWS], [[2], [2], [2]]),
         ((ROWS, ("a", "b", "c"), 0.5, [8, 8]), ([2], ("c",), 0.5, [8, 8])),
-        ({"x": ROWS, "scales": [ROWS, ROWS, ROWS]}, {"x": [2], "scales": [[2], [2], [2]]}),
+        ({"x": ROWS, "scales": [ROWS, ROWS]}, {"x": [2], "scales": [[2], [2]]}),
+        ({"x": ROWS, "boxes": [ROWS, ROWS, ROWS]}, {"x": [2], "boxes": [[0, 1, 2]]}),
         ({"x": ROWS, "boxes": [ROWS[:1], ROWS, ROWS[:2]]}, {"x": [2], "boxes": [[0, 1]]}),
         (([ROWS, ROWS, ROWS], [{"id": 0}, {"id": 1}, {"id": 2}]), ([[0, 1, 2]], [{"id": 2}])),
         (Pair(ROWS, range(3)), Pair([2], range(2, 3))),

@@ -6,6 +6,7 @@ import contextlib
 import importlib
 import math
 import random
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -42,42 +43,66 @@ class Workload:
     training: bool = True
 
 
-class Runtime(Protocol):
+class Runtime(ABC):
     """A model, with its optimiser and loss scaler if it has them."""
 
+    def __init__(self, model: Any, optimizer: Any, scaler: Any) -> None:
+        self._model, self._optimizer, self._scaler = model, optimizer, scaler
+
+    def backward(self, loss: Any, factor: float) -> None:
+        loss = loss if factor == 1 else loss * factor
+        (self._scaler.scale(loss) if self._scaler else loss).backward()
+
+    def unscale(self) -> None:
+        if self._scaler:
+            self._scaler.unscale_(self._optimizer)
+
+    def update(self) -> None:
+        if self._scaler:
+            self._scaler.step(self._optimizer)
+            self._scaler.update()
+        else:
+            self._optimizer.step()
+
+    @abstractmethod
     def snapshot(self) -> Callable[[], None]:
         """A function that puts running statistics and the framework's generators back as they are now."""
 
+    @abstractmethod
     def autocast(self, precision: str | None) -> AbstractContextManager[Any]: ...
 
+    @abstractmethod
     def without_gradients(self) -> AbstractContextManager[Any]: ...
 
+    @abstractmethod
     def layers(self) -> dict[str, Any]: ...
 
+    @abstractmethod
     def watching_batch_norm(self) -> AbstractContextManager[Any]:
         """Raises `TooFewValues` for a batch norm that has too little to work on."""
 
-    def backward(self, loss: Any, factor: float) -> None: ...
-
+    @abstractmethod
     def scale_gradients(self, factor: float) -> None: ...
 
+    @abstractmethod
     def clear_gradients(self) -> None: ...
 
-    def unscale(self) -> None: ...
-
+    @abstractmethod
     def clip(self, max_norm: float) -> None: ...
 
+    @abstractmethod
     def before_update(self) -> Callable[[BaseException], bool]:
         """A function that undoes a failed update if it can, and says whether it did."""
 
-    def update(self) -> None: ...
-
+    @abstractmethod
     def abandon_step(self) -> None:
         """Free what the framework still holds of a failed attempt."""
 
+    @abstractmethod
     def version(self, leaf: Any) -> int:
         """A number that changes when a tensor is changed in place."""
 
+    @abstractmethod
     def concatenate(self, tensors: list[Any]) -> Any: ...
 
 

@@ -26,10 +26,11 @@ class Samples:
         first, self.count = next((path, len(field)) for path, field in arrays or fields)
         self._paths: set[Path] = set()
         for path, field in fields:
-            if arrays and isinstance(field, list) and (inner := self._as_group(field, path)):
-                self._paths.update(inner)
-            elif len(field) == self.count:
+            # A list that could be either is taken for samples. If it is not, the model fails loudly.
+            if len(field) == self.count:
                 self._paths.add(path)
+            elif arrays and isinstance(field, list) and (inner := self._as_group(field, path)):
+                self._paths.update(inner)
             elif not (isinstance(field, (list, tuple)) and is_flat(field)):  # that is a setting, like a size
                 raise ValueError(
                     f"{printable(field_name(path))} has {len(field)} rows, but "

@@ -49,6 +49,8 @@ def trace_program(workload: Workload, size: int) -> Ledger:
         value = op.result(0)
         if _is_input(op):
             block = ledger.keep(walk.size_of(value), BATCH, Kind.ACTIVATIONS)
+        elif _is_shape_only(op):
+            continue
         elif value.hash() in owners:
             block = ledger.keep(walk.size_of(value) if trains else 0, owners[value.hash()], Kind.OPTIMIZER)
         else:
@@ -90,7 +92,14 @@ def _as_pir(program: Any) -> Any:
 
 
 def _is_input(op: Any) -> bool:
-    return name_of(op) in ("data", "feed") and is_tensor(op.result(0)) and not op.result(0).persistable
+    is_fed = name_of(op) in ("data", "feed") and is_tensor(op.result(0)) and not op.result(0).persistable
+    return is_fed and not _is_shape_only(op)
+
+
+def _is_shape_only(op: Any) -> bool:
+    """Translation from the old IR makes up an input for each shape that a gradient must be given back."""
+    users = op.result(0).all_used_ops()
+    return bool(users) and all(name_of(user).endswith("_grad") for user in users)
 
 
 def _inputs(program: Any) -> list[list[int]]:

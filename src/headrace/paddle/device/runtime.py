@@ -15,6 +15,7 @@ from paddle.base import unique_name
 from paddle.jit.dy2static.program_translator import ProgramTranslator
 from paddle.nn.layer.norm import _BatchNormBase
 
+from headrace.device import backend
 from headrace.device.backend import TooFewValues
 from headrace.paddle.device.allocator import gpu_count
 
@@ -30,7 +31,7 @@ def running_eagerly() -> Iterator[None]:
         paddle.jit.enable_to_static(was_enabled)
 
 
-class Runtime:
+class Runtime(backend.Runtime):
     def __init__(self, model: Any, optimizer: Any = None, scaler: Any = None) -> None:
         if not paddle.in_dynamic_mode():
             raise ValueError("a layer needs dynamic mode. In static mode, give hr.device.plan the Program")
@@ -38,7 +39,7 @@ class Runtime:
             raise TypeError(f"a Paddle layer needs a Paddle optimizer, not {type(optimizer).__name__}")
         if scaler is not None and not hasattr(scaler, "is_enable"):
             raise TypeError(f"scaler must be a paddle.amp.GradScaler, not {type(scaler).__name__}")
-        self._model, self._optimizer, self._scaler = model, optimizer, scaler
+        super().__init__(model, optimizer, scaler)
 
     def layers(self) -> dict[str, Any]:
         return dict(self._model.named_sublayers(include_self=True))
@@ -67,7 +68,7 @@ class Runtime:
             copies = [
                 paddle.concat(group) if len(group) > 1 else group[0].clone() for group in groups.values()
             ]
-        generators = {place: paddle.get_rng_state(place) for place in {"cpu", paddle.get_device()}}
+        generators = {place: paddle.get_rng_state(place) for place in ("cpu", None)}  # None: the device
 
         def restore() -> None:
             for owner, buffers in owners:
@@ -104,10 +105,6 @@ class Runtime:
                     hooks.callback(layer.register_forward_pre_hook(partial(check, name)).remove)
             yield
 
-    def backward(self, loss: Any, factor: float) -> None:
-        loss = loss if factor == 1 else loss * factor
-        (self._scaler.scale(loss) if self._scaler else loss).backward()
-
     def scale_gradients(self, factor: float) -> None:
         with paddle.no_grad():
             for parameter in self.trained():
@@ -118,10 +115,6 @@ class Runtime:
         for parameter in {id(p): p for p in (*self._model.parameters(), *self.trained())}.values():
             if not parameter.stop_gradient:
                 parameter.clear_gradient(False)
-
-    def unscale(self) -> None:
-        if self._scaler:
-            self._scaler.unscale_(self._optimizer)
 
     def clip(self, max_norm: float) -> None:
         paddle.nn.utils.clip_grad_norm_(self.trained(), max_norm)
@@ -153,13 +146,6 @@ class Runtime:
             return True
 
         return undo
-
-    def update(self) -> None:
-        if self._scaler:
-            self._scaler.step(self._optimizer)
-            self._scaler.update()
-        else:
-            self._optimizer.step()
 
     def abandon_step(self) -> None:
         getattr(self._scaler, "_optimizer_states", {}).pop(id(self._optimizer), None)

@@ -41,6 +41,10 @@ class Shapes:
         name, output = name_of(op), output_name(op, position)
         if output in _EMPTY:
             return [0]
+        if name.removesuffix("_grad") in _SAME_ELEMENTS and name.endswith("_grad"):
+            gradient = self._shapes.get(inputs_of(op)["out_grad"].hash())
+            if gradient is not None and declared.count(-1) == 1:
+                return self._reshaped(declared, math.prod(gradient))
         primal = inputs_of(op).get(output.removesuffix("_grad"))
         if output.endswith("_grad") and primal is not None and is_tensor(primal):
             return self._shapes.get(primal.hash())

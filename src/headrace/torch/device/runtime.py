@@ -9,16 +9,17 @@ from typing import Any
 
 import torch
 
+from headrace.device import backend
 from headrace.device.backend import TooFewValues
 
 
-class Runtime:
+class Runtime(backend.Runtime):
     def __init__(self, model: Any, optimizer: Any = None, scaler: Any = None) -> None:
         if optimizer is not None and not hasattr(optimizer, "param_groups"):
             raise TypeError(f"a torch module needs a torch optimizer, not {type(optimizer).__name__}")
         if scaler is not None and not hasattr(scaler, "get_scale"):
             raise TypeError(f"scaler must be a torch.amp.GradScaler, not {type(scaler).__name__}")
-        self._model, self._optimizer, self._scaler = model, optimizer, scaler
+        super().__init__(model, optimizer, scaler)
 
     def layers(self) -> dict[str, Any]:
         return dict(self._model.named_modules())
@@ -72,10 +73,6 @@ class Runtime:
                 raise
             raise TooFewValues("a layer got one value a channel") from error
 
-    def backward(self, loss: Any, factor: float) -> None:
-        loss = loss if factor == 1 else loss * factor
-        (self._scaler.scale(loss) if self._scaler else loss).backward()
-
     def scale_gradients(self, factor: float) -> None:
         for parameter in self.trained():
             if parameter.grad is not None:
@@ -84,10 +81,6 @@ class Runtime:
     def clear_gradients(self) -> None:
         for parameter in (*self._model.parameters(), *self.trained()):
             parameter.grad = None
-
-    def unscale(self) -> None:
-        if self._scaler:
-            self._scaler.unscale_(self._optimizer)
 
     def clip(self, max_norm: float) -> None:
         torch.nn.utils.clip_grad_norm_(self.trained(), max_norm)
@@ -109,13 +102,6 @@ class Runtime:
             return untouched
 
         return undo
-
-    def update(self) -> None:
-        if self._scaler:
-            self._scaler.step(self._optimizer)
-            self._scaler.update()
-        else:
-            self._optimizer.step()
 
     def abandon_step(self) -> None:
         # A failed backward pass leaves its graph in the engine's queue, until the next pass empties that.
