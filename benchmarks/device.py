@@ -23,7 +23,7 @@ from headrace.cli.report import peak_resident_bytes
 FRAMEWORKS = ("paddle", "torch")
 BATCH_SIZES = {"ResNet-50": (8, 16), "encoder": (8, 32), "YOLOv3": (2, 4)}
 # Step's own work is the same for every batch, so a small batch is the harder case.
-STEP_BATCH, STEP_PAIRS = 4, 6
+STEP_BATCH, STEP_SIDE, STEP_PAIRS = 4, 112, 20
 
 
 def measure(rounds: int) -> None:
@@ -49,9 +49,11 @@ def speed(rounds: int) -> None:
             [ours / plain - 1 for ours, plain in zip(times["step"], times["plain"], strict=True)], n=4
         )
         medians = (f"{statistics.median(times[side]) * 1000:.1f}" for side in ("plain", "step"))
-        rows.append([framework, *medians, f"{middle:+.1%} ({low:+.1%} to {high:+.1%})"])
-    title = f"ResNet-18 at batch {STEP_BATCH}: {rounds * STEP_PAIRS} interleaved pairs of steps"
-    harness.print_table(title, ["Framework", "plain loop, ms", "Step, ms", "cost: median (quartiles)"], rows)
+        own = f"{times['own'] * 1000:.2f} ({times['own'] / statistics.median(times['plain']):.2%})"
+        rows.append([framework, *medians, f"{middle:+.1%} ({low:+.1%} to {high:+.1%})", own])
+    title = f"ResNet-18 on {STEP_BATCH} images of {STEP_SIDE} pixels: {rounds * STEP_PAIRS} interleaved pairs of steps"
+    header = ["Framework", "plain loop, ms", "Step, ms", "cost: median (quartiles)", "Step's own work, ms"]
+    harness.print_table(title, header, rows)
 
 
 def accuracy() -> None:
@@ -94,7 +96,9 @@ def _command(target: str) -> None:
 
 
 def _overhead(framework: str, pairs: str) -> None:
-    job = model, loss_fn, batch, optimizer = device_models.build(framework, "ResNet-18", STEP_BATCH)
+    job = model, loss_fn, batch, optimizer = device_models.build(
+        framework, "ResNet-18", STEP_BATCH, STEP_SIDE
+    )
     step = hr.device.Step(model, loss_fn, optimizer)
     sides = [("plain", lambda: device_allocator.plain_step(*job)), ("step", lambda: step(batch))]
     times: dict[str, list[float]] = {"plain": [], "step": []}
@@ -103,7 +107,12 @@ def _overhead(framework: str, pairs: str) -> None:
             began = time.perf_counter()
             run()
             times[side].append(time.perf_counter() - began)
-    harness.report(**{side: seconds[1:] for side, seconds in times.items()})
+    # With nothing to compute, what remains is Step's own work, which the pairs' noise would hide.
+    optimizer.step, bias = lambda: None, list(model.parameters())[-1]
+    idle, began = hr.device.Step(model, lambda *_: bias.sum(), optimizer), time.perf_counter()
+    for _ in range(200):
+        idle(batch)
+    harness.report(own=(time.perf_counter() - began) / 200, **{side: t[1:] for side, t in times.items()})
 
 
 if __name__ == "__main__":

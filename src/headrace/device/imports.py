@@ -30,7 +30,8 @@ class _Watcher:
 
             def execute_and_call(module: ModuleType) -> None:
                 execute(module)
-                self.callbacks.pop(name, str)(name)
+                if callback := self.callbacks.pop(name, None):
+                    callback(name)
 
             spec.loader.exec_module = execute_and_call  # type: ignore[method-assign]
         return spec

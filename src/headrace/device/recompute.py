@@ -62,7 +62,7 @@ def _spans_of_equal_length(ledger: Ledger) -> list[tuple[str, int, int]]:
     """For a flat model: about as many runs as each has layers."""
     ranges: dict[str, list[int]] = {}
     for index, moment in enumerate(ledger.moments[: ledger.end_of_forward + 1]):
-        if moment.layer != OUTSIDE_LAYERS:
+        if moment.layer not in (BATCH, OUTSIDE_LAYERS):
             ranges.setdefault(moment.layer, []).append(index)
     layers = list(ranges)
     length = max(2, math.isqrt(len(layers)))
