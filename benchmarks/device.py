@@ -14,6 +14,8 @@ import sys
 import time
 from typing import Any
 
+import numpy as np
+
 import headrace as hr
 from benchmarks import device_allocator, device_models, harness
 from benchmarks.harness import MiB
@@ -45,13 +47,13 @@ def speed(rounds: int) -> None:
     rows = []
     for framework in FRAMEWORKS:
         times = _run("overhead", framework, rounds * STEP_PAIRS)
-        low, middle, high = statistics.quantiles(
-            [ours / plain - 1 for ours, plain in zip(times["step"], times["plain"], strict=True)], n=4
-        )
+        # Going first or second changes a step's time, so each ratio is over both orders.
+        ours, plain = (np.reshape(times[side], (-1, 2)).sum(axis=1) for side in ("step", "plain"))
+        low, middle, high = np.quantile(ours / plain - 1, [0.25, 0.5, 0.75])
         medians = (f"{statistics.median(times[side]) * 1000:.1f}" for side in ("plain", "step"))
         own = f"{times['own'] * 1000:.2f} ({times['own'] / statistics.median(times['plain']):.2%})"
         rows.append([framework, *medians, f"{middle:+.1%} ({low:+.1%} to {high:+.1%})", own])
-    title = f"ResNet-18 on {STEP_BATCH} images of {STEP_SIDE} pixels: {rounds * STEP_PAIRS} interleaved pairs of steps"
+    title = f"ResNet-18 on {STEP_BATCH} images of {STEP_SIDE} pixels: {rounds * STEP_PAIRS} pairs of steps"
     header = ["Framework", "plain loop, ms", "Step, ms", "cost: median (quartiles)", "Step's own work, ms"]
     harness.print_table(title, header, rows)
 
