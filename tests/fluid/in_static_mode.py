@@ -1,6 +1,7 @@
 """Tests that leave Paddle in static mode. `test_fluid.py` runs them in a process of their own."""
 
 import importlib
+import sys
 
 import numpy as np
 import paddle
@@ -269,10 +270,15 @@ def test_an_exception_in_a_later_step_keeps_its_type_and_traceback():
     assert raised.traceback[-1].name == "failing"
 
 
-def test_under_paddles_own_executor_the_exception_is_logged(caplog):
+def test_under_paddles_own_executor_the_text_comes_through():
     cost = layers.py_func(lambda x: x[: int(x.max())], fluid.data("x", [None, 1]), new_variable(shape=[3, 1]))
     executor = paddle.static.Executor(CPU)
     executor.run(feed={"x": X}, fetch_list=[cost])
-    with pytest.raises((RuntimeError, hr.OpError)):
+    with pytest.raises((RuntimeError, hr.OpError), match=r"output `cost` has shape \(2, 1\)"):
         executor.run(feed={"x": X - 1}, fetch_list=[cost])
-    assert "output `cost` has shape (2, 1)" in caplog.text
+
+
+def test_an_exit_from_a_later_step_is_an_exit():
+    fuse = iter(range(2))
+    with pytest.raises(SystemExit):
+        train(with_py_func(lambda guess, target: sys.exit() if next(fuse) else guess), steps=2)

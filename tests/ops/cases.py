@@ -136,11 +136,11 @@ def assert_same(results, expected):
         np.testing.assert_allclose(np.asarray(result), np.asarray(wanted), rtol=1e-4, atol=1e-5, strict=True)
 
 
-def assert_explained(run, slip, keeps_type, printed=lambda: ""):
+def assert_explained(run, slip, keeps_type):
     case, kind, words = SLIPS[slip]
     with pytest.raises(kind if keeps_type else Exception) as raised:
         run(case.ours, case.inputs)
-    text = str(raised.value) + printed()
+    text = str(raised.value)
     assert re.search(words, text), text
     assert kind is not hr.OpError or "cases.py, line" in text
 

@@ -1,7 +1,5 @@
 """Tests that switch Paddle's modes. `test_paddle.py` runs them in a process of their own."""
 
-import re
-
 import numpy as np
 import paddle
 import pytest
@@ -79,24 +77,34 @@ def test_gradients_are_paddles_own(name, mode):
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("slip", SLIPS)
-def test_slips_are_explained(slip, mode, capfd):
-    def printed():
-        return capfd.readouterr().err if mode in (full_graph, static) else ""
+def test_slips_are_explained(slip, mode):
+    assert_explained(mode, slip, mode is old_ir)
 
-    assert_explained(mode, slip, mode is old_ir, printed)
+
+def test_an_exception_under_paddle_grad_comes_through_and_no_later_error_is_blamed_on_it():
+    case, kind, words = SLIPS["exception in backward"]
+    x = paddle.to_tensor(floats(3), stop_gradient=False)
+
+    def model(x):
+        return case.ours(LIB, x, x).sum()
+
+    loss = paddle.jit.to_static(model, full_graph=True)(x)
+    with pytest.raises(SystemError, match=words) as raised:
+        paddle.grad(loss, x)
+    assert isinstance(raised.value.__cause__, kind)
+    with pytest.raises(ValueError) as raised:
+        paddle.grad((2 * x).sum(), paddle.to_tensor(1.0, stop_gradient=False))
+    assert words not in str(raised.value)
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_only_a_trace_needs_shapes_declared(mode, capfd):
+def test_only_a_trace_needs_shapes_declared(mode):
     if mode in (eager, to_static):
         output, *gradients = mode(UNDECLARED.ours, UNDECLARED.inputs)
         assert output.ndim == 1 and not np.any(gradients)
     else:
-        with pytest.raises((hr.OpError, SystemError)) as raised:
+        with pytest.raises((hr.OpError, SystemError), match=r"(?s)shape \(\d+,\), expected \(4, 3\).*out="):
             mode(UNDECLARED.ours, UNDECLARED.inputs)
-        assert re.search(
-            r"(?s)has shape \(\d+,\), expected \(4, 3\).*out=", f"{raised.value}{capfd.readouterr().err}"
-        )
 
 
 @pytest.mark.parametrize("mode", MODES)

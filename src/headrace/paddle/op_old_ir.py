@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import paddle
 from paddle.base.data_feeder import convert_dtype
 
-from headrace.core.errors import log
 from headrace.ops.checks import Array
 from headrace.ops.definition import Call
 from headrace.ops.spec import Spec
-
-# For each run that is waiting in `own_exceptions`, by its id: what has been raised meanwhile.
-_raised: dict[int, list[Exception]] = {}
+from headrace.paddle.op_errors import reporting
 
 
 def spec_of_variable(variable: Any) -> Spec:
@@ -47,11 +43,11 @@ def append_py_func(
 ) -> None:
     """`backward` receives the inputs, the outputs and the outputs' gradients."""
 
-    @_reporting
+    @reporting
     def run_forward(*tensors: Any) -> Any:
         return forward([np.array(tensor) for tensor in tensors]) or None
 
-    @_reporting
+    @reporting
     def run_backward(*tensors: Any) -> list[Array]:
         saved = [np.array(tensor) for tensor in tensors[: len(inputs) + len(outputs)]]
         arrived = zip(saved[len(inputs) :], tensors[len(saved) :], strict=True)
@@ -66,33 +62,3 @@ def append_py_func(
     paddle.static.py_func(run_forward, inputs, outputs, run_backward)
     for output in scalars:
         output.desc.set_shape([])
-
-
-@contextlib.contextmanager
-def own_exceptions() -> Iterator[None]:
-    """After a program's first run, Paddle turns a function's exception into "std::exception". Undo that."""
-    raised: list[Exception] = []
-    _raised[id(raised)] = raised
-    try:
-        yield
-    except Exception as error:
-        if not raised or error is raised[0]:
-            raise
-        raise raised[0] from raised[0].__cause__
-    finally:
-        del _raised[id(raised)]
-
-
-def _reporting(function: Callable[..., Any]) -> Callable[..., Any]:
-    def run(*tensors: Any) -> Any:
-        try:
-            return function(*tensors)
-        except Exception as error:
-            waiting = list(_raised.values())
-            for raised in waiting:
-                raised.append(error)
-            if not waiting:
-                log.exception("a Python op failed, and Paddle's own error may not say why")
-            raise
-
-    return run

@@ -16,6 +16,7 @@ from headrace.ops.checks import Array
 from headrace.ops.definition import Call
 from headrace.ops.spec import Spec, is_differentiable
 from headrace.paddle import op_old_ir
+from headrace.paddle.op_errors import reporting
 from headrace.paddle.op_tensors import as_inputs, require_paddle_dtypes, tensor_like
 
 # Sizes that stand in for an unknown one, such as the batch's. Many numbers divide the second.
@@ -89,6 +90,7 @@ def _append(
     # An exception inside `describe` would abort the process.
     descriptions = [(convert_np_dtype_to_dtype_(each.dtype), op_old_ir.shape_of(each)) for each in specs]
 
+    @reporting
     def run(*tensors: Any) -> Any:
         return tuple(tensor_like(tensors[0], each) for each in function([each.numpy() for each in tensors]))
 
@@ -98,8 +100,7 @@ def _append(
     names = [f"x{number}" for number in range(len(inputs))]
     outputs = paddle.static.register_op(
         _with_parameters(names, run),
-        # Paddle prints an exception in `run`, and then raises its own, which gives only this name.
-        name=f"{call.origin.name} (its errors are printed on stderr) {next(_numbers)}",
+        name=f"{call.origin.name}_{next(_numbers)}",
         infer_meta=_with_parameters(names, describe),
         input_names=names,
         output_names=[f"out{number}" for number in range(len(specs))],

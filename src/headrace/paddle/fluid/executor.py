@@ -10,7 +10,7 @@ from paddle.static import global_scope, scope_guard
 
 from headrace.paddle.fluid import mode
 from headrace.paddle.fluid.names import refuse_others
-from headrace.paddle.op_old_ir import own_exceptions
+from headrace.paddle.op_errors import own_exceptions
 
 __all__ = ["Executor", "global_scope", "scope_guard"]
 
