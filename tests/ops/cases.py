@@ -57,6 +57,10 @@ def _(*arrays):
     return arrays[-1:] * (len(arrays) - 2)
 
 
+weighted = hr.op(lambda x, weights: x * weights)
+weighted.backward(lambda x, weights, out, grad: (grad * weights, None))
+
+
 def _assorted(lib, x, steps, mask):
     raised, masked, best, _ = assorted(x, steps, mask, power=3)
     return raised * masked + lib.cast(best).mean()
@@ -81,6 +85,11 @@ CASES = {
     "product": Case(lambda lib, a, b: product(a, b=b), lambda lib, a, b: a @ b, [floats(4, 3), floats(3, 5)]),
     "assorted": Case(
         _assorted, _own_assorted, [floats(4, 3), np.arange(12).reshape(4, 3), floats(4, 3, seed=1)]
+    ),
+    "none_for_a_computed_input": Case(
+        lambda lib, a, b: weighted(a, 2 * b),
+        lambda lib, a, b: a * lib.stop(2 * b),
+        [floats(4, 3), floats(4, 3, seed=1)],
     ),
     "repeated_input": Case(
         lambda lib, a, b: total(a, b, a) * a,

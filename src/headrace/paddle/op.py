@@ -86,11 +86,13 @@ class _Eager(PyLayer):  # type: ignore[misc]
             np.zeros_like(output) if gradient is None else gradient.numpy()
             for output, gradient in zip(saved[len(ctx.needed) :], gradients, strict=True)
         ]
-        # Paddle refuses a gradient for an input that wants none.
+        # Paddle refuses a gradient for an input that wants none, and crashes on None for one that does.
         results = [
-            tensor_like(tensor, array) if needed and array is not None else None
-            for tensor, array, needed in zip(
-                tensors, ctx.call.backward(saved + arrived), ctx.needed, strict=False
+            tensor_like(tensor, np.zeros_like(like, order="C") if array is None else array)
+            if needed
+            else None
+            for tensor, like, array, needed in zip(
+                tensors, saved, ctx.call.backward(saved + arrived), ctx.needed, strict=False
             )
         ]
         if paddle.is_grad_enabled():
