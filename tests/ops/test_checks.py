@@ -212,3 +212,9 @@ def test_an_op_can_be_copied_and_pickled():
     local = pair(lambda guess, target, out, grad: (grad * target, grad * guess))
     for twin in (copy.deepcopy(local), pickle.loads(cloudpickle.dumps(local))):
         assert twin.check(X, Y).compared == 24
+
+
+@pytest.mark.parametrize("backward", [lambda grad, a, b, out: None, lambda b, a, out, grad: None])
+def test_a_backward_with_the_inputs_in_other_places_is_refused(backward):
+    with pytest.raises(hr.OpError, match=r"begin with `\w+`, `a`, expected `a`, `b` as in forward"):
+        hr.op(lambda a, b: a * b).backward(backward)

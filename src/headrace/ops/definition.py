@@ -42,6 +42,13 @@ class Definition:
         if not parameters.rest and not self.parameters.rest and (extra < 2 or extra % 2):
             offered = _backward_arguments(inputs, max(1, extra // 2))
             raise self.origin.error(f"backward {parameters.misfit(offered)}", _ORDER)
+        # Arrays go by position, so with equal shapes another order would give wrong gradients in silence.
+        first = parameters.arrays[: len(inputs)]
+        if first != inputs and set(inputs) <= set(parameters.arrays):
+            what = (
+                f"backward's parameters begin with {listed(first)}, expected {listed(inputs)} as in forward"
+            )
+            raise self.origin.error(what, _ORDER)
         self.backward = backward, parameters
         self._recent = None
 
