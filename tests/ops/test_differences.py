@@ -96,3 +96,24 @@ def test_inputs_where_there_is_no_slope_are_blamed():
         op(lambda x: np.maximum(x, 0), lambda x, out, grad: grad * (x > 0)).check(np.array([0.0, 1, -1]))
     with pytest.raises(hr.OpError, match="forward is not finite"):
         op(lambda x: np.sqrt(x), lambda x, out, grad: grad).check(np.zeros(2))
+
+
+@pytest.mark.parametrize("slopes", [(1, 1), (-1, -1), (1, 0), (0, 0)])
+def test_a_sparse_gradient_of_a_large_input_is_not_missed(slopes):
+    def backward(table, rows, out, grad):
+        gradient = np.zeros_like(table)
+        gradient[rows] = grad * slopes
+        return gradient, None
+
+    looked_up, inputs = op(lambda table, rows: table[rows], backward), (floats(50_000), np.array([5, 7]))
+    if slopes == (1, 1):
+        assert looked_up.check(*inputs).compared == 256
+    else:
+        with pytest.raises(hr.OpError, match=r"The worst is at index \([57],\)"):
+            looked_up.check(*inputs)
+
+
+def test_a_random_forward_is_blamed():
+    rng = np.random.default_rng(0)
+    with pytest.raises(hr.OpError, match="different results for the same inputs"):
+        op(lambda x: x * (rng.random(x.shape) > 0.5), lambda x, out, grad: grad).check(floats(50))

@@ -68,7 +68,7 @@ def compare(definition: Definition, args: Sequence[Any], kwargs: Mapping[str, An
         raise call.origin.error(what, "Check with floating-point arrays that are not empty.")
     with np.errstate(all="ignore"):
         probe = _Probe(definition, call, inputs, outputs, weights)
-        slopes = {number: probe.slopes(number) for number in given}
+        slopes = {number: probe.slopes(number, gradient) for number, gradient in given.items()}
         worst = max(given, key=lambda number: slopes[number].excess(given[number]).max())
         if not slopes[worst].match(given[worst]):
             other = call.backward([*inputs, *outputs, *_weights(outputs, seed=1)])[worst]
@@ -109,10 +109,16 @@ class _Probe:
             if (rounding := _coarsest(results)) < coarsest and not _is_single(self._run(_nudged(double))):
                 self._inputs, self._rounding = double, rounding
         self._centre = _flat(self._run(self._inputs))
+        scale = np.abs(self._centre[np.isfinite(self._centre)]).max(initial=0)
+        # Threads may add in another order each time, so this allows for rounding.
+        again, slack = _flat(self._run(self._inputs)), self._rounding**0.5 * scale
+        if again.shape != self._centre.shape or (np.abs(again - self._centre) > slack).any():
+            advice = "Draw random numbers outside the op, and give them to it as an input."
+            raise call.origin.error("forward gave different results for the same inputs", advice)
 
-    def slopes(self, number: int) -> _Slopes:
+    def slopes(self, number: int, gradient: Array) -> _Slopes:
         array = self._inputs[number]
-        positions = np.sort(np.random.default_rng(0).permutation(array.size)[:_MOST_ELEMENTS])
+        positions = self._positions(array, gradient)
         typical = float(np.abs(array[np.isfinite(array)]).sum() / array.size) or 1.0
         values, doubts, corners = np.zeros(positions.size, complex), *np.zeros((2, positions.size))
         for row, position in enumerate(positions):
@@ -126,6 +132,33 @@ class _Probe:
         scale = np.abs(values[np.isfinite(values)]).max(initial=0)
         tolerances = doubts + self._relative * (np.abs(values) + 0.01 * scale) + np.finfo(float).tiny
         return _Slopes(positions, values if array.dtype.kind == "c" else values.real, tolerances, corners > 0)
+
+    def _positions(self, array: Array, gradient: Array) -> Array:
+        """A plain sample would miss a sparse gradient, such as an embedding's."""
+        order = np.random.default_rng(0).permutation(array.size)
+        if array.size <= _MOST_ELEMENTS:
+            return np.sort(order)
+        zero = gradient.ravel()[order] == 0
+        chosen = [*order[~zero][: _MOST_ELEMENTS // 2], *self._overlooked(array, order[zero])]
+        rest = order[~np.isin(order, chosen)][: _MOST_ELEMENTS - len(chosen)]
+        return np.sort(np.array([*chosen, *rest]))
+
+    def _overlooked(self, array: Array, positions: Array) -> list[int]:
+        """One of these positions that moves the outputs, if any does, found by halving."""
+
+        def matter(some: Array) -> bool:
+            before = array.flat[some]
+            array.flat[some] = before + self._rounding ** (1 / 3) * np.where(before == 0, 1, before)
+            results = _flat(self._run(self._inputs))
+            array.flat[some] = before
+            return not np.array_equal(results, self._centre, equal_nan=True)
+
+        if not positions.size or not matter(positions):
+            return []
+        while positions.size > 1:
+            first, second = np.array_split(positions, 2)
+            positions = first if matter(first) else second
+        return list(positions)
 
     def _slope(
         self, array: Array, position: int, direction: complex, step: float
