@@ -126,6 +126,14 @@ def test_sizes_may_follow_the_batch_or_the_values(mode):
     assert_same([output, gradient], [np.tile(x[x > 0], 2), np.maximum(x, 0) * 4 / output.size])
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_an_output_may_be_empty(mode):
+    large = hr.op(lambda x: x[x > 5], out=lambda x: hr.Spec([None], x.dtype))
+    large.backward(lambda x, out, grad: None)
+    x = floats(12)
+    assert_same(mode(lambda lib, x: paddle.concat([2 * large(x), x]), [x]), [x, x / 6])
+
+
 class Linear(paddle.nn.Layer):
     def __init__(self):
         super().__init__()

@@ -92,7 +92,7 @@ def _append(
 
     @reporting
     def run(*tensors: Any) -> Any:
-        return tuple(tensor_like(tensors[0], each) for each in function([each.numpy() for each in tensors]))
+        return tuple(_result(tensors[0], each) for each in function([each.numpy() for each in tensors]))
 
     def describe(*tensors: Any) -> Any:
         return tuple(paddle.static.MetaTensor(dtype=dtype, shape=shape) for dtype, shape in descriptions)
@@ -106,6 +106,15 @@ def _append(
         output_names=[f"out{number}" for number in range(len(specs))],
     )(*inputs)
     return list(outputs) if len(specs) > 1 else [outputs]
+
+
+def _result(neighbour: Any, array: Array) -> Any:
+    """Paddle takes an empty result, which has no memory, for one that was never set."""
+    if array.size:
+        return tensor_like(neighbour, array)
+    tensor = tensor_like(neighbour, np.zeros(1, array.dtype))
+    tensor.get_tensor()._set_dims(array.shape)
+    return tensor
 
 
 def _with_parameters(names: Sequence[str], function: Callable[..., Any]) -> Any:
