@@ -218,3 +218,7 @@ def test_an_op_can_be_copied_and_pickled():
 def test_a_backward_with_the_inputs_in_other_places_is_refused(backward):
     with pytest.raises(hr.OpError, match=r"begin with `\w+`, `a`, expected `a`, `b` as in forward"):
         hr.op(lambda a, b: a * b).backward(backward)
+
+
+def test_a_spec_has_a_size():
+    assert [hr.Spec(shape, "float32").size for shape in ((2, 3), (), (None, 3))] == [6, 1, None]
