@@ -121,6 +121,13 @@ def test_a_learning_rate_may_be_a_variable():
     assert bias.tolist() == [-0.25]
 
 
+def test_a_variable_that_was_not_fed_is_named():
+    x, label, _ = layers.data("x", [1]), layers.data("label", [1], dtype="int64"), layers.data("unused", [1])
+    with pytest.raises(ValueError) as raised:
+        fluid.Executor(CPU).run(feed={"x": X}, fetch_list=[layers.cross_entropy(x, label)])
+    assert "reads `label`, which `feed` does not have" in notes(raised.value)
+
+
 def test_the_feeder_names_a_bad_sample():
     feeder = fluid.DataFeeder([layers.data("image", [2]), layers.data("label", [1], dtype="int64")], CPU)
     good = np.zeros(2), 1
@@ -192,6 +199,13 @@ def test_a_python_op_learns(wire):
     assert train(wire, steps=10) < 1e-6
 
 
+def test_py_func_takes_a_scalar_for_shape_1():
+    def gradients(*arrays):
+        return backward(*arrays)[0] / len(X), None
+
+    assert train(with_py_func(lambda a, b: forward(a, b).mean(), gradients, shape=[1]), steps=10) < 1e-6
+
+
 def test_py_func_skips_variables_and_gives_zeros_for_an_unused_output():
     def skipping(guess, target, d_cost, d_unused, d_rounded):
         assert not d_unused.any() and not d_rounded.any()
@@ -230,10 +244,11 @@ def test_py_func_needs_no_backward_where_no_gradient_passes():
             with_py_func(backward=lambda guess, target, grad: 0),
             "no parameter is left for the gradient of `cost`",
         ),
+        (lambda a, b: with_py_func()(a, b) + with_py_func()(b, a), "output `cost` is already in use"),
         (with_py_func(shape=None), "output `cost` has no shape"),
         (lambda guess, target: layers.py_func(forward, [guess, X], None), r"x holds a numpy\.ndarray"),
         (
-            lambda a, b: layers.py_func(forward, [a, b], a, backward, new_variable()),
+            lambda a, b: layers.py_func(forward, [a, b], new_variable("new"), backward, new_variable()),
             "has `cost`, expected only",
         ),
     ],
@@ -251,6 +266,10 @@ def test_py_func_refuses_a_misfit_when_wired(wire, words):
         (with_py_func(backward=None), "it has no backward"),
         (with_py_func(shape=[-1, 2]), r"output `cost` has shape \(3, 1\), expected \(None, 2\)"),
         (with_py_func(lambda a, b: a.astype("float64")), "output `cost` has dtype float64"),
+        (
+            lambda a, b: a + with_py_func(dtype=None)(a, b).astype("float32"),
+            "expected bool(?=.*makes a bool)",
+        ),
         (with_py_func(lambda a, b: None), "output `cost` is None"),
     ],
 )

@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 import paddle
+from paddle.base.framework import Program
 from paddle.static import global_scope, scope_guard
 
+from headrace.core.errors import add_note
+from headrace.ops.errors import listed
 from headrace.paddle.fluid import mode
 from headrace.paddle.fluid.names import refuse_others
 from headrace.paddle.op_errors import own_exceptions
@@ -36,9 +39,24 @@ class Executor(paddle.static.Executor):  # type: ignore[misc]
         """`return_merged` concerns several devices, and changes nothing on one."""
         mode.enter()
         names, caching = (feed_var_name, fetch_var_name), (use_program_cache, use_prune)
-        with own_exceptions():
-            fetched = super().run(program, feed, fetch_list, *names, scope, return_numpy, *caching)
+        try:
+            with own_exceptions():
+                fetched = super().run(program, feed, fetch_list, *names, scope, return_numpy, *caching)
+        except Exception as error:
+            if unfed := _unfed(program, feed):
+                add_note(error, f"The program reads {listed(unfed)}, which `feed` does not have.")
+            raise
         return fetched and [_with_an_axis(value) for value in fetched]
+
+
+def _unfed(program: Any, feed: Any) -> list[str]:
+    """Paddle's own error for these speaks of dimensions, and a Python op's of None."""
+    program = paddle.static.default_main_program() if program is None else program
+    if not isinstance(program, Program) or not isinstance(feed or {}, dict):
+        return []
+    block = program.global_block()
+    lacking = {name for op in block.ops for name in op.input_arg_names} - set(feed or ())
+    return [name for name, variable in block.vars.items() if variable.is_data and name in lacking]
 
 
 def _with_an_axis(value: Any) -> Any:

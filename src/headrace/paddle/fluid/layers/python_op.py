@@ -15,6 +15,7 @@ from headrace.paddle.fluid.mode import static
 from headrace.paddle.op_old_ir import append_py_func, spec_of_variable
 
 _DECLARED = "That is how py_func's `out` was created. A size of -1 there stands for any."
+_NO_DTYPE = " Without a dtype, create_var makes a bool."
 _ORDER = "It takes x, then out, then out's gradients, less skip_vars_in_backward_input."
 
 
@@ -38,7 +39,10 @@ def py_func(
     for output in outputs:
         if not output.shape:
             raise origin.error(f"output `{output.name}` has no shape", "Give create_var its shape and dtype.")
+    if backward_func is not None:
+        _require_fresh(origin, inputs, outputs)
     declared = [spec_of_variable(output) for output in outputs]
+    advice = _DECLARED + _NO_DTYPE * any(spec.dtype == bool for spec in declared)
     passed = _passed(
         origin, inputs, outputs, _variables(skip_vars_in_backward_input, "what is skipped", origin)
     )
@@ -52,7 +56,11 @@ def py_func(
             checks.finite_inputs(arrays)
         values = checks.run("forward", func, arrays, {})
         nothing = not outputs and len(values) == 1 and values[0] is None
-        return [] if nothing else checks.outputs(values, declared, _DECLARED)
+        for number, spec in enumerate(declared[: len(values)]):
+            # 1.x had no tensors without axes, so (1,) is how a scalar was declared.
+            if spec.shape == (1,) and getattr(values[number], "shape", None) == ():
+                values[number] = values[number].reshape(1)
+        return [] if nothing else checks.outputs(values, declared, advice)
 
     def backward(arrays: list[Array]) -> list[Array | None]:
         if backward_func is None:
@@ -77,6 +85,16 @@ def _variables(value: Any, role: str, origin: Origin) -> list[Any]:
         if not isinstance(each, Variable):
             raise origin.error(f"{role} holds {kind_of(each)}, expected variables of the program")
     return values
+
+
+def _require_fresh(origin: Origin, inputs: list[Any], outputs: list[Any]) -> None:
+    """For a name that is taken create_var returns that variable, and backward would read wrong values."""
+    taken = {each.name for each in inputs}
+    for output in outputs:
+        if output.name in taken or any(output.name in op.output_arg_names for op in output.block.ops):
+            what = f"output `{output.name}` is already in use, expected a new variable"
+            raise origin.error(what, "Give each create_var a name of its own, or none.")
+        taken.add(output.name)
 
 
 def _fitting(
