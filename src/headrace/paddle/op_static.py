@@ -16,6 +16,7 @@ from headrace.ops.checks import Array
 from headrace.ops.definition import Call
 from headrace.ops.spec import Spec, is_differentiable
 from headrace.paddle import op_old_ir
+from headrace.paddle.op_errors import reporting
 from headrace.paddle.op_tensors import as_inputs, require_paddle_dtypes, tensor_like
 
 # Sizes that stand in for an unknown one, such as the batch's. Many numbers divide the second.
@@ -89,8 +90,9 @@ def _append(
     # An exception inside `describe` would abort the process.
     descriptions = [(convert_np_dtype_to_dtype_(each.dtype), op_old_ir.shape_of(each)) for each in specs]
 
+    @reporting
     def run(*tensors: Any) -> Any:
-        return tuple(tensor_like(tensors[0], each) for each in function([each.numpy() for each in tensors]))
+        return tuple(_result(tensors[0], each) for each in function([each.numpy() for each in tensors]))
 
     def describe(*tensors: Any) -> Any:
         return tuple(paddle.static.MetaTensor(dtype=dtype, shape=shape) for dtype, shape in descriptions)
@@ -98,13 +100,21 @@ def _append(
     names = [f"x{number}" for number in range(len(inputs))]
     outputs = paddle.static.register_op(
         _with_parameters(names, run),
-        # Paddle prints an exception in `run`, and then raises its own, which gives only this name.
-        name=f"{call.origin.name} (its errors are printed on stderr) {next(_numbers)}",
+        name=f"{call.origin.name}_{next(_numbers)}",
         infer_meta=_with_parameters(names, describe),
         input_names=names,
         output_names=[f"out{number}" for number in range(len(specs))],
     )(*inputs)
     return list(outputs) if len(specs) > 1 else [outputs]
+
+
+def _result(neighbour: Any, array: Array) -> Any:
+    """Paddle takes an empty result, which has no memory, for one that was never set."""
+    if array.size:
+        return tensor_like(neighbour, array)
+    tensor = tensor_like(neighbour, np.zeros(1, array.dtype))
+    tensor.get_tensor()._set_dims(array.shape)
+    return tensor
 
 
 def _with_parameters(names: Sequence[str], function: Callable[..., Any]) -> Any:
