@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import inspect
 import itertools
+import shutil
 import tempfile
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
-from benchmarks import harness, opening, photos, quality, speech, ssd, standard_job
+from benchmarks import breakdown, harness, opening, photos, quality, speech, ssd, standard_job
 
 
 class Suite:
@@ -30,6 +32,67 @@ class Suite:
             f"The standard job: first epoch of {self.options.files:,} files, {standard_job.WORKERS} workers"
         )
         harness.print_rates(title, harness.race(contestants, self.options.rounds), "headrace")
+
+    def epochs(self) -> None:
+        peer = (self.options.peers or ["grain"])[0]
+        sides = ("headrace", "files"), (peer, "files"), ("headrace", "cached"), ("grain", "cached")
+        contestants = {" on ".join(side): ["benchmarks.epochs", *side, self.copies] for side in sides}
+        if len(outcomes := harness.race(contestants, self.options.rounds)) < len(sides):
+            return
+        indexed, theirs, cached, theirs_cached = outcomes.values()
+        cases = {
+            "first epoch": (indexed, theirs, "first"),
+            "fourth epoch": (indexed, theirs, "rate"),
+            "cached; the peer on the files": (cached, theirs, "rate"),
+            "cached; Grain on the same pixels": (cached, theirs_cached, "rate"),
+        }
+        rows = [
+            [name, f"{a.median(key):,.0f}", f"{b.median(key):,.0f}", harness.ratio(a, b, key)]
+            for name, (a, b, key) in cases.items()
+        ]
+        harness.print_table(
+            "The standard job over epochs", ["", "headrace, /s", f"{peer}, /s", "ratio"], rows
+        )
+        print(
+            f"\nindex: {indexed.median('index'):.0f} MiB; cached, unmapped: {cached.median('unmapped'):.0f} MiB"
+        )
+
+    def large_set(self) -> None:
+        copies, rows = photos.write_copies(self.originals, 40_000, self.scratch / "40000"), []
+        for variant in ("256MiB", "256MiB, folder"):
+            outcome = harness.run(["benchmarks.epochs", "headrace", variant, copies])
+            figures = *map(outcome.median, ("first", "rate", "index", "held")), outcome.peak_mib
+            rows.append([variant, *(f"{figure:,.0f}" for figure in figures)])
+        header = ["", "first, /s", "fourth, /s", "index, MiB", "headrace's count, MiB", "peak PSS, MiB"]
+        harness.print_table("The standard job on 40,000 distinct files", header, rows)
+        shutil.rmtree(copies)
+
+    def breakdown(self) -> None:
+        breakdown.measure(self.copies)
+
+    def training(self) -> None:
+        names = "headrace", "torch-tensors"
+        outcomes = harness.race(
+            {n: ["benchmarks.training", n, self.copies] for n in names}, self.options.rounds
+        )
+        rows = [
+            [
+                name,
+                *(f"{o.median(key):.1f}" for key in ("seconds", "waiting")),
+                harness.ratio(outcomes[names[0]], o),
+            ]
+            for name, o in outcomes.items()
+        ]
+        harness.print_table("Training", ["Loader", "seconds", "of them waiting", "headrace is"], rows)
+
+    def ops(self) -> None:
+        importlib.import_module("benchmarks.ops").measure(self.options.rounds)
+
+    def device_speed(self) -> None:
+        importlib.import_module("benchmarks.device").speed(self.options.rounds)
+
+    def device_accuracy(self) -> None:
+        importlib.import_module("benchmarks.device").accuracy()
 
     def drop_ins(self) -> None:
         rows, workers = [], standard_job.WORKERS

@@ -83,9 +83,9 @@ def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[objec
         print("| " + " | ".join(map(str, row)) + " |")
 
 
-def ratio(ours: Outcome, theirs: Outcome) -> str:
+def ratio(ours: Outcome, theirs: Outcome, key: str = "rate") -> str:
     """The median of the rounds' own ratios, and their range."""
-    ratios = [a / b for a, b in zip(ours.values("rate"), theirs.values("rate"), strict=True)]
+    ratios = [a / b for a, b in zip(ours.values(key), theirs.values(key), strict=True)]
     return f"{statistics.median(ratios):.2f}x ({min(ratios):.2f}-{max(ratios):.2f})"
 
 

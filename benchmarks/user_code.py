@@ -12,7 +12,7 @@ SIDE, BATCH = 224, 64
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-def opencv_job() -> Callable[[str], Any]:
+def opencv_job(read: Callable[[Any], Any] | None = None) -> Callable[[Any], Any]:
     """About as fast as OpenCV and NumPy allow. Its resize does not antialias, which is cheaper."""
     import cv2
 
@@ -20,8 +20,8 @@ def opencv_job() -> Callable[[str], Any]:
     gain = np.reshape(1 / (255 * np.array(STD)), (3, 1, 1)).astype(np.float32)
     shift = np.reshape(np.array(MEAN) / STD, (3, 1, 1)).astype(np.float32)
 
-    def load(path: str) -> Any:
-        pixels = cv2.imread(path, cv2.IMREAD_COLOR_RGB)
+    def load(path: Any) -> Any:
+        pixels = read(path) if read else cv2.imread(path, cv2.IMREAD_COLOR_RGB)
         pixels = cv2.resize(pixels[_random_window(*pixels.shape[:2])], (SIDE, SIDE))
         if random.getrandbits(1):
             pixels = cv2.flip(pixels, 1)

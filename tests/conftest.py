@@ -6,6 +6,7 @@ import pytest
 from support import headrace_threads, wait_until, worker_processes
 
 os.environ.pop("HEADRACE_MEMORY", None)
+os.environ.pop("HEADRACE_CACHE", None)
 os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=2")
 
 

@@ -122,7 +122,8 @@ def test_unusual_and_damaged_files_get_no_index():
         assert entropy.build(data) is None
 
 
-def check_public_files(real_data, count):
+def test_every_public_jpeg(real_data):
+    count = int(os.environ.get("HEADRACE_TEST_WINDOWS", 1))
     files = [path for path in sorted(real_data.rglob("*")) if path.suffix.lower() in (".jpg", ".jpeg")]
     indexed_files = 0
     for path in files:
@@ -133,10 +134,6 @@ def check_public_files(real_data, count):
         except UnusualJpeg:
             continue
     assert indexed_files > 0.95 * len(files) > 500
-
-
-def test_every_public_jpeg(real_data):
-    check_public_files(real_data, int(os.environ.get("HEADRACE_TEST_WINDOWS", 1)))
 
 
 @pytest.mark.skipif(not shutil.which("cc") or platform.system() != "Linux", reason="needs sanitizers")

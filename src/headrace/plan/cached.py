@@ -85,7 +85,7 @@ class Cache(Described):
         if shelf.trouble:
             context.notice(
                 f"cannot write to the cache in {printable(os.path.dirname(self.folder))} "
-                f"({shelf.trouble.strerror}). Training goes on: what is not cached yet is loaded anew each time."
+                f"({shelf.trouble.strerror}). Training goes on, without caching the rest."
             )
         return sample
 
