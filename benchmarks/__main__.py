@@ -53,9 +53,8 @@ class Suite:
         harness.print_table(
             "The standard job over epochs", ["", "headrace, /s", f"{peer}, /s", "ratio"], rows
         )
-        print(
-            f"\nindex: {indexed.median('index'):.0f} MiB; cached, unmapped: {cached.median('unmapped'):.0f} MiB"
-        )
+        print(f"\nThe index takes {indexed.median('index'):.0f} MiB.")
+        print(f"Apart from mapped files, the cached run takes {cached.median('unmapped'):.0f} MiB.")
 
     def large_set(self) -> None:
         copies, rows = photos.write_copies(self.originals, 40_000, self.scratch / "40000"), []

@@ -28,11 +28,6 @@ BATCH_SIZES = {"ResNet-50": (8, 16), "encoder": (8, 32), "YOLOv3": (2, 4)}
 STEP_BATCH, STEP_SIDE, STEP_PAIRS = 4, 112, 20
 
 
-def measure(rounds: int) -> None:
-    speed(rounds)
-    accuracy()
-
-
 def speed(rounds: int) -> None:
     """The part that needs a quiet machine."""
     rows = []
@@ -118,7 +113,7 @@ def _overhead(framework: str, pairs: str) -> None:
 
 
 if __name__ == "__main__":
-    parts: dict[str, Any] = {"all": lambda: measure(3), "speed": lambda: speed(3), "accuracy": accuracy}
+    parts: dict[str, Any] = {"speed": lambda: speed(3), "accuracy": accuracy}
     parts |= {"prediction": _prediction, "command": _command, "overhead": _overhead}
-    part, *arguments = sys.argv[1:] or ["all"]
+    part, *arguments = sys.argv[1:] or ["speed"]
     parts[part](*arguments)

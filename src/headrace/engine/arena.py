@@ -39,6 +39,11 @@ def nameless_file() -> int:
     return descriptor
 
 
+def give_back(pages: NDArray[np.uint8]) -> None:
+    """Free these pages of a shared mapping. They read as zeros from then on."""
+    libc().madvise(pages.__array_interface__["data"][0], pages.nbytes, _MADV_REMOVE)
+
+
 class Mapping:
     """Python's own mmap would hold a descriptor for every batch that the user keeps."""
 

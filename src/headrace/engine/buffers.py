@@ -147,7 +147,7 @@ class Pool:
 
     def keep_note(self, key: bytes, note: bytes) -> None:
         if not self._closed:
-            self.memo.add(key, note)
+            self.memo.add(key, note, self.arena)
             self.note_peak()
 
     def take_idle(self, size: int) -> Block | None:

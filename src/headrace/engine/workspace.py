@@ -16,6 +16,7 @@ from headrace.engine.budget import Budget, Cancelled, DoesNotFit
 from headrace.engine.buffers import Pool, scratch_size
 from headrace.engine.columns import allocate, array_cost
 from headrace.engine.job import Job
+from headrace.engine.memo import look_up
 from headrace.engine.overflow import batch_overflow, scratch_overflow
 from headrace.engine.placement import Placement
 
@@ -47,7 +48,8 @@ class Workspace(Placement):
                     pool.put(block)
 
     def recall(self, key: bytes) -> bytes | None:
-        return self.job.account.pool.memo.notes.get(key)
+        memory = self.job.account.pool.memo.memory
+        return look_up(memory, key) if memory else None
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         with self._lock:

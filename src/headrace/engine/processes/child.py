@@ -123,7 +123,7 @@ class _Child:
             order.attempt,
             order.allowance,
         )
-        (space.has_time, space.has_room, space.keeps_notes), space.wanted_room = order.note_taking, False
+        space.use_memo(order.memo, *order.note_taking)
         samples, size, problem = self._load(order)
         done = len(samples)
         if not order.holds:

@@ -1,6 +1,6 @@
 """What a worker process and its proxy thread say to each other.
 
-The proxy sends an `Order`. The child may ask for memory and notes, and then sends a `Reply`.
+The proxy sends an `Order`. The child may ask for memory any number of times, and then sends a `Reply`.
 """
 
 from __future__ import annotations
@@ -46,7 +46,8 @@ class Order(NamedTuple):
     ending: tuple[int, int] | None  # its number and position, if the batch is to be made after these
     allowance: int  # the scratch that is already reserved
     most_bytes: int
-    note_taking: tuple[bool, bool, bool]  # whether there is time, room, and any use in asking for notes
+    note_taking: tuple[bool, bool]  # whether there is time for it, and room
+    memo: tuple[int, int] | None  # its place in the arena
 
 
 class Shared(NamedTuple):
@@ -71,10 +72,6 @@ class WantsBlock(NamedTuple):
 class WantsScratch(NamedTuple):
     size: int
     for_batch: bool
-
-
-class WantsNote(NamedTuple):
-    key: bytes
 
 
 class Refusal(NamedTuple):

@@ -127,8 +127,7 @@ class ProcessWorker(Worker):
             self._listening = process
             process.connection.send_bytes(data)
             while not isinstance(message := self._hear(process, job), Reply):
-                wants_note = isinstance(message, messages.WantsNote)
-                process.connection.send(space.recall(message.key) if wants_note else grant(space, message))
+                process.connection.send(grant(space, message))
         except _LOST:
             return self._recover(task)
         self._listening = None
@@ -203,7 +202,8 @@ class ProcessWorker(Worker):
                 ending=ending,
                 allowance=allowance,
                 most_bytes=self._queue.pace.run_bytes if job.owner is None else sys.maxsize,
-                note_taking=(self.space.has_time, self.space.has_room, self.space.keeps_notes),
+                note_taking=(self.space.has_time, self.space.has_room),
+                memo=self._queue.pool.memo.place,
             )
             return wire.dump_for_child(order, by_value=crew.context is None), None
         except Exception as error:

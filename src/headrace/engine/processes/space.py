@@ -16,13 +16,13 @@ from headrace.core.nest import Path
 from headrace.engine.arena import Mapping
 from headrace.engine.budget import Cancelled
 from headrace.engine.buffers import SMALLEST_POOLED
+from headrace.engine.memo import look_up
 from headrace.engine.placement import Placement
 from headrace.engine.processes.messages import (
     Refusal,
     Shared,
     WantsBlock,
     WantsColumn,
-    WantsNote,
     WantsScratch,
 )
 from headrace.engine.processes.wire import Location
@@ -39,6 +39,8 @@ class ChildSpace(Placement):
         self._mappings: OrderedDict[int, Mapping] = OrderedDict()
         # The address and size of each of the job's columns, by its offset in the arena.
         self._granted: dict[int, tuple[int, int]] = {}
+        self._memo: memoryview | None = None
+        self._memo_place: tuple[int, int] | None = None
         self.allowance = self.held_bytes = self.most_needed = self.shipped_bytes = 0
 
     def start_job(self) -> None:
@@ -58,8 +60,16 @@ class ChildSpace(Placement):
         yield np.empty(size, np.uint8)
 
     def recall(self, key: bytes) -> bytes | None:
-        note: bytes | None = self._ask(WantsNote(key))
-        return note
+        return look_up(self._memo, key) if self._memo else None
+
+    def use_memo(self, place: tuple[int, int] | None, has_time: bool, has_room: bool) -> None:
+        if self._arena is None:
+            return
+        if place != self._memo_place:
+            self._memo_place = place
+            self._memo = np.asarray(Mapping(self._arena, *place, owns=False)).data if place else None
+        self.has_time, self.has_room, self.wanted_room = has_time, has_room, False
+        self.keeps_notes = has_time or place is not None
 
     def need(self, extra: int, for_batch: bool) -> None:
         """Have that much reserved beside the samples that are held."""
@@ -82,7 +92,7 @@ class ChildSpace(Placement):
         self.shipped_bytes += array.nbytes
         return shared.offset, 0, array.shape, array.dtype.str
 
-    def _ask(self, request: WantsColumn | WantsBlock | WantsScratch | WantsNote) -> Any:
+    def _ask(self, request: WantsColumn | WantsBlock | WantsScratch) -> Any:
         self._connection.send(request)
         answer = self._connection.recv()
         if not isinstance(answer, Refusal):
