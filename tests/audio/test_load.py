@@ -52,6 +52,18 @@ def test_a_segment_is_read_alone(tmp_path, name):
         audio.Load(max_seconds=60)(path)
 
 
+@pytest.mark.parametrize(("name", "subtype"), [("a.mp3", None), ("a.ogg", "VORBIS"), ("a.ogg", "OPUS")])
+def test_a_segment_of_a_lossy_file_equals_the_full_decode(tmp_path, name, subtype):
+    time = np.arange(6 * 48000) / 48000
+    path = written(
+        tmp_path / name, 0.4 * np.sin(2 * np.pi * time * (200 + 150 * time)), 48000, subtype=subtype
+    )
+    whole = audio.Load()(path)["audio"]
+    for offset in (0.3, 1, 2.5, 4.1, 5.4):
+        segment = audio.Load()({"path": path, "offset": offset, "duration": 0.5})["audio"]
+        assert np.allclose(segment, whole[round(offset * 48000) :][:24000], atol=1e-3)
+
+
 @linux_only
 def test_a_header_that_claims_two_billion_frames_allocates_nothing_huge(tmp_path):
     wav, flac = (bytearray(written(tmp_path / name).read_bytes()) for name in ("true.wav", "true.flac"))

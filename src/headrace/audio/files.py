@@ -17,6 +17,8 @@ Samples = NDArray[np.float32]
 
 MAX_SECONDS = 10 * 3600
 _BLOCK = 1 << 16
+# Lossy frames lean on earlier ones, and libsndfile's seeks leave the decoder without them.
+_LEAD_SECONDS = {"MP3": 2, "OGG": 2}
 # A header that promises more samples for each byte of the file than this is checked by decoding.
 _BELIEVABLE_SAMPLES_PER_BYTE = 100
 # Programs that write to a pipe cannot go back to the header, and leave a size near 2 or 4 GiB in it.
@@ -80,7 +82,7 @@ class Recording:
         done = 0
         try:
             if start or self._file.tell():
-                self._file.seek(start)
+                self._seek(start)
             if self.channels == 1:
                 done = self._file.buffer_read_into(out.reshape(-1), "float32")
             while self.channels > 1 and done < count:
@@ -100,6 +102,12 @@ class Recording:
 
     def error(self, what: str) -> AudioError:
         return AudioError(f"{printable(self._name)} {what}")
+
+    def _seek(self, start: int) -> None:
+        lead = min(start, _LEAD_SECONDS.get(self.format, 0) * self.rate)
+        self._file.seek(start - lead)
+        while lead and (count := len(self._file.read(min(lead, _BLOCK // 16), "float32"))):
+            lead -= count
 
     def _check_length(self, size: int) -> None:
         if shortfall := _SHORTFALL.search(self._file.extra_info):
