@@ -14,6 +14,7 @@ FILES = {
     "lines": "a\r\n'\r\n \r\n语\r\n\r\n",
     "a name for the space": "a\n'\n<space>\n语",
     "with ids": "a 0\n语 3\n' 1\n\u2581 2\n",
+    "the space with an id": "a 0\n' 1\n  2\n语 3\n",
 }
 
 
@@ -41,6 +42,11 @@ def test_a_bad_file_is_explained_and_never_run(tmp_path, monkeypatch, content, m
     with pytest.raises(ValueError, match=message):
         Vocabulary("vocab")
     assert not (tmp_path / "ran").exists()
+
+
+def test_tokens_in_brackets_are_no_list(tmp_path):
+    (tmp_path / "vocab").write_text("[unk]\na\n[pad]\n")
+    assert Vocabulary(tmp_path / "vocab").tokens == ("[unk]", "a", "[pad]")
 
 
 def test_an_unknown_character_is_an_error_or_a_chosen_token():

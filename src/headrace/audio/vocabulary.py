@@ -109,18 +109,24 @@ class Vocabulary:
 def _read(file: str, encoding: str | None) -> Sequence[Any]:
     text = read_text(file, encoding)
     body = text.strip()
-    if body[:1] in ("[", "{") and body[1:].lstrip()[:1] in ("'", '"', "u") and body[-1:] in ("]", "}"):
+    if re.match(r"""[\[{]\s*u?['"]""", body) and body[-1:] in ("]", "}"):
         parsed = _literal(file, body)
         return _in_order(file, list(parsed.items())) if isinstance(parsed, dict) else parsed
     # A line of one space is a token, and an empty line in the middle would shift every later id.
-    lines = [line.strip() or line[:1] for line in text.rstrip("\n").split("\n")]
-    pairs = [line.rsplit(None, 1) for line in lines if line]
+    written = text.rstrip("\n").split("\n")
+    lines = [line.strip() or line[:1] for line in written]
+    pairs = [_token_and_id(line) for line in written if line]
     if all(len(pair) == 2 and re.fullmatch("[0-9]{1,9}", pair[1]) for pair in pairs):
         return _in_order(file, [(token, int(number)) for token, number in pairs])
     for number, line in enumerate(lines, 1):
         if not line or len(line.split()) > 1:
             raise line_error(file, number, "one token, or a token and its id on every line", line)
     return lines
+
+
+def _token_and_id(line: str) -> list[str]:
+    parts = line.strip().rsplit(None, 1)
+    return [line[0], *parts] if len(parts) == 1 and line[0].isspace() else parts
 
 
 def _literal(file: str, text: str) -> Any:
