@@ -21,6 +21,17 @@ def test_dicts_with_axes_and_values_by_field():
     assert batch["boxes_lengths"].tolist() == [1, 3]
 
 
+def test_boxes_and_their_fields_are_padded_as_the_default_collation_does():
+    samples = [
+        {"boxes": np.ones((n, 4), "f4"), "labels": np.full(n, 7), "crowd": np.ones(n, bool), "text": [1] * 3}
+        for n in (0, 2)
+    ]
+    batch, default = hr.Pad(value=9)(samples), hr.Pipeline(samples).batch(2)[0]
+    assert plain({key: batch[key] for key in default}) == plain(default)
+    assert batch["labels"].tolist() == [[-1, -1], [7, 7]]
+    assert hr.Pad(value={"labels": 80})(samples)["labels"][0].tolist() == [80, 80]
+
+
 @pytest.mark.parametrize("samples", [[[1, 2], [3, 4]], [[], []], [[1]]])
 def test_the_structure_does_not_depend_on_the_lengths(samples):
     padded, lengths = hr.Loader(hr.Pipeline(samples).batch(2, collate=hr.Pad())).peek()

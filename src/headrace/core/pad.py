@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from headrace.core.box_fields import has_boxes, per_box_fields
 from headrace.core.collate import CollateError, as_numpy, collate, common_kind, fields_of, holds_numbers
 from headrace.core.errors import whole_number
 from headrace.core.footprint import is_numeric
@@ -21,6 +22,7 @@ class Pad:
     Tuples (x, y) become (x, y, x_lengths, y_lengths), and dicts gain "<field>_lengths". Scalars and
     strings get no lengths. `axis` and `value` are numbers, or mappings by a field's key or position;
     a mapping of axes pads only the fields that it names. The padded length is a multiple of `multiple`.
+    Without such a mapping, boxes and their fields are padded on axis 0: labels with -1, the rest with 0.
     """
 
     def __init__(
@@ -47,17 +49,28 @@ class Pad:
             return batch
         return map_leaves(lambda _, leaf: from_array(framework, leaf) if is_numeric(leaf) else leaf, batch)
 
-    def _collate(self, values: Sequence[Any], path: Path, seen: set[Any]) -> tuple[Any, NDArray[Any] | None]:
+    def _collate(
+        self, values: Sequence[Any], path: Path, seen: set[Any], per_box: bool = False
+    ) -> tuple[Any, NDArray[Any] | None]:
         """The field, and its lengths if it is one that is padded."""
         if all(_is_padded(value) for value in values):
-            axis = _setting(self._axis, path, None)
-            return (collate(values, path), None) if axis is None else self._pad(values, path, int(axis))
+            axis, value = _setting(self._axis, path, None), _setting(self._value, path, 0)
+            if per_box:
+                named = self._value if isinstance(self._value, Mapping) else {}
+                axis, value = 0, _setting(named, path, -1 if path[-1] == "labels" else 0)
+            return (
+                (collate(values, path), None) if axis is None else self._pad(values, path, int(axis), value)
+            )
         kind = common_kind(values, path)
         if kind not in ("dict", "sequence") or (path and all(map(_is_list_of_text, values))):
             return collate(values, path) if kind == "array" else list(values), None
         fields = fields_of(values, path)
         seen.update(fields)
-        results = {key: self._collate(field, (*path, key), seen) for key, field in fields.items()}
+        with_boxes = kind == "dict" and not isinstance(self._axis, Mapping) and all(map(has_boxes, values))
+        rows = {"boxes", *per_box_fields(values)} if with_boxes else ()
+        results = {
+            key: self._collate(field, (*path, key), seen, key in rows) for key, field in fields.items()
+        }
         padded = {key: field for key, (field, _) in results.items()}
         lengths = {f"{key}_lengths": found for key, (_, found) in results.items() if found is not None}
         if kind == "sequence":
@@ -66,7 +79,9 @@ class Pad:
             raise ValueError(f"Pad would overwrite the field {min(taken)!r}: rename it or remove it")
         return padded | lengths, None
 
-    def _pad(self, values: Sequence[Any], path: Path, axis: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    def _pad(
+        self, values: Sequence[Any], path: Path, axis: int, value: float
+    ) -> tuple[NDArray[Any], NDArray[Any]]:
         arrays = [as_numpy(value) for value in values]
         # An empty list has no dtype and no other axes of its own.
         real = [i for i, value in enumerate(values) if not (isinstance(value, list) and not value)]
@@ -91,7 +106,6 @@ class Pad:
             lengths[i] = found[axis]
         longest = -(-int(lengths.max()) // self._multiple) * self._multiple
         dtype = np.result_type(*{arrays[i].dtype for i in real}) if real else np.dtype(np.int64)
-        value = _setting(self._value, path, 0)
         if dtype.kind in "biu" and np.array(value).astype(dtype) != value:
             raise ValueError(f"{field_name(path)} is {dtype}, which cannot hold the padding value {value}")
         batch = np.full((len(arrays), *shape[:axis], longest, *shape[axis + 1 :]), value, dtype)
