@@ -39,6 +39,10 @@ DIALECTS = {
     "an id column": written('7,"{}",{},cat', before="id,filename,label,class\n"),
     "label first, no header": written("{1}\t{0}"),
     "unknown headings": written("{};{}", before="Bild;Klasse\n").replace(";3", ";3,0"),
+    "pandas' index": written("7\t{}\t{}", before="\tpath\tlabel\n"),
+    "an empty first cell": written("\t{}\t{}", before="note\tpath\tlabel\n"),
+    "indented": written("\t{}\t{}"),
+    "blanks after quotes": written('"{}" ,x,{}', before="path,note,label\n"),
     "comment": written(before="# made on Monday\n"),
     "savetxt labels": written("{} {:.18e}"),
     "float labels": written("{}\t{}.0"),
@@ -74,8 +78,9 @@ def test_a_bad_line_gives_the_file_the_line_and_what_was_expected(tmp_path, line
         (b"\xff\xd8\xff\xe0\x00\x10JFIF", "Is this the list file"),
         ("x" * (2 << 20), "at most 1,048,576 characters"),
         ("a.jpg 1\n\x1b[2Jb.jpg x\n", r"\\x1b\[2J"),
+        ("image,breed,split\na.jpg,pug,val\n", "line 1: the header .* names no label. Name its column label"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_what_is_no_list_is_explained(tmp_path, content, message):
     with pytest.raises(ValueError, match=message):
@@ -88,6 +93,13 @@ def test_encoding_root_and_absolute_paths(tmp_path):
         ("r/cafés.jpg", -1),
         ("b.x", 2),
     ]
+
+
+def test_gbk_is_said_to_be_a_guess(tmp_path, caplog):
+    korean = "안녕.jpg 1\n".encode("cp949")
+    assert read(tmp_path, korean, encoding="cp949") == [("안녕.jpg", 1)] and not caplog.text
+    read(tmp_path, korean)
+    assert caplog.text.count("is read as GBK, which is a guess") == 1
 
 
 def test_paths_alone_have_no_labels(tmp_path):

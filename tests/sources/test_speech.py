@@ -69,6 +69,49 @@ def test_a_stated_duration_opens_no_file_and_segments_keep_their_place(folder):
     assert np.allclose(found.map(audio.Load())[1]["audio"], tone(1)[4000:12000], atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("times", "unit"),
+    [
+        ({"begin": 0.25, "stop": 0.375}, None),
+        ({"start_time": 0.25, "end_time": 0.375}, None),
+        ({"offset_ms": 250, "duration(ms)": 125}, None),
+        ({"start_sample": 4000, "duration": 0.125}, None),
+        ({"start": 250, "end": 375}, "ms"),
+        ({"duration": 0.5, "start": 4000, "stop": 6000}, "samples"),
+    ],
+)
+def test_times_are_known_by_their_names_and_units(folder, times, unit):
+    entry = {"wav": "wav/b.flac", **times, "text": "a"}
+    for text in (json.dumps(entry), ",".join(entry) + "\n" + ",".join(map(str, entry.values()))):
+        (folder / "train").write_text(text)
+        (record,) = audio_manifest(folder / "train", times=unit)
+        assert (record["offset"], record["duration"]) == (0.25, 0.125)
+
+
+@pytest.mark.parametrize(
+    ("before", "row", "texts"),
+    [
+        (
+            "client_id\tpath\tsentence\tlocale\n",
+            "x\twav/b.flac\t{}\ten\n",
+            ['"Hello," she said.', '"Unclosed', '"Whole."', 'Say "no"'],
+        ),
+        ("", "wav/b.flac,{}\n", ["hello,", "well, bye,"]),
+    ],
+)
+def test_a_transcript_keeps_its_punctuation(folder, before, row, texts):
+    (folder / "train").write_text(before + "".join(map(row.format, texts)))
+    assert [record["text"] for record in audio_manifest(folder / "train")] == texts
+
+
+def test_a_folder_is_read_through_its_metadata(folder):
+    (folder / "metadata.csv").write_text(lines("{},{q}", "file_name,transcription\n"))
+    assert summary(audio_manifest(folder), folder) == CLIPS
+    (folder / "metadata.csv").rename(folder / "wav/metadata.csv")
+    with pytest.raises(ValueError, match=r"pass one of wav.metadata\.csv"):
+        audio_manifest(folder)
+
+
 def test_a_missing_file_is_reported_by_the_loader_and_can_be_dropped(folder, caplog):
     (folder / "train").write_text("gone.wav,a\n" + lines("{},{}"))
     pipeline = audio_manifest(folder / "train").map(audio.Load()).bucket("duration", 10)
@@ -89,6 +132,11 @@ def test_a_missing_file_is_reported_by_the_loader_and_can_be_dropped(folder, cap
         ('{"wav": "wav/b.flac", "duration": -1}', "expected the duration in seconds"),
         ('{"wav": "wav/b.flac", "txt": "a"}\n{"wav": "wav/b.flac"}', "line 2: has no transcript"),
         ("wav/b.flac\ta\t0.5\n", "More need a header"),
+        ("u1\twav/b.flac\ta\nu2\twav/b.flac\tb\n", "line 1: .*More need a header"),
+        ("path,gender,utterance\nwav/b.flac,f,a\n", "names no transcript. Name its column text"),
+        ("path,duration,normalized_text\nwav/b.flac,1,a\n", "names no transcript"),
+        ("wav,start,stop,wrd\nwav/b.flac,0,4000,a\n", 'Pass times="samples"'),
+        ("path,start_frame,text\nwav/b.flac,3,a\n", "'start_frame' must be in seconds, ms or samples"),
         ("", "lists no audio"),
     ],
 )

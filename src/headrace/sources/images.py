@@ -13,8 +13,9 @@ from headrace.sources.folders import Listing, folder_of
 from headrace.sources.labels import Classes, Labels, are_numbers, class_names
 from headrace.sources.plain_block import read_plain
 from headrace.sources.records import ImageRecords, StrPath
+from headrace.text.cells import LABEL_HEADINGS
 from headrace.text.findings import BadInput, line_error, refuse, warn
-from headrace.text.table import IMAGE_SUFFIXES, LABEL_HEADINGS, SEPARATORS, Table
+from headrace.text.table import IMAGE_SUFFIXES, SEPARATORS, Table
 
 _HEADINGS = {"label": (*LABEL_HEADINGS, "text|words?|transcription|caption|文本")}
 
@@ -39,7 +40,9 @@ def image_list(
     if labels is not None:
         one_of("labels", labels, ("numbers", "names", "text"))
     records = ImageRecords(folder_of(file) if root is None else os.path.abspath(root), file)
-    _ListReader(Table(file, encoding, IMAGE_SUFFIXES, _HEADINGS, "label"), records, labels, classes).read()
+    table = Table(file, encoding, IMAGE_SUFFIXES, _HEADINGS, "label")
+    table.require_rest("label", "label, class, category, target, text or caption")
+    _ListReader(table, records, labels, classes).read()
     if not records:
         raise ValueError(f"{printable(file)} lists no images: expected lines of a path and a label")
     return Pipeline(records)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import codecs
+import os
 import re
 import unicodedata
 from collections.abc import Iterator
 
+from headrace.core.errors import log, printable
 from headrace.text.findings import bad_input, line_error, note_reading
 
 LONGEST_LINE = 1 << 20
@@ -21,6 +23,7 @@ _MARKS = (
 _NOT_TEXT = {b"PK\x03\x04": "a zip archive or a workbook", b"\x1f\x8b": "compressed with gzip"}
 # Joined files leave byte order marks in mid-file, and DOS editors a Ctrl-Z at the end.
 BLANKS = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\ufeff\x1a"
+_guessed: set[tuple[str, str]] = set()
 
 
 def read_chunks(file: str, encoding: str | None = None) -> Iterator[tuple[int, str]]:
@@ -61,16 +64,12 @@ def read_blocks(file: str, encoding: str | None = None) -> Iterator[tuple[int, s
         yield following, rest + "\n"
 
 
-def lines_in(first: int, block: str) -> Iterator[tuple[int, str]]:
-    for number, line in enumerate(block.split("\n"), first):
-        if line := line.strip(BLANKS):
-            yield number, line
-
-
 def read_lines(file: str, encoding: str | None = None) -> Iterator[tuple[int, str]]:
     """Each line that is not blank, stripped, with its number."""
     for first, block in read_blocks(file, encoding):
-        yield from lines_in(first, block)
+        for number, line in enumerate(block.split("\n"), first):
+            if line := line.strip(BLANKS):
+                yield number, line
 
 
 def read_text(file: str, encoding: str | None = None, most: int = 1 << 26) -> str:
@@ -96,8 +95,23 @@ def detect_encoding(file: str) -> str:
     if max(even, odd) > len(start) // 8 and 8 * min(even, odd) <= max(even, odd):
         return "utf-16-le" if odd > even else "utf-16-be"
     if _decodes(file, "utf-8"):
-        return "gb18030" if _mixes_scripts(start) and _decodes(file, "gb2312") else "utf-8"
-    return "gb18030" if _decodes(file, "gb18030") and not _looks_western(file) else "utf-8"
+        is_gbk = _mixes_scripts(start) and _decodes(file, "gb2312")
+    else:
+        is_gbk = _decodes(file, "gb18030") and not _looks_western(file)
+    if is_gbk:
+        _warn_of_guess(file)
+    return "gb18030" if is_gbk else "utf-8"
+
+
+def _warn_of_guess(file: str) -> None:
+    """Once for a folder's files of one suffix, of which an annotated set has thousands."""
+    if (kind := (os.path.dirname(os.path.abspath(file)), os.path.splitext(file)[1])) not in _guessed:
+        _guessed.add(kind)
+        log.warning(
+            "headrace: %s is read as GBK, which is a guess. Pass encoding='gbk' if it is right, or else the "
+            "true one, such as 'cp949' for Korean, 'cp932' for Japanese or 'big5'.",
+            printable(file),
+        )
 
 
 def _decodes(file: str, encoding: str) -> bool:

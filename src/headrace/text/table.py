@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import csv
 import itertools
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
-from headrace.text.findings import line_error
+from headrace.text.cells import PATH_HEADINGS, Headings, cells_of, find_columns, plain_name
+from headrace.text.findings import BadInput, bad_input, line_error
 from headrace.text.numbers import is_number
-from headrace.text.reader import lines_in, read_blocks
+from headrace.text.reader import BLANKS, read_blocks
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
@@ -19,19 +19,9 @@ IMAGE_SUFFIXES = (
 AUDIO_SUFFIXES = (".wav", ".wave", ".flac", ".mp3", ".opus", ".ogg", ".oga", ".sph", ".aif", ".aiff", ".au")
 SEPARATORS = "\t,;|"
 
-# Each column's names as patterns, the likeliest first, in lower case and without blanks or underscores.
-Headings = Mapping[str, Sequence[str]]
-_MEDIA = "(image|img|photo|picture|audio|wav|clip|file)*"
-PATH_HEADINGS = (
-    f"{_MEDIA}paths?|图片路径|音频路径|路径",
-    f"{_MEDIA}file(name)?s?|fname|文件名",
-    f"{_MEDIA}(name)?s?|图片|音频",
-    f"{_MEDIA}ids?",
-)
-_LABELS = "(label|class|target|category)"
-LABEL_HEADINGS = (f"{_LABELS}(id|index|idx)", "labels?|标签", f"{_LABELS}(name|e?s)?|y|类别")
-
 _HEADER_WITHIN, _SAMPLE = 10, 1000
+_BLANKS_BUT_TAB = BLANKS.replace("\t", "")
+_ROW_NUMBER = re.compile(r"|id|index|unnamed:0")
 _EXTENSION = re.compile(r"\.[A-Za-z]\w{0,5}$")
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
@@ -47,28 +37,40 @@ class Table:
         self.suffixes = tuple(suffixes)
         self.separator = "\t"  # a space stands for any run of blanks
         self.columns: dict[str, int] = {}
+        self.header: list[str] = []
         self.width = self._header_line = 0
+        self._keeps_tabs, self._header_trails = True, False
         self._encoding = encoding
         self._headings = {"path": PATH_HEADINGS, **headings}
         self._rest = rest
         self._suffix = re.compile(f"(?:{'|'.join(map(re.escape, suffixes))})(?=$|[\\s,;|\"'])", re.IGNORECASE)
         self._find_layout(list(itertools.islice(self.rows(), _HEADER_WITHIN)))
+        # Under a header, a tab at the start is an empty cell.
+        self._keeps_tabs = bool(self.columns) and self.separator == "\t"
         self.sample = list(itertools.islice(self.rows(), _SAMPLE))
         lines = [line for _, line in self.sample]
         self._named_like_media = 2 * sum(bool(self._suffix.search(line)) for line in lines) >= len(lines)
         if not self.columns and rest:
             self._find_paths_last(lines)
-        rests = [] if self.columns else [self._cut(line)[1] for line in lines]
+        if self._keeps_tabs and "text" in self.columns:
+            rests = ["".join(line.split("\t")[self.columns["text"] :][:1]) for line in lines]
+        else:
+            rests = [] if self.columns else [self._cut(line)[1] for line in lines]
         self._all_quoted = len(rests) > 1 and all(_QUOTED.fullmatch(text) for text in rests)
-        self._all_trail = len(rests) > 1 and all(text.endswith(self.separator) for text in rests)
+        # A transcript may well end in one comma.
+        trail = (
+            ",," if (rest, self.separator) == ("text", ",") and not self._header_trails else self.separator
+        )
+        self._all_trail = len(rests) > 1 and all(text.endswith(trail) for text in rests)
 
     def blocks(self) -> Iterator[tuple[int, str]]:
         return read_blocks(self.file, self._encoding)
 
     def rows_in(self, first: int, block: str) -> Iterator[tuple[int, str]]:
-        for number, line in lines_in(first, block):
-            if number > self._header_line and not (line[0] in '#,;|"s' and self._is_filler(line)):
-                yield number, line
+        for number, whole in enumerate(block.split("\n"), first):
+            line = whole.strip(BLANKS)
+            if line and number > self._header_line and not (line[0] in '#,;|"s' and self._is_filler(line)):
+                yield number, whole.lstrip(_BLANKS_BUT_TAB).rstrip(BLANKS) if self._keeps_tabs else line
 
     def rows(self) -> Iterator[tuple[int, str]]:
         for first, block in self.blocks():
@@ -82,18 +84,42 @@ class Table:
         if not self.columns:
             path, rest = self._cut(line)
             return {"path": path, self._rest: self._as_written(rest, line)}
-        fields = self._fields(line, self.separator)
+        fields = cells_of(line, self.separator)
         if len(fields) > self.width:
             advice = f"Put quotes round a field that holds {self.separator!r}."
             raise line_error(self.file, number, f"the header's {self.width} columns", line, advice)
         # Stripping a line takes the tabs of empty cells with it.
         fields += [""] * (self.width - len(fields))
-        return {name: fields[column] for name, column in self.columns.items()}
+        named = {name: fields[column] for name, column in self.columns.items()}
+        if self._keeps_tabs and '"' in line and not self._all_quoted and (text := named.get("text")):
+            is_needless = f'"{text}"' in line.split("\t") and f'"{named["path"]}"' not in line
+            named["text"] = f'"{text}"' if is_needless else text
+        return named
+
+    def path_in(self, line: str) -> str:
+        """Even if the rest of the line is faulty."""
+        if not self.columns.get("path"):
+            return self._cut(line)[0]
+        return "".join(cells_of(line, self.separator)[self.columns["path"] :][:1])
+
+    def unknown_headings(self) -> list[str]:
+        others = (name for i, name in enumerate(self.header) if i not in self.columns.values())
+        return [name for name in others if not _ROW_NUMBER.fullmatch(plain_name(name))]
+
+    def header_error(self, problem: str, advice: str) -> BadInput:
+        shown = ", ".join(self.header)[:200]
+        return bad_input(self.file, self._header_line, f"the header ({shown}) {problem}. {advice}")
+
+    def require_rest(self, what: str, understood: str) -> None:
+        """Among several columns, one of an unknown name may be it."""
+        if len(self.header) > 2 and self._rest not in self.columns and self.unknown_headings():
+            advice = f"Name its column {understood}. If there is none, remove the unknown columns."
+            raise self.header_error(f"names no {what}", advice)
 
     def split(self, line: str) -> tuple[str, list[str]]:
         """The path, and each field after it."""
         path, rest = self._cut(line)
-        return path, self._fields(rest, self.separator) if rest else []
+        return path, cells_of(rest, self.separator) if rest else []
 
     def require_path(self, number: int, line: str, path: str, root: str, expected: str) -> None:
         """A title, or a spreadsheet's "Total" row, must not become a record."""
@@ -109,21 +135,22 @@ class Table:
 
     def _find_layout(self, start: list[tuple[int, str]]) -> None:
         above = list(itertools.takewhile(lambda row: not self._suffix.search(row[1]), start))
+        lines = [line.strip() for _, line in start]
         if start:
-            self.separator = self._separator_in([line for _, line in start[len(above) :] or start])
+            self.separator = self._separator_in(lines[len(above) :] or lines)
         for number, line in above:
             if self._read_header(line):
-                self._header_line = number
+                self._header_line, self._header_trails = number, line.endswith(self.separator)
                 return
-        if above and len(above) < len(start) and self._passes_for_header(above[-1][1], start[len(above)][1]):
-            self._header_line = above[-1][0]
+        if 0 < len(above) < len(start) and self._passes_for_header(*lines[len(above) - 1 : len(above) + 1]):
+            self._header_line, self.header = above[-1][0], cells_of(lines[len(above) - 1], self.separator)
 
     def _find_paths_last(self, lines: list[str]) -> None:
         """Two columns without a header, of which the second is the path."""
         if not lines or os.path.isfile(os.path.join(os.path.dirname(self.file), lines[0])):
             return
         for separator in (*SEPARATORS, " "):
-            rows = (self._fields(line, separator) for line in lines)
+            rows = (cells_of(line, separator) for line in lines)
             is_certain = separator == "\t" or len(lines) > 1
             if is_certain and all(
                 len(row) == 2
@@ -148,25 +175,22 @@ class Table:
 
     def _read_header(self, line: str) -> bool:
         for separator in dict.fromkeys((self.separator, *SEPARATORS, " ")):
-            names = [re.sub(r"[\s_-]|\(.*\)", "", name.lower()) for name in self._fields(line, separator)]
-            columns: dict[str, int] = {}
-            for column, patterns in self._headings.items():
-                found = (
-                    i for p in patterns for i, name in enumerate(names) if name and re.fullmatch(p, name)
-                )
-                if (place := next((i for i in found if i not in columns.values()), None)) is not None:
-                    columns[column] = place
+            names = cells_of(line if separator == "\t" else line.strip(), separator)
+            columns = find_columns(names, self._headings)
             is_complete = len(columns) == len(names)
-            if "path" in columns and len(columns) > 1 and (separator != " " or is_complete):
+            is_indexed = len(names) > 1 and not names[0]  # as pandas writes it
+            is_enough = len(columns) > 1 or is_indexed
+            if "path" in columns and is_enough and (separator != " " or is_complete):
                 if columns != {"path": 0, self._rest: 1} or not is_complete:
                     self.columns, self.width = columns, len(names)
+                self.header = names
                 self.separator = separator
                 return True
         return False
 
     def _passes_for_header(self, line: str, record: str) -> bool:
         """Names that are unknown here, over as many columns as the first record has."""
-        names, (_, fields) = self._fields(line, self.separator), self.split(record)
+        names, (_, fields) = cells_of(line, self.separator), self.split(record)
         if not fields:
             return any(re.fullmatch(p, re.sub(r"[\s_\"]", "", line.lower())) for p in PATH_HEADINGS)
         is_a_file = os.path.isfile(os.path.join(os.path.dirname(self.file), names[0]))
@@ -203,16 +227,3 @@ class Table:
             if self._all_quoted or line[0] == '"' or '"' in inner or self.separator in inner:
                 return inner.replace('""', '"')
         return rest
-
-    @staticmethod
-    def _fields(line: str, separator: str) -> list[str]:
-        if '"' not in line:
-            fields = line.split() if separator == " " else line.split(separator)
-        else:
-            try:
-                fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            except csv.Error:
-                return [line]
-        while len(fields) > 1 and not fields[-1].strip():
-            fields.pop()
-        return [field.strip() for field in fields]

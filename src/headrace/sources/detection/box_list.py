@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from headrace.core.errors import one_of
 from headrace.plan.pipeline import Pipeline
+from headrace.sources.detection.box_header import HEADINGS, box_columns, size_columns
 from headrace.sources.detection.collector import BadBoxes, Collector
 from headrace.sources.detection.forms import FORMS, Form
 from headrace.sources.detection.records import DetectionRecords
@@ -16,27 +17,8 @@ from headrace.sources.labels import Classes, Labels, are_numbers, class_names
 from headrace.sources.records import StrPath
 from headrace.text.findings import BadInput, bad_input, line_error, refuse
 from headrace.text.numbers import as_integer, as_number, is_number
-from headrace.text.table import IMAGE_SUFFIXES, LABEL_HEADINGS, Table
+from headrace.text.table import IMAGE_SUFFIXES, Table
 
-_HEADINGS = {
-    "label": LABEL_HEADINGS[:2] + tuple(names.replace("|y|", "|") for names in LABEL_HEADINGS[2:]),
-    "box": ("b?box(es)?|boundingbox|x1,?y1,?x2,?y2",),
-    "left": ("x1|xmin|left|x",),
-    "top": ("y1|ymin|top|y",),
-    "right": ("x2|xmax|right",),
-    "bottom": ("y2|ymax|bottom",),
-    "cx": ("cx|xc|xcent(er|re)|cent(er|re)x",),
-    "cy": ("cy|yc|ycent(er|re)|cent(er|re)y",),
-    "width": ("w", "(b?box)?width"),
-    "height": ("h", "(b?box)?height"),
-    "crowd": ("(is)?crowd",),
-    "difficult": ("difficult",),
-}
-_COLUMNS = {
-    "xyxy": ("left", "top", "right", "bottom"),
-    "cxcywh": ("cx", "cy", "width", "height"),
-    "xywh": ("left", "top", "width", "height"),
-}
 _EXPECTED = "a path, then a label and four numbers for each box"
 _GROUPED = re.compile(r"[1-9],\d{3}")
 _BETWEEN_NUMBERS = re.compile(r"[\s,;|()\[\]]+")
@@ -49,6 +31,7 @@ class _Row(NamedTuple):
     # Whether the way that they are grouped shows where the label is.
     label_is_first: bool | None = True
     flags: tuple[int, int] = (0, 0)
+    has_label: bool = True
 
 
 def box_list(
@@ -57,35 +40,51 @@ def box_list(
     *,
     boxes: Literal["xyxy", "xywh", "cxcywh"] | None = None,
     normalized: bool = False,
-    label: Literal["first", "last"] | None = None,
+    label: Literal["first", "last", "none"] | None = None,
     classes: Classes = None,
     bad_boxes: BadBoxes = "raise",
+    upright_boxes: bool | None = None,
     encoding: str | None = None,
 ) -> Pipeline:
     """Boxes from lines such as `path<TAB>label<TAB>x1,y1,x2,y2`. An image's lines become one record.
 
     `boxes` is the form of the four numbers: what a header says, or else "xyxy". They are pixels, or
-    shares of the image if `normalized`. `label` says whether it comes before or after its numbers.
+    shares of the image if `normalized`. `label` says whether it comes before or after its numbers,
+    or that there is "none".
     """
     file = os.fspath(file)
     if boxes is not None:
         one_of("boxes", boxes, tuple(FORMS))
     if label is not None:
-        one_of("label", label, ("first", "last"))
-    table = Table(file, encoding, IMAGE_SUFFIXES, _HEADINGS, "box")
-    named = next((form for form, names in _COLUMNS.items() if set(names) <= table.columns.keys()), None)
-    columns = _COLUMNS[named] if named else ("box",) if "box" in table.columns else ()
+        one_of("label", label, ("first", "last", "none"))
+    table = Table(file, encoding, IMAGE_SUFFIXES, HEADINGS, "box")
+    named, columns = box_columns(table, label == "none")
+    sides = () if normalized else size_columns(table, columns)
     sample = [row for row in (_row_or_none(table, columns, *line) for line in table.sample) if row]
-    is_first = bool(columns) or (label == "first" if label else _label_is_first(file, sample))
+    votes = [row.has_label for row in sample if row.tokens]
+    labelled = "label" in table.columns or (label != "none" if label else 2 * sum(votes) >= len(votes))
+    labelled = labelled and ("label" in table.columns or not named)
+    sample = [row for row in sample if row.has_label == labelled or not row.tokens]
+    is_first = bool(columns) or not labelled or (label == "first" if label else _label_is_first(file, sample))
     records = DetectionRecords(find_root(root, file, (row.path for row in sample[:50])), file)
     collector = Collector(records, Form(boxes or named or "xyxy", normalized), bad_boxes)
     collector.remedy = lambda form: f': pass boxes="{form.name}"' + ", normalized=True" * form.normalized
     some_labels = (name for row in sample for name in row.tokens[0 if is_first else 4 :: 5])
     labels, indices = Labels(are_numbers(some_labels), class_names(classes)), dict[str, int]()
+
+    def image_of(path: str, number: int, size: tuple[int, int] = (0, 0)) -> int:
+        if (path := path.replace("\\", "/")) not in indices:
+            indices[path] = records.add_image(path, number, size)
+        records.more_lines.extend((indices[path], number))
+        return indices[path]
+
     for number, line in table.rows():
         try:
             row = _row(table, columns, number, line)
             table.require_path(number, line, row.path, records.root, _EXPECTED)
+            if row.tokens and row.has_label != labelled:
+                expected = _EXPECTED if labelled else "a path and four numbers, with no label"
+                raise line_error(file, number, expected, line)
             found = []
             for start in range(0, len(row.tokens), 5):
                 tokens = row.tokens[start : start + 5]
@@ -97,15 +96,19 @@ def box_list(
                 numbers = [as_number(token) or 0.0 for token in tokens]
                 found.append((numbers, labels.number_of(name, file, number, line, _EXPECTED)))
         except BadInput as error:
-            refuse(error)
+            is_an_image = (path := table.path_in(line)).lower().endswith(IMAGE_SUFFIXES)
+            refuse(error.of_record(image_of(path, number)) if is_an_image else error)
             continue
-        if (path := row.path.replace("\\", "/")) not in indices:
-            indices[path] = records.add_image(path, number)
+        index = image_of(row.path, number, _size(table.named(number, line), sides) if sides else (0, 0))
         for numbers, value in found:
-            collector.add(indices[path], numbers, value, number, row.flags)
-        records.more_lines.extend((indices[path], number))
+            collector.add(index, numbers, value, number, row.flags)
     records.classes = labels.settle(collector.labels)
-    return collector.finish(file)
+    return collector.finish(file, upright_boxes, every_header=True)
+
+
+def _size(fields: dict[str, str], sides: tuple[str, ...]) -> tuple[int, int]:
+    height, width = (as_integer(fields[side]) or 0 for side in sides)
+    return (height, width) if 1 < min(height, width) <= max(height, width) < 1e9 else (0, 0)
 
 
 def _row(table: Table, columns: tuple[str, ...], number: int, line: str) -> _Row:
@@ -119,17 +122,17 @@ def _row(table: Table, columns: tuple[str, ...], number: int, line: str) -> _Row
             if any(numbers) and len(numbers) != 4:
                 raise line_error(table.file, number, _EXPECTED, line)
             tokens = [fields.get("label", "0"), *numbers] if any(numbers) else []
-            return _Row(fields["path"], tokens, True, (crowd, difficult))
+            return _Row(fields["path"], tokens, True, (crowd, difficult), "label" in fields)
     path, parts = table.split(line)
     # One number to a field leaves room for decimal commas.
     is_spread = len(parts) % 5 == 0 and sum(map(is_number, parts)) >= 4 * len(parts) // 5
     groups = [[part] if is_spread else _tokens(part) for part in parts if part]
     tokens = _joining_names([token for group in groups for token in group])
-    if len(tokens) == 4 and all(map(is_number, tokens)):
-        return _Row(path, ["0", *tokens])
+    shape = [len(group) for group in groups[:2]]
+    if len(tokens) == 4 and all(map(is_number, tokens)) and sorted(shape) != [1, 3]:
+        return _Row(path, ["0", *tokens], has_label=False)
     if len(tokens) % 5:
         raise line_error(table.file, number, _EXPECTED, line)
-    shape = [len(group) for group in groups[:2]]
     if tokens and (shape == [1, 4] or (as_integer(tokens[4]) is None and is_number(tokens[4]))):
         return _Row(path, tokens, True)
     if tokens and (shape == [4, 1] or not all(map(is_number, tokens[:5]))):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from array import array
@@ -15,7 +16,7 @@ from headrace.sources.detection.forms import Form
 from headrace.sources.detection.records import DetectionRecords
 from headrace.sources.folders import find_root, folder_of, spread
 from headrace.sources.records import StrPath
-from headrace.text.findings import bad_input, refuse
+from headrace.text.findings import BadInput, bad_input, is_collecting, refuse
 from headrace.text.json_file import JsonReader
 from headrace.text.numbers import as_integer
 
@@ -24,7 +25,12 @@ MALFORMED = KeyError, TypeError, ValueError, OverflowError
 
 
 def coco(
-    file: StrPath, root: StrPath | None = None, *, bad_boxes: BadBoxes = "raise", encoding: str | None = None
+    file: StrPath,
+    root: StrPath | None = None,
+    *,
+    bad_boxes: BadBoxes = "raise",
+    upright_boxes: bool | None = None,
+    encoding: str | None = None,
 ) -> Pipeline:
     """Boxes from a COCO JSON file, whose images are in `root`.
 
@@ -46,9 +52,13 @@ def coco(
                 parts[key](entry, line)
             except MALFORMED as error:
                 lacks = f"lacks {error}" if isinstance(error, KeyError) else f"is malformed ({error})"
-                refuse(bad_input(file, line, f"{key}[{position}] {lacks}: {repr(entry)[:200]}"))
+                fault = bad_input(file, line, f"{key}[{position}] {lacks}: {repr(entry)[:200]}")
+                if key == "annotations" and is_collecting():
+                    reader.faulty_annotations.append((fault, entry))
+                else:
+                    refuse(fault)
     document.require_end()
-    return reader.finish(root)
+    return reader.finish(root, upright_boxes)
 
 
 class _Reader:
@@ -58,6 +68,8 @@ class _Reader:
         self._file = file
         self._records = DetectionRecords("", file)
         self._boxes = Collector(self._records, Form("xywh"), bad_boxes)
+        self._drops = bad_boxes == "drop"
+        self.faulty_annotations: list[tuple[BadInput, Any]] = []
         self._images: dict[Id, int] = {}
         self._categories: dict[Id, str] = {}
         self._wanted_images: dict[Id, int] = {}
@@ -79,13 +91,19 @@ class _Reader:
             raise ValueError("its id is used twice")
 
     def annotation(self, entry: Any, line: int) -> None:
+        if self._drops and entry["bbox"] in ([], None):
+            entry = entry | {"bbox": [0, 0, 0, 0]}  # left out, and counted as empty
         image, category, numbers, flags = parse_annotation(entry)
         owner = self._wanted_images.setdefault(image, len(self._wanted_images))
         label = self._wanted_categories.setdefault(category, len(self._wanted_categories))
         self._boxes.add(owner, numbers, label, line, flags)
 
-    def finish(self, root: StrPath | None) -> Pipeline:
+    def finish(self, root: StrPath | None, upright: bool | None) -> Pipeline:
         records = self._records
+        for fault, entry in self.faulty_annotations:
+            with contextlib.suppress(*MALFORMED):
+                fault = fault.of_record(self._images[as_id(entry["image_id"])])
+            refuse(fault)
         category_ids = sorted(self._categories, key=lambda key: (isinstance(key, str), key))
         labels = {key: label for label, key in enumerate(category_ids)}
         self._resolve(self._boxes.owners, self._wanted_images, self._images, "image_id", "images")
@@ -99,19 +117,22 @@ class _Reader:
             for key in self._images:
                 records.ids.append(str(key))  # type: ignore[arg-type]
         records.root = find_root(root, self._file, spread(records), _image_folders(self._file))
-        return self._boxes.finish(self._file)
+        return self._boxes.finish(self._file, upright)
 
     def _resolve(
         self, column: array[int], wanted: dict[Id, int], known: dict[Id, int], field: str, part: str
     ) -> None:
         numbers = np.frombuffer(column, np.int64)
-        for key, number in wanted.items():
-            if key not in known:
-                line = self._boxes.lines[int((numbers == number).argmax())]
-                refuse(
-                    bad_input(self._file, line, f"an annotation has {field} {key!r}, which {part!r} lacks")
-                )
-        numbers[:] = np.array([known.get(key, -1) for key in wanted], np.int64)[numbers]
+        keys, resolved = list(wanted), np.array([known.get(key, -1) for key in wanted], np.int64)[numbers]
+        seen = set()
+        for box in np.flatnonzero(resolved < 0).tolist():
+            key, owner = keys[numbers[box]], self._boxes.owners[box] if part == "categories" else -1
+            if (key, owner) not in seen:
+                seen.add((key, owner))
+                problem = f"an annotation has {field} {key!r}, which {part!r} lacks"
+                error = bad_input(self._file, self._boxes.lines[box], problem)
+                refuse(error if owner < 0 else error.of_record(owner))
+        numbers[:] = resolved
 
 
 def parse_annotation(entry: Any) -> tuple[Id, Id, list[float], tuple[bool, bool]]:

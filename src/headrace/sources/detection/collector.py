@@ -22,7 +22,7 @@ from headrace.sources.detection.forms import (
     likely_form,
 )
 from headrace.sources.detection.records import DetectionRecords
-from headrace.sources.folders import for_each
+from headrace.sources.detection.sizes import Sizes
 from headrace.text import findings
 from headrace.text.findings import BadInput, Finding
 
@@ -36,6 +36,7 @@ _KINDS = {
     FRACTIONS: ("tiny box", "is under a pixel in the corner of"),
 }
 _AT_ONCE = 1 << 17
+_MOST_SUSPECTS = 1000
 
 
 class Collector:
@@ -68,14 +69,16 @@ class Collector:
             for column in (self.owners, self.labels, self._numbers, self.lines, self._flags):
                 column[:] = array(column.typecode, np.array(column).reshape(len(known), -1)[known].tobytes())
 
-    def finish(self, name: str) -> Pipeline:
-        """`name` is the set's, for messages."""
+    def finish(self, name: str, upright: bool | None, every_header: bool = False) -> Pipeline:
+        """`name` is the set's, for messages. `upright` is the source's `upright_boxes`."""
+        if upright not in (True, False, None):
+            raise ValueError(f"upright_boxes must be True, False or None, not {upright!r}")
         records = self.records
         if not records:
             raise findings.bad_input(name, 0, "lists no images")
         self._numbers_of = np.frombuffer(self._numbers).reshape(-1, 4)
         self._owners_of = np.frombuffer(self.owners, np.int64)
-        sizes = self._image_sizes(name)
+        sizes = self._image_sizes(name, upright, every_header)
         corners, verdicts = self._judge(sizes)
         if self._bad_boxes == "clip":
             has_area = (corners[:, 2:] > corners[:, :2]).all(axis=1)
@@ -103,39 +106,33 @@ class Collector:
             )
         return corners, verdicts
 
-    def _image_sizes(self, name: str) -> NDArray[np.int64]:
-        """Sizes that the annotations lack come from the images' headers."""
-        from headrace.vision.formats import read_header  # not before it is needed: Pillow is slow to import
-
-        records = self.records
-        sizes = np.frombuffer(records.sizes, np.int64).reshape(-1, 2)
-        upright, turned, unread = sizes.copy(), 0, []
-
-        def header_of(index: int) -> tuple[tuple[int, int], tuple[int, int], int] | None:
-            try:
-                return read_header(records.path_of(index))[:3]
-            except (OSError, ValueError):
-                return None  # the loader reports it, at its place
-
-        unknown = np.flatnonzero(sizes.min(axis=1) <= 0).tolist()
-        for index, header in zip(unknown, for_each(header_of, unknown), strict=True):
-            sizes[index], upright[index], orientation = header or ((0, 0), (0, 0), 1)
-            turned += orientation > 1
-            unread += [] if header else [index]
-        if unread:
-            first = records.path_of(unread[0])
-            findings.warn(f"{name}: {len(unread):,} image(s) are missing or unreadable, such as {first}")
-        if turned and not records.upright:
-            as_stored, as_shown = (np.count_nonzero(self._judge(s)[1] > EMPTY) for s in (sizes, upright))
-            records.upright = bool(as_shown < as_stored)
-            if as_shown == as_stored:
+    def _image_sizes(self, name: str, upright: bool | None, every_header: bool) -> NDArray[np.int64]:
+        """Headers are read where a size is lacking, and where a rotation may explain bad boxes."""
+        sizes = Sizes(self.records)
+        wanted = sizes.unknown | (every_header or upright is not None)
+        if not wanted.all():
+            wanted[self._owners_of[self._judge(sizes.written)[1] > EMPTY][:_MOST_SUSPECTS]] = True
+        sizes.read_headers(wanted)
+        if upright is None and sizes.turned:
+            as_written, as_shown = (
+                np.count_nonzero(self._judge(s)[1] > EMPTY) for s in (sizes.written, sizes.upright)
+            )
+            if as_shown < as_written:
+                upright = True
+                sizes.read_headers(True)
+            elif as_shown == as_written:
                 findings.warn(
-                    f"{name}: {turned:,} image(s) have an EXIF rotation. Their boxes are taken as drawn on "
-                    "the stored pixels. If they were drawn upright, pass upright_boxes=True to Load."
+                    f"{name}: {sizes.turned:,} image(s) have an EXIF rotation. Their boxes are taken as "
+                    "drawn on the stored pixels. If they were drawn upright, pass upright_boxes=True to the "
+                    "source."
                 )
-        if records.upright:
-            sizes[:] = upright
-        return sizes
+        if unread := sizes.unreadable:
+            first = self.records.path_of(unread[0])
+            findings.warn(f"{name}: {len(unread):,} image(s) are missing or unreadable, such as {first}")
+        if upright is not None:
+            sizes.written[:] = sizes.upright if upright else sizes.stored
+        self.records.upright = bool(upright)
+        return sizes.written
 
     def _report(self, name: str, sizes: NDArray[np.int64], verdicts: NDArray[np.int8]) -> None:
         bad = np.flatnonzero(verdicts > EMPTY)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 from collections.abc import Iterator
 from functools import cache
@@ -16,7 +17,7 @@ from headrace.sources.detection.records import DetectionRecords
 from headrace.sources.folders import Listing, find_root, folder_of
 from headrace.sources.labels import Classes, Labels, class_names
 from headrace.sources.records import StrPath
-from headrace.text.findings import BadInput, bad_input, line_error, refuse
+from headrace.text.findings import BadInput, Finding, bad_input, is_collecting, line_error, refuse, remark
 from headrace.text.numbers import as_number
 from headrace.text.reader import read_lines
 from headrace.text.table import IMAGE_SUFFIXES, Table
@@ -33,6 +34,7 @@ def voc(
     *,
     classes: Classes = None,
     bad_boxes: BadBoxes = "raise",
+    upright_boxes: bool | None = None,
     encoding: str | None = None,
 ) -> Pipeline:
     """Boxes from a VOC folder, one of its image sets, or a list of image and XML pairs.
@@ -44,10 +46,8 @@ def voc(
         folder, listed = os.path.abspath(path), None if split is None else _image_set(path, split)
     elif split is not None:
         raise ValueError(f"split= picks an image set in a folder, but {printable(path)} is no folder")
-    elif any(
-        ".xml" in line.lower() for _, (_, line) in zip(range(20), read_lines(path, encoding), strict=False)
-    ):
-        return _from_pairs(path, root, classes, bad_boxes, encoding)
+    elif lists_pairs(path, encoding):
+        return _from_pairs(path, root, classes, bad_boxes, encoding).finish(path, upright_boxes)
     else:
         above = map(str, Path(path).absolute().parents[:3])
         folder, listed = next((f for f in above if _subfolder(f, "annotations") != f), folder_of(path)), path
@@ -60,14 +60,20 @@ def voc(
     reader = _Reader(DetectionRecords(images, listed), names, bad_boxes, encoding)
     for line, file in _members(listed, files, encoding) if listed else ((0, file) for file in files):
         reader.add(os.path.join(annotations, file), None, line, os.path.splitext(file)[0])
-    return reader.finish(listed or path)
+    if not listed and is_collecting():
+        reader.remark_on_unlabelled(files)
+    return reader.finish(listed or path, upright_boxes)
+
+
+def lists_pairs(file: str, encoding: str | None) -> bool:
+    return any(".xml" in line.lower() for _, line in itertools.islice(read_lines(file, encoding), 20))
 
 
 def _from_pairs(
     file: str, root: StrPath | None, classes: Classes, bad_boxes: BadBoxes, encoding: str | None
-) -> Pipeline:
+) -> _Reader:
     table = Table(file, encoding, IMAGE_SUFFIXES, _HEADINGS, "xml")
-    start = find_root(root, file, (table.split(line)[0] for _, line in table.sample[:20]))
+    start = find_root(root, file, (table.path_in(line) for _, line in table.sample[:20]))
     reader = _Reader(
         DetectionRecords(start, file), class_names(classes, folder_of(file)), bad_boxes, encoding
     )
@@ -81,7 +87,7 @@ def _from_pairs(
             refuse(error)
         else:
             reader.add(os.path.join(start, xml), fields["path"], number)
-    return reader.finish(file)
+    return reader
 
 
 class _Reader:
@@ -113,9 +119,21 @@ class _Reader:
         for numbers, label, box_line, difficult in boxes:
             self._boxes.add(index, numbers, label, box_line, (0, difficult))
 
-    def finish(self, name: str) -> Pipeline:
+    def remark_on_unlabelled(self, files: list[str]) -> None:
+        records = self._records
+        stems = {
+            os.path.splitext(name)[0]
+            for name in (*files, *map(records.paths.__getitem__, range(len(records))))
+        }
+        for folder in sorted(set(map(os.path.dirname, files))):
+            for stem, names in self._images_in(os.path.join(records.root, folder)).items():
+                if os.path.join(folder, stem) not in stems:
+                    image = os.path.join(records.root, folder, names[0])
+                    remark(Finding("unlabelled image", image, 0, "has no XML file, and is left out"))
+
+    def finish(self, name: str, upright: bool | None) -> Pipeline:
         self._records.classes = self._labels.settle(self._boxes.labels)
-        return self._boxes.finish(name)
+        return self._boxes.finish(name, upright)
 
     def _image_for(self, stem: str, annotation: Element) -> str:
         """The image that is named like the XML file. <filename> is often stale, so it comes second."""

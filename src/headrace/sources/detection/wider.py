@@ -18,7 +18,12 @@ ATTRIBUTES = ("blur", "expression", "illumination", "invalid", "occlusion", "pos
 
 
 def wider(
-    file: StrPath, root: StrPath | None = None, *, bad_boxes: BadBoxes = "raise", encoding: str | None = None
+    file: StrPath,
+    root: StrPath | None = None,
+    *,
+    bad_boxes: BadBoxes = "raise",
+    upright_boxes: bool | None = None,
+    encoding: str | None = None,
 ) -> Pipeline:
     """Faces from a WIDER FACE list, with their attributes. Those marked `invalid` are also `difficult`."""
     file = os.fspath(file)
@@ -42,7 +47,7 @@ def wider(
     split = next((name for name in ("train", "val", "test") if name in os.path.basename(file)), "val")
     folders = [os.path.join(folder_of(file), up, f"WIDER_{split}", "images") for up in ("", "..")]
     records.root = find_root(root, file, spread(records, 4000), folders)
-    return boxes.finish(file)
+    return boxes.finish(file, upright_boxes)
 
 
 def _add_image(boxes: Collector, file: str, rows: list[tuple[int, str]]) -> None:

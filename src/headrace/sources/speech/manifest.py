@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -11,9 +10,9 @@ from headrace.plan.pipeline import Pipeline
 from headrace.sources.folders import Listing, find_root, folder_of, spread
 from headrace.sources.records import StrPath
 from headrace.sources.speech.records import SpeechRecords
+from headrace.sources.speech.times import TIME_HEADINGS, Times, Unit, time_keys
 from headrace.text.findings import BadInput, bad_input, line_error, refuse, warn
 from headrace.text.json_file import JsonReader, parse_line
-from headrace.text.numbers import as_number
 from headrace.text.reader import read_lines
 from headrace.text.table import AUDIO_SUFFIXES, Table
 
@@ -21,28 +20,28 @@ from headrace.text.table import AUDIO_SUFFIXES, Table
 _KEYS = {
     "path": ("audio_filepath", "wav", "feat", "audio_path", "wav_path", "path", "audio", "file_name"),
     "text": ("text", "txt", "transcript", "transcription", "sentence", "label"),
-    "duration": ("duration",),
-    "offset": ("offset", "start"),
-    "end": ("end",),
     "id": ("key", "utt", "id"),
     "speaker": ("speaker", "utt2spk", "spk", "speaker_id"),
 }
 _HEADINGS = {
     "text": ("text|txt|transcript(ion)?s?|sentence", "wrd|words|label|文本"),
-    "duration": ("dur(ation)?s?|seconds",),
-    "offset": ("offset|start(time)?",),
-    "end": ("end(time)?",),
+    **TIME_HEADINGS,
     "speaker": ("(speaker|spk|client)(id)?",),
 }
 _CHAPTER = ".trans.txt"
+_METADATA = ("metadata.csv", "metadata.jsonl")
 
 
-def audio_manifest(file: StrPath, root: StrPath | None = None, *, encoding: str | None = None) -> Pipeline:
+def audio_manifest(
+    file: StrPath, root: StrPath | None = None, *, times: Unit | None = None, encoding: str | None = None
+) -> Pipeline:
     """Records {"path", "text", "duration"} from `path,text` lines, JSON lines or a folder.
 
     A segment also has "offset". Times are seconds; a missing duration is read from the file's header.
+    `times` is the unit of the manifest's starts and ends, if their names do not state it.
     """
     file = os.fspath(file)
+    file = next(filter(os.path.isfile, (os.path.join(file, name) for name in _METADATA)), file)
     if os.path.isdir(file):
         return _from_folder(os.path.abspath(file), "", encoding)
     if file.endswith(_CHAPTER):
@@ -52,60 +51,52 @@ def audio_manifest(file: StrPath, root: StrPath | None = None, *, encoding: str 
     entries = (
         _json_entries(file, encoding, first) if first in ("{", "[") else _table_entries(records, encoding)
     )
-    without_text = []
+    without_text, clock = [], Times(records, times)
     for number, entry in entries:
         try:
-            _add(records, file, number, entry)
-            without_text += [number] * ("text" not in entry)
+            _add(records, clock, file, number, entry)
+            without_text += [len(records) - 1] * ("text" not in entry)
         except BadInput as error:
             refuse(error)
-    for number in without_text if "text" in records.texts else ():
-        refuse(bad_input(file, number, "has no transcript, although other records have"))
+    for index in without_text if "text" in records.texts else ():
+        problem = "has no transcript, although other records have"
+        refuse(bad_input(*records.place_of(index), problem).of_record(index))
     records.root = find_root(root, file, spread(records), [os.path.join(folder_of(file), "clips")])
+    clock.settle()
     return records.finish(file)
 
 
-def _add(records: SpeechRecords, file: str, number: int, entry: Mapping[str, Any]) -> None:
+def _add(records: SpeechRecords, clock: Times, file: str, number: int, entry: Mapping[str, Any]) -> None:
     path = entry.get("path")
     if not isinstance(path, str) or not path:
         raise bad_input(file, number, f"names no audio file: expected one of {', '.join(_KEYS['path'])}")
-    duration, offset, end = (_seconds(file, number, entry, name) for name in ("duration", "offset", "end"))
-    if end is not None:
-        offset = offset or 0.0
-        if end <= offset:
-            raise bad_input(file, number, f"the segment ends at {end:g} s, but starts at {offset:g} s")
-        duration = end - offset
     if isinstance(entry.get("text"), (list, dict)):
         raise bad_input(file, number, f"expected a transcript, but found {repr(entry['text'])[:80]}")
     texts = {name: str(entry[name]) for name in ("text", "id", "speaker") if name in entry}
+    duration, offset = clock.read(number, entry)
     records.add(path, number, duration, offset, **texts)
-
-
-def _seconds(file: str, number: int, entry: Mapping[str, Any], name: str) -> float | None:
-    if (value := entry.get(name, "")) == "":
-        return None
-    seconds = value if type(value) is float else as_number(str(value))
-    if seconds is None or not 0 <= seconds < math.inf:
-        raise line_error(file, number, f"the {name} in seconds", str(value))
-    return seconds
 
 
 def _table_entries(records: SpeechRecords, encoding: str | None) -> Iterator[tuple[int, dict[str, Any]]]:
     assert records.list_file
     table = Table(records.list_file, encoding, AUDIO_SUFFIXES, _HEADINGS, "text")
+    table.require_rest("transcript", "text, transcript, sentence, words or label")
     has_texts = table.columns or any(table.named(*row)["text"] for row in table.sample)
+    names = {name: table.header[table.columns[name]] for name in TIME_HEADINGS if name in table.columns}
     for number, line in table.rows():
         try:
             fields = table.named(number, line)
-            table.require_path(number, line, fields["path"], records.root, "a path and a transcript")
             if "\t" in fields.get("text", "") and not table.columns:
-                raise line_error(
-                    table.file, number, "two columns", line, "More need a header that names them."
-                )
+                advice = "More need a header that names them, such as id, path and text."
+                raise line_error(table.file, number, "two columns", line, advice)
+            table.require_path(number, line, fields["path"], records.root, "a path and a transcript")
         except BadInput as error:
             refuse(error)
         else:
-            yield number, fields if has_texts or fields["text"] else {"path": fields["path"]}
+            yield (
+                number,
+                {**fields, "names": names} if has_texts or fields["text"] else {"path": fields["path"]},
+            )
 
 
 def _json_entries(file: str, encoding: str | None, first: str) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -121,6 +112,8 @@ def _json_entries(file: str, encoding: str | None, first: str) -> Iterator[tuple
             for name, keys in _KEYS.items()
             if (key := next((key for key in keys if value.get(key) is not None), None))
         }
+        entry["names"] = names = time_keys(tuple(key for key in value if value[key] is not None))
+        entry |= {name: value[key] for name, key in names.items()}
         # With one number it is seconds; with two, frames and bins.
         if isinstance(shape := value.get("feat_shape"), list) and len(shape) == 1:
             entry.setdefault("duration", shape[0])
@@ -144,7 +137,9 @@ def _json_values(file: str, encoding: str | None, first: str) -> Iterator[tuple[
 
 def _from_folder(folder: str, prefix: str, encoding: str | None) -> Pipeline:
     """Transcripts come from LibriSpeech's chapter files, or from a text file beside each recording."""
-    names = [n for n in Listing(folder, (*AUDIO_SUFFIXES, ".txt")).walk() if n.startswith(prefix)]
+    names = [n for n in Listing(folder, (*AUDIO_SUFFIXES, ".txt", *_METADATA)).walk() if n.startswith(prefix)]
+    if lists := [name for name in names if name.lower().endswith(_METADATA)]:
+        raise bad_input(folder, 0, f"has manifests: pass one of {', '.join(lists[:8])}")
     sounds = {os.path.splitext(name)[0] for name in names if not name.endswith(".txt")}
     texts = {}
     for name in names:
@@ -160,7 +155,8 @@ def _from_folder(folder: str, prefix: str, encoding: str | None) -> Pipeline:
         if not name.lower().endswith(".txt"):
             text = texts.get(os.path.splitext(name)[0])
             if texts and text is None:
-                refuse(bad_input(os.path.join(folder, name), 0, "has no transcript, although others have"))
+                problem = "has no transcript, although others have"
+                refuse(bad_input(os.path.join(folder, name), 0, problem).of_record(len(records)))
             records.add(name, 0, None, None, text=text)
     if strays := sorted(texts.keys() - sounds):
         warn(f"{folder}: {len(strays):,} transcript(s) have no recording, such as {strays[0]}")
