@@ -133,15 +133,17 @@ def test_faults_in_voc_and_yolo(tmp_path):
     for number, text in enumerate([voc_xml(80), voc_xml(160), voc_xml(80)[:-3]]):
         write(f"Annotations/{number}.xml", text)
     write("pairs", "".join(f"images/{n}.jpg Annotations/{n}.xml\n" for n in (2, 1, 0)))
-    for path in (".", "pairs"):
-        assert found(path, "--write-clean", "clean") == (1, "voc", [(0, "wrong size"), (1, "bad record")])
+    for path, unlabelled in ((".", 9), ("pairs", 0)):
+        kinds = [(0, "unlabelled image")] * unlabelled + [(0, "wrong size"), (1, "bad record")]
+        assert found(path, "--write-clean", "clean") == (1, "voc", kinds)
         assert [record["image_id"] for record in hr.sources.voc("clean")] == ["0"]
     shutil.rmtree("Annotations")
     (tmp_path / "labels").mkdir()
     for name, text in (("0", "0 .5 .5 .2 .2"), ("1", "0 .5 .5 .2 .2\n0 .5"), ("gone", "")):
         write(f"labels/{name}.txt", text)
-    assert found(".", "--write-clean", "clean") == (1, "yolo", [(0, "stray labels"), (2, "bad record")])
-    assert (found("clean"), len(hr.sources.yolo("clean"))) == ((0, "yolo", []), 11)
+    kinds = [(0, "stray labels"), *[(0, "unlabelled image")] * 10, (2, "bad record")]
+    assert found(".", "--write-clean", "clean") == (1, "yolo", kinds)
+    assert (found("clean")[:2], len(hr.sources.yolo("clean"))) == ((0, "yolo"), 11)
 
 
 def test_faults_in_coco_and_wider():
@@ -231,5 +233,6 @@ def test_public_sets(real_data):
     assert (status, format, [line for line, kind in places if kind == "empty box"]) == (0, "voc", [55, 163])
     places = found(real_data / "detection/wider_face/wider_face_split/wider_face_val_bbx_gt.txt")[2]
     assert sum(kind == "empty box" for _, kind in places) == 11
-    assert found(real_data / "detection/yolo_coco")[:2] == (0, "yolo")
+    status, format, places = found(real_data / "detection/yolo_coco")
+    assert (status, format, places.count((0, "missing split"))) == (0, "yolo", 1)
     assert found(real_data / "speech/librispeech") == (0, "audio_manifest", [])

@@ -11,11 +11,17 @@ from typing import Any, TextIO
 from headrace.check.survey import Survey
 from headrace.sources.detection.coco import MALFORMED, as_id, parse_annotation
 from headrace.sources.detection.records import DetectionRecords
+from headrace.sources.detection.voc import lists_pairs
 from headrace.sources.folders import folder_of
+from headrace.sources.labels import are_numbers
+from headrace.sources.records import ImageRecords
 from headrace.text.findings import bad_input
 from headrace.text.json_file import JsonReader
 from headrace.text.reader import BLANKS, detect_encoding, read_lines
 from headrace.text.table import IMAGE_SUFFIXES
+
+# More texts than this are not printed as classes.
+_MOST_TEXTS = 100
 
 
 def require_writable(out: str, surveys: Sequence[Survey]) -> None:
@@ -51,19 +57,58 @@ def write_clean(survey: Survey, out: str) -> str:
     records, format = survey.records, survey.opened.format
     bad = {finding.index for finding in survey.errors}
     good = [index for index in range(len(records)) if index not in bad]
+    options = {name: value for name, value in survey.opened.options.items() if name not in ("split", "root")}
     root = records.root
     if format == "coco":
         _copy_coco(survey, good, out)
-    elif records.list_file and format != "kaldi" and not _is_spread_over_lines(survey):
+        options.pop("encoding", None)
+    elif _can_be_copied(survey, out):
         _copy_lines(survey, good, out)
     else:
         with replacing(out) as file:
             file.writelines(_line_for(survey, index) + "\n" for index in good)
         format, root = {"image_folder": "image_list", "kaldi": "audio_manifest"}.get(format, format), ""
-    options = f", root={root!r}" if root and root != folder_of(out) else ""
-    if records.classes and not root and format != "audio_manifest":
-        options += ", classes=<the set's classes>"
-    return f"{len(good):,} of {len(records):,} records. Open it with hr.sources.{format}({out!r}{options})"
+        options = {name: value for name, value in options.items() if name not in ("encoding", "times")}
+    if root and root != folder_of(out):
+        options["root"] = root
+    options = _inferred_options(survey, good) | options
+    arguments = "".join(f", {name}={value!r}" for name, value in options.items())
+    total = len(records) + _count_unread(survey)
+    return f"{len(good):,} of {total:,} records. Open it with hr.sources.{format}({out!r}{arguments})"
+
+
+def _inferred_options(survey: Survey, good: list[int]) -> dict[str, Any]:
+    """What the source learnt from files beside the list, or from records that may now be gone."""
+    records, format, given = survey.records, survey.opened.format, survey.opened.options
+    options: dict[str, Any] = {}
+    is_long_text = survey.has_free_text and len(records.classes) > _MOST_TEXTS
+    if records.classes and format not in ("coco", "wider") and not is_long_text:
+        options["classes"] = list(records.classes)
+    if isinstance(records, ImageRecords) and records.texts and "labels" not in given:
+        if are_numbers(records.texts[index] for index in good[:1000]):
+            options["labels"] = "text" if survey.has_free_text else "names"
+    elif "kpt_shape" in records.read_info:
+        options["kpt_shape"] = records.read_info["kpt_shape"]
+    elif isinstance(records, DetectionRecords) and records.upright and format != "yolo":
+        options["upright_boxes"] = True
+    return options
+
+
+def _count_unread(survey: Survey) -> int:
+    """Lines and entries that gave no record."""
+    unread = [finding for finding in survey.errors if finding.index is None]
+    if survey.opened.format == "coco":
+        return sum(finding.text.startswith("images[") for finding in unread)
+    return len(unread)
+
+
+def _can_be_copied(survey: Survey, out: str) -> bool:
+    file, format = survey.records.list_file, survey.opened.format
+    if not file or format == "kaldi":
+        return False
+    if format == "voc":  # an image set finds its annotations from where it lies
+        return folder_of(out) == folder_of(file) or lists_pairs(file, survey.opened.encoding)
+    return not _is_spread_over_lines(survey)
 
 
 def _is_spread_over_lines(survey: Survey) -> bool:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import itertools
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from headrace import sources
 from headrace.plan.pipeline import Pipeline, node_of, sources_of
-from headrace.sources.detection.yolo import label_file
+from headrace.sources.detection.yolo import CVAT_PREFIX, label_file
+from headrace.sources.detection.yolo_config import Config, config_in
 from headrace.sources.folders import Listing, folder_of
 from headrace.sources.records import Records
 from headrace.text.findings import BadInput, Finding, bad_input, collecting
@@ -22,7 +24,8 @@ from headrace.text.reader import read_lines
 from headrace.text.table import AUDIO_SUFFIXES, IMAGE_SUFFIXES
 
 FORMATS = tuple(sources.__all__)
-_COCO_KEYS = ("images", "annotations", "categories", "info", "licenses", "type")
+_COCO_PARTS = ("images", "annotations", "categories")
+_LISTS = ("_annotations.csv", "_annotations.txt", "_classes.csv", "metadata.csv", "metadata.jsonl")
 _LOOKED_AT = 50
 
 
@@ -34,16 +37,39 @@ class OpenedSet:
     records: Records
     findings: list[Finding]
     files_read: set[str]
-    encoding: str | None
+    options: Mapping[str, Any]
+
+    @property
+    def encoding(self) -> str | None:
+        return self.options.get("encoding")
 
 
-def open_set(path: str, format: str | None, options: Mapping[str, Any]) -> OpenedSet:
+def open_sets(
+    path: str, format: str | None, options: Mapping[str, Any], splits: Sequence[str]
+) -> list[OpenedSet]:
+    """One for each of `splits`, which for a YOLO YAML file are by default all that exist."""
     if not os.path.exists(path):
         raise bad_input(path, 0, "there is no such file or folder")
     encoding = options.get("encoding")
     format = format or (_folder_format(path) if os.path.isdir(path) else _file_format(path, encoding))
     if format not in FORMATS:
         raise ValueError(f"--format must be one of {', '.join(FORMATS)}, not {format!r}")
+    present, missing = list(splits), []
+    if format == "yolo" and not splits and "split" not in options and (file := config_in(path)):
+        config = Config(file, encoding)
+        for split in config.splits:
+            try:
+                config.places(split, options.get("root"))
+                present.append(split)
+            except BadInput as error:
+                missing.append(replace(error.finding, kind="missing split"))
+    parts = [{"split": split} for split in present] or [{}]
+    sets = [_open(path, format, {**options, **part}) for part in parts]
+    sets[0].findings += missing
+    return sets
+
+
+def _open(path: str, format: str, options: Mapping[str, Any]) -> OpenedSet:
     source = getattr(sources, format)
     known = list(inspect.signature(source).parameters)[1:]
     if unknown := [name for name in options if name not in known]:
@@ -59,7 +85,7 @@ def open_set(path: str, format: str | None, options: Mapping[str, Any]) -> Opene
             ) from None
     name = f"{path} ({options['split']})" if "split" in options else path
     (records,) = sources_of(node_of(pipeline))
-    return OpenedSet(name, format, pipeline, records, collected.findings, collected.files_read, encoding)
+    return OpenedSet(name, format, pipeline, records, collected.findings, collected.files_read, options)
 
 
 def _folder_format(folder: str) -> str:
@@ -83,7 +109,46 @@ def _folder_format(folder: str) -> str:
         raise bad_input(folder, 0, "holds no images and no audio")
     if 2 * sum(name.lower().endswith(AUDIO_SUFFIXES) for name in some) > len(some):
         return "audio_manifest"
-    return "yolo" if _have_yolo_labels(os.path.abspath(folder), some) else "image_folder"
+    if _have_yolo_labels(os.path.abspath(folder), some):
+        return "yolo"
+    _require_no_annotations(folder)
+    return "image_folder"
+
+
+def _require_no_annotations(folder: str) -> None:
+    """As an image folder, a set would pass with its annotations unread."""
+    for name in itertools.islice(Listing(folder, (".json", ".xml", *_LISTS)).walk(), _LOOKED_AT):
+        file = os.path.join(folder, name)
+        with open(file, "rb") as raw:
+            start = raw.read(4096).replace(b"\0", b"")
+        if b'"shapes"' in start or b"<annotations>" in start:
+            advice = "No source reads LabelMe's or CVAT's own format: export it as COCO, VOC or YOLO."
+        elif b"<annotation" in start:
+            advice = f"Pass each VOC folder, such as {os.path.dirname(file).removesuffix('Annotations')}."
+        elif name.lower().endswith(_LISTS) or (name.lower().endswith(".json") and _is_coco(file, None)):
+            advice = "Pass that file."
+        elif any(os.path.isfile(os.path.splitext(file)[0] + suffix) for suffix in IMAGE_SUFFIXES):
+            advice = "No source reads their format."
+        else:
+            continue
+        alone = "To check the images alone, pass --format image_folder."
+        raise bad_input(folder, 0, f"has annotations, such as {file}. {advice} {alone}")
+
+
+def _is_coco(file: str, encoding: str | None) -> bool:
+    """Whether the first object has one of COCO's lists, before any value that names a recording."""
+    key = ""
+    with contextlib.suppress(BadInput):
+        document = JsonReader(file, encoding)
+        for key in document.keys():  # noqa: SIM118
+            if key in _COCO_PARTS and document.peek() == "[":
+                return True
+            if document.peek() != '"':
+                document.skip()
+            elif document.value().lower().endswith(AUDIO_SUFFIXES):
+                break
+        return False
+    return key in ("info", "licenses")
 
 
 def _file_format(file: str, encoding: str | None) -> str:
@@ -94,9 +159,8 @@ def _file_format(file: str, encoding: str | None) -> str:
         return "kaldi"
     if name.endswith((*IMAGE_SUFFIXES, *AUDIO_SUFFIXES, ".xml")):
         raise bad_input(file, 0, "is a single sample: pass its folder, or a list")
-    document = JsonReader(file, encoding)
-    if document.peek() == "{":
-        return "coco" if next(document.keys(), None) in _COCO_KEYS else "audio_manifest"
+    if JsonReader(file, encoding).peek() == "{":
+        return "coco" if _is_coco(file, encoding) else "audio_manifest"
     lines = [line for _, line in itertools.islice(read_lines(file, encoding), _LOOKED_AT)]
     if name.endswith(".trans.txt") or _mentioning(lines, AUDIO_SUFFIXES):
         return "audio_manifest"
@@ -113,6 +177,7 @@ def _file_format(file: str, encoding: str | None) -> str:
         images
     ):
         return "box_list"
+    images += [image.removeprefix(CVAT_PREFIX) for image in images if image.startswith(CVAT_PREFIX)]
     return "yolo" if _have_yolo_labels(folder_of(file), images) else "image_list"
 
 

@@ -119,7 +119,8 @@ class AudioProbe:
                 if recording.format not in expected:
                     problems.append(("misnamed file", f"{path} is really {recording.format}"))
         if abs(seconds - record["duration"]) > _DURATION_SLACK:
-            problems.append(("wrong duration", f"{path} lasts {seconds:.2f} s, not {record['duration']:.2f}"))
+            kind = "long clip" if seconds > record["duration"] else "wrong duration"
+            problems.append((kind, f"{path} lasts {seconds:.2f} s, not {record['duration']:.2f}"))
         if samples.max() - samples.min() < 2 * _SILENT:
             problems.append(("silence", f"{path} is silent"))
         if (text := record.get("text")) is not None:

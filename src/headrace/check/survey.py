@@ -58,6 +58,25 @@ class Survey:
             same = f"{earlier.records.describe_record(other)} in {earlier.opened.name}"
             self._add("overlap", index, f"{self.records.path_of(index)} is the same as {same}")
 
+    def compare_classes(self, earlier: Survey) -> None:
+        if self.has_free_text and earlier.has_free_text:
+            return
+        for label, (own, other) in enumerate(
+            zip(self.records.classes, earlier.records.classes, strict=False)
+        ):
+            if own != other:
+                text = f"label {label} is {own!r}, but {other!r} in {earlier.opened.name}"
+                advice = "Give both the same classes."
+                self.findings.append(Finding("class mismatch", self.opened.name, 0, f"{text}. {advice}"))
+                return
+
+    @property
+    def has_free_text(self) -> bool:
+        """Whether the labels are mostly unique texts, and so no classes."""
+        records = self.records
+        is_named = isinstance(records, ImageRecords) and bool(records.texts)
+        return is_named and 2 * len(records.classes) > len(records)
+
     @property
     def errors(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.kind in ERRORS]
@@ -86,10 +105,8 @@ class Survey:
         records = self.records
         if isinstance(records, DetectionRecords):
             return records.box_fields["labels"]
-        is_text = (
-            isinstance(records, ImageRecords) and records.texts and 2 * len(records.classes) > len(records)
-        )
-        return np.array(records.labels if isinstance(records, ImageRecords) and not is_text else (), np.int64)
+        labels = records.labels if isinstance(records, ImageRecords) and not self.has_free_text else ()
+        return np.array(labels, np.int64)
 
     def _add(self, kind: str, index: int, text: str) -> None:
         records = self.records

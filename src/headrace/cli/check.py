@@ -48,7 +48,7 @@ def check(
     """
     from headrace import audio
     from headrace.check import clean, probes
-    from headrace.check.formats import open_set
+    from headrace.check.formats import open_sets
     from headrace.check.summary import Summary
     from headrace.check.survey import Survey
 
@@ -57,10 +57,11 @@ def check(
         if memory is not None:
             parse_size(memory, "--memory")
         options = _source_options(option or [], root=root, encoding=encoding)
-        splits = [{"split": name} for name in split or ()] or [{}]
-        surveys = [Survey(open_set(str(path), format, options | part)) for path in paths for part in splits]
+        surveys = [
+            Survey(one) for path in paths for one in open_sets(str(path), format, options, split or ())
+        ]
         if write_clean and (len(surveys) > 1 or write_clean == report):
-            raise ValueError("--write-clean takes one set at a time, and a file of its own")
+            raise ValueError("--write-clean takes one set or one --split at a time, and a file of its own")
         if vocabulary and not any(survey.is_speech for survey in surveys):
             raise ValueError(f"--vocabulary is for speech, but this is read by {surveys[0].opened.format}")
         tokens = audio.Vocabulary(vocabulary) if vocabulary else None
@@ -73,6 +74,7 @@ def check(
                 survey.run(probe, memory, workers, advance)
                 for earlier in surveys[:number]:
                     survey.find_overlap(earlier)
+                    survey.compare_classes(earlier)
         summary = Summary(surveys, batch_size, size, time.perf_counter() - began)
         written = _write_files(summary, write_clean, report)
     except (OSError, ValueError, MemoryError, ImportError) as error:
