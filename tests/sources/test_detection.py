@@ -305,6 +305,12 @@ def test_sources_join_and_a_missing_image_is_named_at_its_place(folder):
     assert "boxes.txt line 2" in notes(caught.value)
 
 
+def test_ids_of_different_kinds_share_a_batch(folder):
+    write_voc(folder)
+    joined = hr.concat(voc(folder)[:1], coco(write(folder / "a.json", json.dumps(coco_document())))[:1])
+    assert joined.batch(2)[0]["image_id"] == ["a b", str(10**12)]
+
+
 def counts(found):
     return len(found), found.info["boxes"] + found.info["empty_boxes"], found.info["empty_boxes"]
 

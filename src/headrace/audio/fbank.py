@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from headrace.audio.files import Samples
-from headrace.audio.frames import BLOCK_BYTES, field_of, frame_blocks, frame_count, waveform_of
+from headrace.audio.frames import BLOCK_BYTES, field_of, frame_blocks, frame_count, magnitudes, waveform_of
 from headrace.core.context import current
 from headrace.core.errors import whole_number
 
@@ -74,9 +74,8 @@ def _power(frames: Samples, n_fft: int) -> Samples:
     """(frequencies, frames). `frames` is overwritten."""
     frames -= frames.mean(axis=1, keepdims=True)
     frames[:, 1:] -= _PREEMPHASIS * frames[:, :-1]
-    frames *= _povey_window(frames.shape[1])  # it starts at 0, so the first sample needs no emphasis
-    magnitude = np.abs(np.fft.rfft(frames, n_fft))
-    power: Samples = np.square(magnitude.T, dtype=np.float32, order="C")
+    frames *= n_fft * _povey_window(frames.shape[1])  # its first value is 0, which spares one emphasis
+    power: Samples = np.square(magnitudes(frames, n_fft).T, dtype=np.float32, order="C")
     return power
 
 

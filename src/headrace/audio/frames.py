@@ -12,7 +12,7 @@ from headrace.audio.files import Samples
 from headrace.core.collate import as_numpy
 
 # So many values are transformed at once: their temporaries stay small, whatever the clip's length.
-_BLOCK_VALUES = 1 << 17
+_BLOCK_VALUES = 1 << 16
 BLOCK_BYTES = 32 * _BLOCK_VALUES
 
 
@@ -46,10 +46,16 @@ def frame_blocks(audio: Samples, length: int, hop: int) -> Iterator[tuple[slice,
         yield slice(start, start + step), frames[start : start + step]
 
 
+def magnitudes(frames: Samples, n_fft: int) -> Samples:
+    """Of each frame's transform, divided by `n_fft`: without that, NumPy would work in double precision."""
+    result: Samples = np.abs(np.fft.rfft(frames, n_fft, norm="forward"))
+    return result
+
+
 def standardise(values: Samples) -> None:
     """To mean 0 and deviation 1, in place. What is constant becomes 0."""
-    values -= values.mean(dtype=np.float64)
+    values -= float(values.mean(dtype=np.float64))
     flat = values.reshape(-1)
     parts = (flat[start : start + _BLOCK_VALUES] for start in range(0, len(flat), _BLOCK_VALUES))
-    deviation = (sum(float(np.square(part).sum()) for part in parts) / len(flat)) ** 0.5
+    deviation = (sum(float(np.einsum("i,i->", part, part)) for part in parts) / len(flat)) ** 0.5
     values *= 1 / deviation if deviation > 1e-7 else 0

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.audio.frames import BLOCK_BYTES, frame_blocks, frame_count, standardise, waveform_of
+from headrace.audio.frames import BLOCK_BYTES, frame_blocks, frame_count, magnitudes, standardise, waveform_of
 from headrace.core.context import current
 from headrace.core.errors import one_of, whole_number
 
@@ -37,7 +37,7 @@ class Spectrogram:
         one_of("window", window, tuple(_WINDOWS))
         one_of("pad", pad, ("constant", "reflect"))
         level, turn = _WINDOWS[window], 2 * np.pi * np.arange(n_fft) / n_fft
-        self._window = (level - (1 - level) * np.cos(turn)).astype(np.float32)
+        self._window = (n_fft * (level - (1 - level) * np.cos(turn))).astype(np.float32)
         self._log = log
         self._normalize = normalize
         self._reflects = pad == "reflect"
@@ -56,7 +56,7 @@ class Spectrogram:
                 padded = np.pad(middle, margin, "reflect")
             features = np.empty(shape, np.float32)
             for columns, frames in frame_blocks(padded, self._n_fft, self._hop):
-                features[:, columns] = np.abs(np.fft.rfft(frames * self._window)).T
+                features[:, columns] = magnitudes(frames * self._window, self._n_fft).T
             if self._log:
                 features += 1
                 np.log(features, out=features)  # vectorised, unlike log1p

@@ -74,6 +74,8 @@ def _collate_detections(samples: Sequence[Any], path: Path) -> dict[Any, Any]:
     """Boxes and their fields are padded to the most in the batch: labels with -1, the rest with 0."""
     fields = fields_of(samples, path)
     padded = {"boxes", *per_box_fields(samples)}
+    if any(isinstance(name, str) for name in fields.get("image_id", ())):  # joined sources differ in this
+        fields["image_id"] = list(map(str, fields["image_id"]))
     batch = {
         key: _pad_rows(field, (*path, key)) if key in padded else collate(field, (*path, key))
         for key, field in fields.items()
