@@ -8,9 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import finish, linux_only, notes, photo, plain, run_script, save, start_script
+import soundfile
+from support import finish, linux_only, notes, photo, plain, run_script, save, start_script, tone
 
 import headrace as hr
+from headrace import audio
 from headrace.vision import ColorJitter, Flip, IoUCrop, Letterbox, Load, Normalize, RandomResizedCrop, Resize
 
 AUGMENT = Load(RandomResizedCrop(24), Flip(), Normalize())
@@ -115,6 +117,17 @@ def test_changed_ops_are_made_anew(tmp_path, images):
     loads = [Load(Resize(32)), Load(Resize(33)), Load(Resize(32, "nearest")), Load(Resize(32), np.flipud)]
     assert all(was_made(images.map(load).cache(tmp_path / "cache")) for load in loads)
     assert not was_made(images.map(Load(Resize(32), np.flipud)).cache(tmp_path / "cache"))
+
+
+def test_speech_features_are_kept_and_follow_their_vocabulary_file(tmp_path):
+    soundfile.write(tmp_path / "a.wav", tone(0.1), 16000)
+    features = hr.Pipeline([{"path": tmp_path / "a.wav", "text": "a"}]).map(audio.Load()).map(audio.Fbank())
+    for tokens in ("a\nb", "b\na"):
+        (tmp_path / "vocabulary").write_text(tokens)
+        whole = features.map(audio.Vocabulary(tmp_path / "vocabulary"))
+        assert epochs(whole.cache(tmp_path / "cache")) == epochs(whole)
+    with pytest.raises(ValueError, match=r"SpecAugment\) is random"):
+        features.map(audio.SpecAugment()).cache(tmp_path / "cache")
 
 
 PROGRAM = """

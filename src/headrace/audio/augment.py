@@ -9,14 +9,17 @@ import numpy as np
 
 from headrace.audio.frames import field_of
 from headrace.core.context import current
+from headrace.core.described import Described
 from headrace.core.errors import whole_number
 
 
-class SpecAugment:
+class SpecAugment(Described):
     """Overwrites random parts of `features` with `value`, by default their mean.
 
     A mask is up to `freq_width` bins, or up to `time_width` frames and `time_share` of the clip.
     """
+
+    is_random = True
 
     def __init__(
         self,

@@ -11,6 +11,7 @@ import numpy as np
 from headrace.audio.files import Samples
 from headrace.audio.frames import BLOCK_BYTES, field_of, frame_blocks, frame_count, magnitudes, waveform_of
 from headrace.core.context import current
+from headrace.core.described import Described
 from headrace.core.errors import whole_number
 
 # Kaldi works on 16-bit values.
@@ -19,7 +20,7 @@ _PREEMPHASIS = 0.97
 _FLOOR = np.finfo(np.float32).eps
 
 
-class Fbank:
+class Fbank(Described):
     """Sets `features` to float32 (bins, frames), as Kaldi's compute-fbank-feats does for 16-bit audio.
 
     `high_hz` of 0 or less counts down from half the rate. `dither` is in 16-bit steps.
@@ -41,6 +42,7 @@ class Fbank:
         self._milliseconds = frame_ms, shift_ms
         self._band = low_hz, high_hz
         self._dither = dither
+        self.is_random = dither > 0
 
     def __call__(self, record: Mapping[str, Any]) -> dict[str, Any]:
         audio, rate = waveform_of(record, self), int(field_of(record, "rate", self, ".map(audio.Load())"))

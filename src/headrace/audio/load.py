@@ -12,6 +12,7 @@ import numpy as np
 
 from headrace.audio.files import MAX_SECONDS, Recording, library
 from headrace.core.context import current
+from headrace.core.described import Described
 from headrace.core.errors import whole_number
 from headrace.core.sizes import MiB
 
@@ -19,7 +20,7 @@ from headrace.core.sizes import MiB
 _OVERSHOOT_SECONDS = 0.5
 
 
-class Load:
+class Load(Described):
     """Reads a record's `bytes` or `path`, and sets `audio` (float32, -1 to 1) and `rate`.
 
     A record with an `offset` is a segment, and only its `duration` is read. Channels are averaged, or

@@ -9,13 +9,14 @@ import numpy as np
 
 from headrace.audio.frames import BLOCK_BYTES, frame_blocks, frame_count, magnitudes, standardise, waveform_of
 from headrace.core.context import current
+from headrace.core.described import Described
 from headrace.core.errors import one_of, whole_number
 
 # Each is this constant, less the rest of 1 times a cosine.
 _WINDOWS = {"hamming": 0.54, "hann": 0.5, "rectangular": 1.0}
 
 
-class Spectrogram:
+class Spectrogram(Described):
     """Sets `features` to float32 (n_fft // 2 + 1, frames), from centred frames `hop` samples apart.
 
     `log` takes log(1 + magnitude). `normalize` brings the waveform, and then the features, to mean 0 and

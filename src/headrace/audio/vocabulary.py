@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from headrace.audio.frames import field_of
 from headrace.core.collate import as_numpy
+from headrace.core.described import Described
 from headrace.text.findings import bad_input, line_error
 from headrace.text.reader import read_text
 
@@ -24,7 +25,7 @@ Split = Callable[[str], Iterable[str]]
 _SPACES = ("<space>", "\u2581", "|")
 
 
-class Vocabulary:
+class Vocabulary(Described):
     """Sets `tokens` to the int64 ids of a record's `text`. A token's id is its place in the list.
 
     `tokens` is a list, or a file: a Python or JSON list, a JSON object of ids, or one token on each line.
@@ -71,6 +72,10 @@ class Vocabulary:
         for item in transcripts:
             found.update(split(item if isinstance(item, str) else item["text"]))
         return cls([*first, *sorted(found - first.keys())], unknown, split=split)
+
+    def description(self) -> Any:
+        """A file's name would not show that its tokens have changed."""
+        return self.tokens, self._unknown, self._split
 
     def __len__(self) -> int:
         return len(self.tokens)

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral, Real
 from typing import Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from headrace.core.errors import add_note, whole_number
+from headrace.core.errors import whole_number
 from headrace.core.keys import derive
 from headrace.core.pad import Pad
 from headrace.plan import nodes
 from headrace.plan.buckets import Buckets, Limits
 from headrace.plan.cached import Cached
 from headrace.plan.evaluate import evaluate
+from headrace.plan.metadata import length_reader, over_records
 from headrace.plan.permutation import Indices, permute
-from headrace.plan.schedule import POSITIONS_PER_STEP, Order, describe_record
+from headrace.plan.schedule import POSITIONS_PER_STEP
 from headrace.plan.stages import Batching, Stage
 from headrace.plan.stream import Stream
 
@@ -97,7 +98,7 @@ class Pipeline:
             raise ValueError(
                 "these records change every epoch: call .select() before .sample() or .shuffle()"
             )
-        keep = np.fromiter(_over_records(core, lambda record: bool(predicate(record)), "select"), bool)
+        keep = np.fromiter(over_records(core, lambda record: bool(predicate(record)), "select"), bool)
         return Pipeline(rewrap(nodes.Take(core, np.flatnonzero(keep).astype(np.int64))))
 
     def shuffle(self, *, seed: int | None = None) -> Pipeline:
@@ -161,7 +162,7 @@ class Pipeline:
                 ".bucket() plans from records that are the same in every epoch, and shuffles them itself: "
                 "it cannot follow .sample(), or shuffles inside hr.concat()"
             )
-        lengths = np.fromiter(_over_records(parent, _measure(length, max_padded), "bucket"), np.float64)
+        lengths = np.fromiter(over_records(parent, length_reader(length, max_padded), "bucket"), np.float64)
         batching = Batching(1, False, collate or Pad(), parent.last_stage_number + 1)
         own_seed = shuffle_seed if seed is None else whole_number("seed", seed)
         limits = Limits(float(max_padded), size, float(max_waste))
@@ -240,39 +241,6 @@ def _without_shuffles(node: nodes.Node) -> tuple[nodes.Node, int | None]:
         return node, None
     parent, seed = _without_shuffles(node.parent)
     return (node.over(parent), seed) if isinstance(node, nodes.Map) else (parent, node.seed)
-
-
-def _over_records(node: nodes.Node, fn: Callable[[Any], Any], verb: str) -> Iterator[Any]:
-    """`fn` of each record, as its source gives it."""
-    order = Order(node, nodes.EpochKey(), block=4096)
-    for position in range(node.length):
-        (route,), (index,) = order.span(position, position + 1)
-        try:
-            yield fn(route.stages[0].fn(index))
-        except Exception as error:
-            add_note(error, f"headrace: {verb} failed on {describe_record(route, index)}")
-            raise
-
-
-def _measure(length: str | Callable[[Any], float], most: float) -> Callable[[Any], float]:
-    if not isinstance(length, str) and not callable(length):
-        raise TypeError(f".bucket() takes a field's name or a function of a record, not {length!r}")
-
-    def measure(record: Any) -> float:
-        if isinstance(length, str) and not (isinstance(record, Mapping) and length in record):
-            has = f"have {list(record)}" if isinstance(record, Mapping) else "are no dicts"
-            raise KeyError(f".bucket() reads {length!r} before any map runs, but the source's records {has}")
-        value = record[length] if isinstance(length, str) else length(record)
-        if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
-            raise ValueError(f"a length must be a number, 0 or more, not {repr(value)[:80]}")
-        if float(value) > most:
-            raise ValueError(
-                f"a sample of length {float(value):g} cannot stay under max_padded={most:g}. "
-                "Raise it, or leave long samples out with .select()."
-            )
-        return float(value)
-
-    return measure
 
 
 def _as_indices(which: Any, length: int) -> Indices:
