@@ -43,6 +43,7 @@ def test_a_gpus_message_from_a_log():
         GiB / 2,
         16 * GiB,
     )
+    assert hr.device.explain(PADDLE_ON_A_GPU.replace("000MB", "000kB")).free == 512 << 10
 
 
 def test_a_gpus_error_comes_with_the_flags_and_says_what_is_unknown(monkeypatch):

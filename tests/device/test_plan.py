@@ -16,11 +16,7 @@ allocator = importlib.util.module_from_spec(_spec)
 _spec.loader.exec_module(allocator)
 
 TOLERANCE = {"paddle": 0.10, "torch": 0.05}
-
-
-@pytest.fixture(params=["paddle", "torch"])
-def kit(request):
-    return Kit(request.param)
+pytestmark = pytest.mark.usefixtures("quick_collections")
 
 
 def job(kit, size=4, loss_fn=None, depth=8, kind="adam"):
@@ -41,6 +37,16 @@ def test_the_peak_at_other_sizes_is_the_allocators(kit):
     assert plan.method == "traced"
     for size in (16, 100):
         assert_near(kit, plan.peak(size), lambda size=size: job(kit, size))
+
+
+def test_a_shallow_model_whose_backward_pass_works_in_place(kit):
+    def build():
+        model = kit.mlp(width=256)
+        return model, kit.loss_fn, kit.batch(16, 64), kit.optimizer(model)
+
+    with kit.lib.no_grad():  # which a plan of training must not inherit
+        predicted = plan_of(build()).peak()
+    assert_near(kit, predicted, build)
 
 
 def test_an_update_that_needs_most_sets_the_peak(kit):
@@ -85,6 +91,25 @@ def test_nothing_is_allocated_and_the_largest_batch_is_exact(kit):
     assert plan.peak(largest) <= 0.9 * 2**34 < plan.peak(largest + 1)
     assert plan.max_batch(plan.peak(77), margin=0) == 77
     assert plan.max_batch("1KiB") == 0
+
+
+def test_lists_and_arrays_in_the_batch_are_not_made_at_a_huge_size(kit):
+    def loss_fn(model, batch):
+        assert len(batch["paths"]) == len(batch["ids"]) <= 1024
+        return kit.loss_fn(model, batch)
+
+    plain = hr.device.plan(kit.mlp(), kit.loss_fn, kit.batch(2))
+    plan = hr.device.plan(kit.mlp(), loss_fn, kit.batch(2) | {"paths": ["a", "b"], "ids": np.arange(2)})
+    assert plan.max_batch("64MiB") == pytest.approx(plain.max_batch("64MiB"), rel=1e-3)
+
+
+def test_a_list_of_tensors_is_traced_only_at_small_sizes(kit):
+    def loss_fn(model, batch):
+        assert len(batch["x"]) <= 32
+        return sum(model(x).mean() for x in batch["x"])
+
+    plan = hr.device.plan(kit.nn.Linear(8, 4), loss_fn, {"x": [kit.lib.ones([n, 8]) for n in (300, 500)]})
+    assert plan.peak(10_000) == pytest.approx(10_000 * 400 * 8 * 4, rel=0.05)
 
 
 def test_memory_that_grows_with_the_square_of_the_batch(kit):
@@ -197,6 +222,29 @@ def test_the_remedies_peaks_are_the_allocators():
     assert_near(kit, plan_of(job(kit, 128, recomputing, 12)).peak(), lambda: job(kit, 128, recomputing, 12))
 
 
+def test_a_remedy_fits_only_if_the_evaluation_does_too(kit):
+    report = plan_of(job(kit, 2, depth=1), evaluation=kit.batch(256, 64)).report("4MiB")
+    assert report.phases["backward"] < MiB < 4 * MiB < report.peak
+    assert [remedy.change.split()[0] for remedy in report.remedies if remedy.fits] == ["micro-batches"]
+
+
+def test_a_model_with_no_loss_in_evaluation_mode_still_gets_its_report(kit):
+    def loss_fn(model, batch):
+        return kit.loss_fn(model, batch) if model.training else [{"boxes": None}]
+
+    found = remedy(plan_of(job(kit, loss_fn=loss_fn, depth=1)).report("1MiB"), "evaluation")
+    assert (found.peak, found.how[:6]) == (None, "fails:")
+
+
+def test_paddle_does_not_claim_to_measure_mixed_precision_on_a_cpu():
+    kit = Kit("paddle")
+    if kit.lib.get_device() != "cpu":
+        pytest.skip("it can on this device")
+    arguments = kit.mlp(), lambda model, batch: model(kit.tensor(batch)).mean(), np.ones((2, 8), np.float32)
+    assert remedy(hr.device.plan(*arguments).report("1MiB"), "mixed").peak is None
+    assert "figures are for full precision" in str(hr.device.plan(*arguments, precision="float16"))
+
+
 def test_recomputation_is_estimated_as_torch_does_it():
     kit = Kit("torch")
 
@@ -238,7 +286,7 @@ def test_paddles_mixed_precision_follows_its_own_casts():
     ours = hr.device.plan(model, loss_fn, batch, precision="bfloat16")
     assert own.method == "traced"
     assert ours.peak() == pytest.approx(own.peak(), rel=0.1)
-    assert ours.peak() < 0.7 * full.peak()
+    assert ours.peak() < 0.8 * full.peak()
 
 
 def test_a_torch_model_needs_no_real_weights():

@@ -1,7 +1,6 @@
 """`Step`'s decisions. Memory runs out where a test says so, by a request that the real allocator refuses."""
 
 import dataclasses
-import gc
 import random
 import weakref
 
@@ -14,19 +13,7 @@ from support import notes
 import headrace as hr
 from headrace.device.batches import Samples
 
-
-@pytest.fixture(params=["paddle", "torch"])
-def kit(request):
-    return Kit(request.param)
-
-
-@pytest.fixture(autouse=True, scope="module")
-def quick_collections():
-    """Every retry collects garbage, which is slow among two frameworks' modules."""
-    Kit("paddle"), torch.optim.SGD([torch.ones(1)])
-    gc.freeze()
-    yield
-    gc.unfreeze()
+pytestmark = pytest.mark.usefixtures("quick_collections")
 
 
 def tight(kit, most, loss_fn=None, phase="forward", sizes=None):
@@ -140,6 +127,33 @@ def test_unequal_token_counts_give_the_unsplit_gradient(kit, lengths):
     assert kit.difference(ours, plain) < 1e-6
 
 
+def test_a_light_first_micro_batch_does_not_make_the_others_overflow():
+    kit, scaler = Kit("torch"), torch.amp.GradScaler("cpu", init_scale=4096.0)
+
+    def weighted(model, batch):
+        errors = kit.cross_entropy(model(batch["x"]), batch["y"], reduction="none")
+        return (errors * batch["w"]).sum() / batch["w"].sum(), batch["w"].sum()
+
+    batch = kit.batch(4) | {"w": torch.tensor([1.0, 0, 900, 900])}
+    step_for(kit, kit.mlp(), weighted, scaler=scaler, precision="float16", micro_batch=2)(batch)
+    assert scaler.get_scale() == 4096
+
+
+def test_sparse_gradients_are_weighted_too(kit):
+    def by_id(model, batch):
+        weights = batch["x"].reshape([-1, 1]) + kit.lib.ones([1], dtype=batch["x"].dtype)
+        weights = weights.to(kit.lib.float32)
+        return (model(batch["x"]) ** 2 * weights).sum() / weights.sum(), weights.sum(0)  # of shape (1,)
+
+    ours, plain = ((kit.seed(), kit.nn.Embedding(9, 4, sparse=True))[1] for _ in range(2))
+    step = hr.device.Step(ours, tight(kit, 2, by_id), kit.optimizer(ours, "sgd"))
+    for ids in ([0, 1, 1, 8], [7, 2, 2, 3]):
+        batch = {"x": kit.tensor(ids)}
+        step(batch)
+        kit.plain_step(plain, lambda *a: by_id(*a)[0], batch, kit.optimizer(plain, "sgd"))
+    assert kit.difference(ours, plain) < 1e-6
+
+
 def test_a_split_too_fine_for_batch_norm_is_said_so(kit):
     model = kit.mlp(kit.BatchNorm(16))
     before = kit.state(model)
@@ -175,9 +189,15 @@ def test_an_outlier_does_not_lower_a_remembered_size(kit):
 
 
 @pytest.mark.parametrize("scaled", [False, True])
-def test_clipping_sees_the_whole_unscaled_gradient(kit, scaled):
+def test_clipping_sees_the_whole_unscaled_gradient(kit, scaled, monkeypatch):
     ours, plain, batch = kit.mlp(), kit.mlp(), kit.batch(6)
-    scaler = torch.amp.GradScaler("cpu") if kit.is_torch else kit.lib.amp.GradScaler(enable=False)
+    if not kit.is_torch:  # or its scaler gives up, since nothing has run in float16
+        monkeypatch.setattr(kit.lib.amp.grad_scaler.amp_global_state(), "amp_dtype", "float16")
+    with monkeypatch.context() as patch:
+        if not kit.is_torch:  # its scaler turns itself off on a CPU, where the kernels work all the same
+            patch.setattr(kit.lib.base.core.Place, "is_gpu_place", lambda _: True)
+        scaler = torch.amp.GradScaler("cpu") if kit.is_torch else kit.lib.amp.GradScaler()
+    assert float(scaler.scale(kit.lib.ones([])).sum()) > 1000
     step_for(kit, ours, tight(kit, 3), clip=0.01, scaler=scaler if scaled else None)(batch)
     kit.loss_fn(plain, batch).backward()
     assert float(kit.nn.utils.clip_grad_norm_(plain.parameters(), 0.01)) > 0.1
@@ -235,6 +255,42 @@ def test_evaluation_splits_on_its_own_and_keeps_each_layers_mode(kit):
         step(batch)
 
 
+def test_evaluation_joins_a_list_of_whole_outputs_item_by_item(kit):
+    step, batch = hr.device.Step(kit.mlp(), kit.loss_fn, micro_batch=3), kit.batch(5)
+    scales = step.evaluate(batch, lambda model, part: [model(part["x"])] * 3)
+    assert [tuple(scale.shape) for scale in scales] == [(5, 4)] * 3
+    assert len(step.evaluate(kit.batch(6), lambda model, part: list(model(part["x"])[:, :3]))) == 6
+
+
+def test_what_a_layer_does_for_evaluation_is_undone(kit):
+    class Merging(kit.Layer):
+        """Like an adapter, which is added to the weights for evaluation."""
+
+        def __init__(self):
+            super().__init__()
+            self.inner, self.is_merged = kit.mlp(), False
+
+        def forward(self, x):
+            return self.inner(x)
+
+        def train(self, mode=True):
+            with kit.lib.no_grad():
+                self.inner[0].bias.add_(kit.lib.ones([16]) * (int(not mode) - self.is_merged))
+            self.is_merged = not mode
+            return super().train(mode)
+
+        def eval(self):
+            return self.train(False)
+
+    model, batch = Merging(), kit.batch(2)
+    before = kit.state(model)
+    hr.device.plan(model, kit.loss_fn, batch, evaluation=True)
+    assert kit.difference(model, before) == 0
+    hr.device.Step(model, kit.loss_fn).evaluate(batch)
+    assert not model.is_merged
+    assert kit.difference(model, before) < 1e-6
+
+
 def test_another_error_is_not_retried(kit):
     def loss_fn(model, batch):
         return tight(kit, 2)(model, batch) + batch["z"]
@@ -257,6 +313,15 @@ def test_a_loss_function_may_pop_from_the_batch_but_not_change_its_tensors(kit):
     assert float(step_for(kit, kit.mlp(), tight(kit, 2, popping))(kit.batch(4))) > 0
     with pytest.raises(hr.device.OutOfMemory, match="changed the batch in place"):
         step_for(kit, kit.mlp(), tight(kit, 2, scaling))(kit.batch(4))
+
+
+def test_a_numpy_batch_that_was_changed_in_place_is_not_retried(kit):
+    def scaling(model, batch):
+        batch["x"] /= 255
+        return model(kit.tensor(batch["x"])).mean()
+
+    with pytest.raises(hr.device.OutOfMemory, match="changed the batch in place"):
+        step_for(kit, kit.mlp(), tight(kit, 2, scaling))({"x": np.ones((4, 500, 8), np.float32)})
 
 
 def test_a_batch_that_cannot_be_split_trains_until_it_has_to_be(kit, caplog):

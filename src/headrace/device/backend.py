@@ -21,6 +21,7 @@ from headrace.device.ledger import Ledger
 from headrace.device.timeline import Timeline
 
 LossFunction = Callable[[Any, Any], Any]
+NO_AUTOCAST = "Paddle cannot measure mixed precision on a CPU, so these figures are for full precision."
 
 
 class Untraceable(Exception):
@@ -177,15 +178,25 @@ def snapshot(runtime: Runtime) -> Callable[[], None]:
 
 
 @contextlib.contextmanager
-def evaluating(model: Any, runtime: Runtime) -> Iterator[None]:
-    """Each layer gets its own mode back, since frozen batch norms stay out of training."""
+def evaluating(model: Any, runtime: Runtime, flags_only: bool = False) -> Iterator[None]:
+    """Each layer gets its own mode back, since frozen batch norms stay out of training.
+
+    A layer's `eval` may do more than set the flag, such as merge an adapter into the weights, which its
+    `train` undoes. `flags_only` calls neither.
+    """
     modes = [(layer, layer.training) for layer in runtime.layers().values()]
     try:
-        model.eval()
+        if flags_only:
+            for layer, _ in modes:
+                layer.training = False
+        else:
+            model.eval()
         with runtime.without_gradients():
             yield
     finally:
-        for layer, training in modes:
+        for layer, training in modes:  # parents come first
+            if layer.training != training and not flags_only:
+                (layer.train if training else layer.eval)()
             layer.training = training
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -45,6 +46,17 @@ class Samples:
         inner = [found for i, item in enumerate(items) for found in _fields(item, (*path, i))]
         is_group = all(hasattr(field, "shape") and len(field) == self.count for _, field in inner)
         return [path for path, _ in inner] if is_group else []
+
+    @property
+    def largest_to_trace(self) -> float:
+        """A trace resizes tensors for nothing, but really makes lists and NumPy arrays."""
+        fields = [field for path, field in _fields(self.batch) if path in self._paths]
+        others = [field for field in fields if not hasattr(field, "detach")]
+        if not others:
+            return math.inf
+        # A model loops over a list of tensors, so each sample adds operations.
+        is_looped_over = any(hasattr(leaf, "detach") for leaf in leaves_of(others))
+        return max(self.count, 32 if is_looped_over else 1024)
 
     def take(self, start: int, stop: int) -> Any:
         """These samples, in new containers: a loss function may pop from a dict, and then be retried."""
@@ -100,14 +112,17 @@ def leaves_of(nest: Any) -> list[Any]:
     return [nest] if parts is None else [leaf for part in parts.values() for leaf in leaves_of(part)]
 
 
-def join(results: list[Any], concatenate: Callable[[list[Any]], Any], path: Path = ()) -> Any:
+def join(
+    results: list[Any], lengths: list[int], concatenate: Callable[[list[Any]], Any], path: Path = ()
+) -> Any:
     """Micro-batches' results as one: arrays on their first axis, and lists end to end."""
     first = results[0]
-    if isinstance(first, list):
+    if isinstance(first, list) and not _are_groups(results, lengths):
         return [item for result in results for item in result]
     if (parts := _parts(first)) is not None:
         others = [_parts(result) or {} for result in results]
-        return _like(first, {key: join([o[key] for o in others], concatenate, (*path, key)) for key in parts})
+        joined = {key: join([o[key] for o in others], lengths, concatenate, (*path, key)) for key in parts}
+        return _like(first, joined)
     if first is None:
         return None
     if not len(getattr(first, "shape", ())):
@@ -116,6 +131,20 @@ def join(results: list[Any], concatenate: Callable[[list[Any]], Any], path: Path
     if len(results) == 1:
         return first
     return np.concatenate(results) if isinstance(first, np.ndarray) else concatenate(results)
+
+
+def _are_groups(lists: list[list[Any]], lengths: list[int]) -> bool:
+    """Whether these hold arrays of whole micro-batches, such as outputs at three scales, and not samples."""
+    counts = [len(items) for items in lists]
+    return (
+        len(set(counts)) == 1
+        and counts != lengths
+        and all(
+            tuple(getattr(item, "shape", ()))[:1] == (length,)
+            for items, length in zip(lists, lengths, strict=True)
+            for item in items
+        )
+    )
 
 
 def _fields(nest: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:

@@ -13,7 +13,7 @@ _OUT_OF_MEMORY = re.compile(
     r"|Fail to alloc memory|Out of memory error on|RESOURCE_EXHAUSTED:.*[Oo]ut of memory"
     r"|CU(BLAS|DNN)_STATUS_\w*ALLOC\w*_FAILED|std::bad_alloc"
 )
-_SIZE = r"(\d+(?:\.\d+)?) ?([KMGTP]?)(?:i?B|bytes|size)"
+_SIZE = r"(\d+(?:\.\d+)?) ?([kKMGTP]?)(?:i?B|bytes|size)"
 _FIGURES = {
     "asked": (rf"(?:[Tt]ried to allocate|to allocate|Cannot allocate|alloc memory of|allocating) {_SIZE}",),
     "in_use": (rf"{_SIZE} is allocated by PyTorch", rf"{_SIZE} already allocated"),
@@ -54,7 +54,7 @@ def figures_in(message: str) -> dict[str, int]:
     figures = {}
     for name, patterns in _FIGURES.items():
         if match := next(filter(None, (re.search(pattern, message) for pattern in patterns)), None):
-            figures[name] = int(float(match[1]) * 1024 ** " KMGTP".index(match[2] or " "))
+            figures[name] = int(float(match[1]) * 1024 ** " KMGTP".index(match[2].upper() or " "))
     if "idle" in figures and "in_use" in figures:
         figures["reserved"] = figures["in_use"] + figures["idle"]
     if "taken" in figures and "free" in figures:

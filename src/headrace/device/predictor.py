@@ -60,6 +60,10 @@ class Predictor:
         return self._timelines[size]
 
     def _traced(self, size: int) -> Timeline:
+        samples = self.workload.samples
+        if samples and size > samples.largest_to_trace:
+            most = int(samples.largest_to_trace)
+            return extrapolate({small: self.timeline(small) for small in (most // 2, most)}, size)
         try:
             return self._ledger(size).timeline()
         except Exception as error:

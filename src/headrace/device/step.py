@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from headrace.core.errors import add_note, log, whole_number
 from headrace.device import backend
 from headrace.device.backend import LossFunction, TooFewValues
@@ -34,6 +36,10 @@ class _Attempt:
     samples: Samples | None  # None if the batch cannot be split
     size: int
     start: int = 0
+
+    @property
+    def lengths(self) -> list[int]:
+        return [stop - start for start, stop in pieces(self.samples.count if self.samples else 1, self.size)]
 
     def __iter__(self) -> Iterator[tuple[Any, float]]:
         """Each micro-batch, and its share of the samples."""
@@ -113,7 +119,8 @@ class Step:
             if fn is None:
                 return _mean([self._loss(part, share) for part, share in attempt])
             with self._runtime.autocast(self._precision):
-                return join([fn(self._model, part) for part, _ in attempt], self._runtime.concatenate)
+                results = [fn(self._model, part) for part, _ in attempt]
+            return join(results, attempt.lengths, self._runtime.concatenate)
 
         with backend.evaluating(self._model, self._runtime):
             return self._until_it_fits(batch, run, self._evaluation, backend.snapshot(self._runtime))
@@ -121,22 +128,30 @@ class Step:
     def _loss(self, part: Any, share: float) -> tuple[Any, float]:
         with self._runtime.autocast(self._precision):
             mean, weight = backend.loss_and_weight(self._loss_fn(self._model, part))
-        weight = share if weight is None else float(weight)
+        # Paddle's `float` refuses a tensor of shape (1,).
+        weight = share if weight is None else float(weight.item() if hasattr(weight, "item") else weight)
         if not 0 <= weight < math.inf:
             raise ValueError(f"loss_fn returned the weight {weight}, but it must be finite and not negative")
         return mean, weight
 
     def _accumulate(self, attempt: _Attempt) -> tuple[Any, bool]:
-        """The total weight is known only at the end, so gradients are scaled by a guess, then put right."""
-        losses, guess = [], 0.0
+        """The total weight is known only at the end, so gradients are scaled by a guess, then put right.
+
+        The guess never falls behind the weight so far. Gradients larger than the unsplit batch's would
+        overflow in float16, and the scaler would skip the update.
+        """
+        losses, guess, total, done = [], 0.0, 0.0, 0.0
         for part, share in attempt:
             mean, weight = self._loss(part, share)
+            total, done = total + weight, done + share
+            if total > guess and not math.isclose(total, guess):
+                if guess:
+                    self._runtime.scale_gradients(guess * done / total)
+                guess = total / done
             if weight:  # a mean over nothing is not a number
-                guess = guess or weight / share
                 self._runtime.backward(mean, weight / guess)
             losses.append((mean.detach(), weight))
             del mean
-        total = sum(weight for _, weight in losses)
         if not math.isclose(total, guess):
             self._runtime.scale_gradients(guess / total)
         return _mean(losses), total > 0
@@ -149,8 +164,8 @@ class Step:
         versions = self._versions(batch)
         size = first_try = sizing.first_try(count)
         while True:
-            largest = pieces(count, size)[0][1]
             attempt = _Attempt(batch, samples, size)
+            largest = attempt.lengths[0]
             try:
                 with self._runtime.watching_batch_norm() if size < count else contextlib.nullcontext():
                     result = run(attempt)
@@ -185,7 +200,10 @@ class Step:
         return None
 
     def _versions(self, batch: Any) -> list[int]:
-        return [self._runtime.version(leaf) for leaf in leaves_of(batch)]
+        return [
+            _fingerprint(leaf) if isinstance(leaf, np.ndarray) else self._runtime.version(leaf)
+            for leaf in leaves_of(batch)
+        ]
 
     def _why_no_retry(self, attempt: _Attempt, sizing: Sizing, batch_changed: bool) -> str | None:
         if attempt.samples is None:
@@ -223,6 +241,11 @@ class Step:
                 explain(error),
                 self._is_half_applied,
             ) from error
+
+
+def _fingerprint(array: np.ndarray[Any, Any]) -> int:
+    """NumPy counts no writes, and reading it all would slow every step. This sees whole-array arithmetic."""
+    return hash(array.flat[:: array.size // 1024 | 1].tobytes())
 
 
 def _undo_after(

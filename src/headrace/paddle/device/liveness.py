@@ -11,7 +11,7 @@ from paddle.base.libpaddle import pir
 
 from headrace.device.ledger import Block, Ledger
 from headrace.device.timeline import BACKWARD, EVALUATION, FORWARD
-from headrace.paddle.device.operations import is_described, is_tensor, name_of, tensors_read_by
+from headrace.paddle.device.operations import inputs_of, is_described, is_tensor, name_of, tensors_read_by
 from headrace.paddle.device.shapes import Shapes
 
 _VIEWS = {"reshape", "flatten", "squeeze", "unsqueeze", "share_data"}
@@ -30,8 +30,9 @@ _FORMER_NAMES = {
 class Walk:
     """It applies `auto_cast`'s rules itself, since Paddle for the CPU refuses to build most half graphs."""
 
-    def __init__(self, ledger: Ledger, shapes: Shapes, precision: str | None) -> None:
+    def __init__(self, ledger: Ledger, shapes: Shapes, precision: str | None, is_eager: bool = False) -> None:
         self._ledger, self._shapes, self._precision = ledger, shapes, precision
+        self._is_eager = is_eager
         self._blocks: dict[int, list[Block]] = {}
         self._halved: set[int] = set()
         self._casts: dict[tuple[int, str], Block] = {}  # by value, and the operation that it was cast for
@@ -83,9 +84,21 @@ class Walk:
                 blocks = [block for source in read for block in self._blocks_of(source)]
             elif position == 0 and name in _VIEWS and read:
                 blocks = self._blocks_of(read[0])
+            elif position == 0 and phase == BACKWARD and (overwritten := self._overwritten(op, value)):
+                blocks = overwritten
             else:
                 blocks = [self._allocate(self.size_of(value))]
             self._blocks[value.hash()] = blocks
+
+    def _overwritten(self, op: Any, result: Any) -> list[Block]:
+        """Where it has a kernel for that, eager mode writes a gradient over one that nothing else needs."""
+        if not (self._is_eager and hasattr(paddle._C_ops, f"{name_of(op)}_")):
+            return []
+        incoming = inputs_of(op).get("out_grad")
+        if incoming is None or not incoming.has_one_use():
+            return []
+        blocks = self._blocks_of(incoming)
+        return blocks if [block.size for block in blocks] == [self.size_of(result)] else []
 
     def _blocks_of(self, value: Any) -> list[Block]:
         return self._blocks.get(value.hash(), []) if value.initialized() else []

@@ -20,6 +20,9 @@ from headrace.paddle.device.runtime import Runtime, running_eagerly
 
 def measure(workload: Workload, size: int) -> Timeline:
     runtime, ledger = Runtime(workload.model, workload.optimizer), Ledger()
+    precision = None if paddle.get_device() == "cpu" else workload.precision
+    if precision != workload.precision:
+        ledger.notes.append(backend.NO_AUTOCAST)
 
     def convert(leaf: Any, rows: int | None) -> Any:
         if not isinstance(leaf, paddle.Tensor):
@@ -29,7 +32,7 @@ def measure(workload: Workload, size: int) -> Timeline:
         )
 
     def run(batch: Any, meter: _Meter | None) -> None:
-        with runtime.autocast(workload.precision):
+        with runtime.autocast(precision):
             loss, _ = backend.loss_and_weight(workload.loss_fn(workload.model, batch))
         if meter:
             meter.read(OUTSIDE_LAYERS)
@@ -42,11 +45,10 @@ def measure(workload: Workload, size: int) -> Timeline:
         stack.callback(backend.snapshot(runtime))
         stack.enter_context(backend.attributes_restored(runtime))
         stack.enter_context(running_eagerly())
+        stack.enter_context(runtime.planning(workload.training))
         if workload.training:
-            _set_gradients_aside(stack, [*workload.model.parameters(), *runtime.trained()])
+            _set_gradients_aside(stack, runtime.parameters())
             run(workload.samples.resized(size, convert), None)  # from here on, the gradients are there
-        else:
-            stack.enter_context(backend.evaluating(workload.model, runtime))
         batch = workload.samples.resized(size, convert)
         ledger.keep(
             sum(size_of(t) for t in leaves_of(batch) if isinstance(t, paddle.Tensor)), BATCH, Kind.ACTIVATIONS
@@ -68,8 +70,7 @@ def _set_gradients_aside(stack: contextlib.ExitStack, parameters: list[Any]) -> 
             parameter.grad = gradient
 
     for parameter in parameters:
-        if not parameter.stop_gradient:
-            stack.callback(put_back, parameter, None if parameter.grad is None else parameter.grad.clone())
+        stack.callback(put_back, parameter, None if parameter.grad is None else parameter.grad.clone())
 
 
 class _Meter:

@@ -50,6 +50,15 @@ class Runtime(backend.Runtime):
             listed = [parameter for group in self._optimizer._param_groups for parameter in group["params"]]
         return [parameter for parameter in listed if not parameter.stop_gradient]
 
+    def parameters(self) -> list[Any]:
+        """All that take gradients, the model's and the optimiser's, each once."""
+        distinct = {id(p): p for p in (*self._model.parameters(), *self.trained())}
+        return [parameter for parameter in distinct.values() if not parameter.stop_gradient]
+
+    def planning(self, training: bool) -> AbstractContextManager[Any]:
+        """The mode for a plan. It runs on the real weights, which a layer's own `eval` might change."""
+        return paddle.enable_grad() if training else backend.evaluating(self._model, self, flags_only=True)
+
     def snapshot(self) -> Callable[[], None]:
         owners, groups = [], dict[Any, list[Any]]()
         for layer in self.layers().values():
@@ -109,12 +118,11 @@ class Runtime(backend.Runtime):
         with paddle.no_grad():
             for parameter in self.trained():
                 if (gradient := parameter._grad_ivar()) is not None:
-                    gradient.scale_(factor)
+                    _values_of(gradient).scale_(factor)
 
     def clear_gradients(self) -> None:
-        for parameter in {id(p): p for p in (*self._model.parameters(), *self.trained())}.values():
-            if not parameter.stop_gradient:
-                parameter.clear_gradient(False)
+        for parameter in self.parameters():
+            parameter.clear_gradient(False)
 
     def clip(self, max_norm: float) -> None:
         paddle.nn.utils.clip_grad_norm_(self.trained(), max_norm)
@@ -157,3 +165,12 @@ class Runtime(backend.Runtime):
 
     def concatenate(self, tensors: list[Any]) -> Any:
         return paddle.concat(tensors)
+
+
+def _values_of(gradient: Any) -> Any:
+    """A sparse embedding's gradient cannot be changed in place, but a tensor on its rows' memory can."""
+    if not gradient.is_selected_rows():
+        return gradient
+    values = paddle.base.core.eager.Tensor()
+    values.get_tensor()._share_data_with(gradient.get_selected_rows().get_tensor())
+    return values

@@ -39,8 +39,7 @@ def trace(workload: Workload, size: int) -> Ledger:
     with contextlib.ExitStack() as stack:
         stack.callback(backend.snapshot(Runtime(paddle.nn.Layer())))  # of the generators alone
         stack.enter_context(backend.attributes_restored(runtime))
-        if not workload.training:
-            stack.enter_context(backend.evaluating(workload.model, runtime))
+        stack.enter_context(runtime.planning(workload.training))
         for name, layer in runtime.layers().items():
             calls.follow(name, layer)
         stack.enter_context(running_eagerly())
@@ -122,7 +121,7 @@ def _walk(program: Any, calls: _Calls, last_forward: int, workload: Workload) ->
         raise Untraceable("only a recurrent layer's kernel knows how much it keeps")
     if any(op.has_attr("fwd_recompute_id") for op in ops):
         raise Untraceable("the model uses recomputation")
-    walk, layer = Walk(ledger, shapes, workload.precision), OUTSIDE_LAYERS
+    walk, layer = Walk(ledger, shapes, workload.precision, is_eager=True), OUTSIDE_LAYERS
     forward = FORWARD if workload.training else EVALUATION
     ledger.advance(forward, BATCH)
     for index, op in enumerate(ops):
