@@ -3,43 +3,15 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
 import sys
-from importlib.machinery import ModuleSpec
-from types import ModuleType
-from typing import Any
 
 from headrace.core.errors import log
-
-
-class _AfterImport:
-    """A finder that leaves the finding to the others."""
-
-    def __init__(self) -> None:
-        self._waiting = {"paddle", "torch", "headrace.paddle", "headrace.torch"}
-
-    def find_spec(self, name: str, path: Any, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name not in self._waiting:
-            return None
-        self._waiting.remove(name)
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self._waiting.add(name)  # a script may only be asking whether it is installed
-        if spec and spec.loader:
-            load = spec.loader.exec_module
-
-            def load_and_take_over(module: ModuleType) -> None:
-                load(module)
-                self._waiting.discard(name)
-                _take_over(name)
-
-            spec.loader.exec_module = load_and_take_over  # type: ignore[method-assign]
-        return spec
+from headrace.core.imports import after_import
 
 
 def install() -> None:
-    sys.meta_path.insert(0, _AfterImport())
+    for name in ("paddle", "torch", "headrace.paddle", "headrace.torch"):
+        after_import(name, "drop-ins", _take_over)
 
 
 def _take_over(imported: str) -> None:

@@ -6,9 +6,9 @@ import importlib.util
 import os
 import warnings
 
+from headrace.core.imports import after_import
 from headrace.core.sizes import MiB, format_size, parse_size
 from headrace.device.allocators import FRAMEWORKS, NoEffect, allocator_of
-from headrace.device.imports import after_import
 
 
 def limit(memory: int | str) -> dict[str, str]:
@@ -28,7 +28,7 @@ def limit(memory: int | str) -> dict[str, str]:
             outcomes[framework] = f"to be limited to {format_size(size)} when it is imported"
             if framework == "paddle":  # it may use the GPU while it is being imported
                 os.environ.update({name: str(value) for name, value in paddle_flags(size).items()})
-            after_import(framework, lambda name: _apply(name, size))
+            after_import(framework, "limit", lambda name: _apply(name, size))
     return outcomes
 
 

@@ -14,7 +14,7 @@ class _Watcher:
     """A finder that finds nothing itself."""
 
     def __init__(self) -> None:
-        self.callbacks: dict[str, Callable[[str], object]] = {}
+        self.callbacks: dict[str, dict[str, Callable[[str], object]]] = {}
         self._is_asking = False
 
     def find_spec(self, name: str, path: Any, target: ModuleType | None = None) -> ModuleSpec | None:
@@ -30,7 +30,7 @@ class _Watcher:
 
             def execute_and_call(module: ModuleType) -> None:
                 execute(module)
-                if callback := self.callbacks.pop(name, None):
+                for callback in self.callbacks.pop(name, {}).values():
                     callback(name)
 
             spec.loader.exec_module = execute_and_call  # type: ignore[method-assign]
@@ -40,8 +40,8 @@ class _Watcher:
 _watcher = _Watcher()
 
 
-def after_import(name: str, callback: Callable[[str], object]) -> None:
-    """The callback gets the name. It replaces an earlier one for the same name."""
-    _watcher.callbacks[name] = callback
+def after_import(name: str, purpose: str, callback: Callable[[str], object]) -> None:
+    """The callback gets the name. It replaces an earlier one of the same purpose."""
+    _watcher.callbacks.setdefault(name, {})[purpose] = callback
     if _watcher not in sys.meta_path:
         sys.meta_path.insert(0, _watcher)
