@@ -1,10 +1,13 @@
+import importlib
 import json
 import os
 import random
+import sys
 import threading
 import time
-from functools import partial
+from functools import partial, reduce, update_wrapper
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -191,6 +194,97 @@ def test_a_key_stands_for_what_cannot_be_compared(tmp_path, images):
     assert made == [True, False, True, True]
 
 
+def test_a_key_mixes_up_neither_data_sets_nor_branches_nor_ops(tmp_path, images):
+    class From:
+        def __init__(self, start):
+            self.start, self.lock = start, threading.Lock()
+
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, index):
+            return self.start + index
+
+    def adding(amounts):
+        return lambda x: x + amounts[0]
+
+    assert [list(hr.Pipeline(From(start)).cache(tmp_path, key=1)) for start in (0, 9)] == [[0, 1], [9, 10]]
+    branches = hr.concat(*(hr.Pipeline([1]).map(adding([amount])) for amount in (1, 2)))
+    assert list(branches.cache(tmp_path, key=1)) == [2, 3]
+    locked = partial(lambda lock, image: image, threading.Lock())
+    for side in (8, 9):
+        assert len(images.map(Load(Resize(side), locked)).cache(tmp_path, key=1)[0]["image"]) == side
+
+
+def test_functions_that_differ_in_small_ways_are_told_apart(tmp_path, monkeypatch):
+    def up(x):
+        return x + 1
+
+    def double(x):
+        return 2 * x
+
+    def chain(*steps):
+        return lambda x: reduce(lambda value, step: step(value), steps, x)
+
+    def imports_late(x):
+        from late_helper import AMOUNT
+
+        return x + AMOUNT
+
+    def check(fn):
+        assert hr.Pipeline([5]).map(fn).cache(tmp_path / "cache")[0] == fn(5)
+
+    monkeypatch.syspath_prepend(tmp_path)
+    for number, last in enumerate((up, double)):
+        (tmp_path / "late_helper.py").write_text("AMOUNT = 1" + "0" * number)
+        monkeypatch.delitem(sys.modules, "late_helper", raising=False)
+        importlib.invalidate_caches()
+        check(imports_late)
+        check(chain(up, double, last))
+        check(update_wrapper(partial(pow, exp=2 + number), up))
+        check((np.log, np.sqrt)[number])
+
+
+def test_a_global_counts_as_it_is_at_first_use_and_attributes_are_no_globals(tmp_path):
+    made = defined("import os\nK, path = 2, open(os.devnull)\nmade = lambda x: K * len(os.path.basename(x))")
+    with made.__globals__["path"]:
+        pipeline = hr.Pipeline(["a"]).map(made).cache(tmp_path)
+        made.__globals__["K"] = 3
+        assert pipeline[0] == 3
+        made.__globals__["K"] = 2
+        assert hr.Pipeline(["a"]).map(made).cache(tmp_path)[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("record", "path_of"),
+    [
+        (lambda path: np.array([path])[0], str),
+        (lambda path: SimpleNamespace(file=path), lambda record: record.file),
+        (lambda path: path[:-4].encode(), lambda stem: stem.decode() + ".png"),
+    ],
+)
+def test_a_file_is_watched_however_the_record_leads_to_it(tmp_path, record, path_of):
+    for seed in range(2):
+        path = save(tmp_path / "a.png", photo(9, 9 + seed, seed))
+        pipeline = hr.Pipeline([record(path)]).map(path_of).map(Load()).cache(tmp_path / "cache")
+        assert np.array_equal(pipeline[0]["image"], photo(9, 9 + seed, seed)) and not was_made(pipeline)
+
+
+def test_a_function_that_works_in_place_is_not_taken_for_random(tmp_path):
+    def halve(sample):
+        random.random()  # as if the training loop had drawn meanwhile
+        sample["x"] //= 2
+        return sample
+
+    pipeline = hr.Pipeline([8]).map(lambda x: {"x": np.array([x])}).map(halve).cache(tmp_path)
+    assert pipeline[0]["x"] == 4
+
+
+def test_the_parts_of_a_concat_share_one_cache(tmp_path):
+    list(hr.Loader(hr.concat(*(hr.Pipeline([-n]) for n in range(50))).map(abs).cache(tmp_path)))
+    assert len(list(tmp_path.glob("*/*.data"))) == 1
+
+
 def test_a_dataset_of_the_users_own_is_not_asked_again(tmp_path):
     class Squares:
         def __len__(self):
@@ -202,6 +296,7 @@ def test_a_dataset_of_the_users_own_is_not_asked_again(tmp_path):
     (tmp_path / "factor").write_text("2")
     pipeline = hr.Pipeline(Squares()).cache(tmp_path / "cache")
     assert list(pipeline) == [0, 2, 8, 18]
+    assert len(pipeline.map(str).cache(tmp_path / "cache").bucket(float, 99, list, max_waste=1)) == 1
     (tmp_path / "factor").unlink()
     assert list(hr.Loader(pipeline)) == [0, 2, 8, 18]
 

@@ -42,6 +42,8 @@ class Load(Described):
         if "path" not in record and "bytes" not in record:
             raise KeyError(f"Load needs 'path' or 'bytes', but the record has {list(record)}")
         context, began = current(), perf_counter()
+        if record.get("bytes") is None:
+            context.opens(record["path"])
         with Recording(record.get("path", "the audio"), record.pop("bytes", None)) as recording:
             start, count = self._segment(record, recording)
             rate = self._rate or recording.rate

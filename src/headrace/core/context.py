@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import secrets
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -21,6 +22,8 @@ class SampleContext:
     has_time = False
     # Whether `recall` or `may_note` could be of any use.
     keeps_notes = False
+    # Set by a cache, which has to know what its samples were made from.
+    file_watcher: Callable[[str], None] | None = None
 
     def __init__(self, seed: int, epoch: int) -> None:
         self.seed = seed
@@ -63,6 +66,11 @@ class SampleContext:
     def stacked(self, values: Sequence[Any]) -> NDArray[Any] | None:
         """A field of the batch being collated, if its values already lie side by side."""
         return None
+
+    def opens(self, path: Any) -> None:
+        """Say that the sample is about to be read from this file."""
+        if self.file_watcher:
+            self.file_watcher(os.fsdecode(path))
 
     def recall(self, key: bytes) -> bytes | None:
         """What any of this loader's workers noted under that key, if it is still kept."""

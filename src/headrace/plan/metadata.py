@@ -18,7 +18,7 @@ def over_records(node: nodes.Node, fn: Callable[[Any], Any], verb: str) -> Itera
     for position in range(node.length):
         (route,), (index,) = order.span(position, position + 1)
         try:
-            yield fn(route.stages[0].fn(index))
+            yield fn(route.origin.routes[0].stages[0].fn(index))
         except Exception as error:
             add_note(error, f"headrace: {verb} failed on {describe_record(route, index)}")
             raise

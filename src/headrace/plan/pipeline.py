@@ -112,13 +112,13 @@ class Pipeline:
     def cache(self, folder: str | os.PathLike[str], *, key: Any = None) -> Pipeline:
         """Keep each sample, as the maps so far make it, in files under `folder`. None may be random.
 
-        A change to a record, to a file that it names, or to the maps makes it anew. `key` stands for your
-        own functions, in place of their code and the values that they refer to.
+        A change to a record, to a file that it names, or to the maps makes it anew. `key` stands for what
+        your functions refer to: their globals, mutable values in closures, and what cannot be compared.
         """
         if self._node.batched:
             raise ValueError(".cache() keeps samples, so it goes before .batch()")
-        if os.path.isfile(folder):
-            raise NotADirectoryError(f".cache() takes a folder, but {os.fspath(folder)!r} is a file")
+        if os.path.isfile(folder := os.path.expanduser(folder)):
+            raise NotADirectoryError(f".cache() takes a folder, but {folder!r} is a file")
         return Pipeline(Cached(self._node, os.path.abspath(folder), key))
 
     def filter(self, predicate: Callable[[Any], Any]) -> Stream:

@@ -20,8 +20,8 @@ _SEQUENCES: dict[str, Callable[[Any], Any]] = {"list": list, "tuple": tuple}
 _parse = json.JSONDecoder().raw_decode
 
 
-def encode(sample: Any) -> list[Any]:
-    """Buffers to write one after another. In the outline, every list starts with the kind of its value."""
+def encode(sample: Any, extra: Any) -> list[Any]:
+    """Buffers to write in turn. `extra` is JSON. In the outline, every list starts with its value's kind."""
     buffers: list[Any] = []
     end = 0
 
@@ -53,15 +53,16 @@ def encode(sample: Any) -> list[Any]:
         )
         raise TypeError(f".cache() cannot store the {kind.__name__} in {field_name(path)}: make it {advice}")
 
-    text = json.dumps(outline(sample, ()), separators=(",", ":")).encode()
+    text = json.dumps([outline(sample, ()), extra], separators=(",", ":")).encode()
     text += b" " * (-(len(text) + 4) % ALIGNMENT)
     return [len(text).to_bytes(4, "little") + text, *buffers]
 
 
-def decode(payload: memoryview, lent_field: str | None = None) -> Any:
-    """Arrays are copies, except that of `lent_field` in a dict, which is a read-only view."""
+def decode(payload: memoryview, lent_field: str | None = None) -> tuple[Any, Any]:
+    """The sample and the extra. Arrays are copies, except a read-only view in a dict's `lent_field`."""
     start = 4 + int.from_bytes(payload[:4], "little")
-    return _value(_parse(str(payload[4:start], "ascii"))[0], payload[start:], lent_field, False)
+    outline, extra = _parse(str(payload[4:start], "ascii"))[0]
+    return _value(outline, payload[start:], lent_field, False), extra
 
 
 def _value(outline: Any, data: memoryview, lent_field: str | None, lent: bool) -> Any:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+import copyreg
 import functools
 import logging
 import os
 import re
-import sys
-import sysconfig
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, MappingView
 from typing import Any
 
 import numpy as np
@@ -17,33 +16,38 @@ import xxhash
 
 from headrace.core.described import Described
 from headrace.core.tensors import to_array
+from headrace.store.references import is_installed, references, release_of
 
-_ATOMS = (str, int, float, bool, complex, type(None), range, slice, type(Ellipsis), re.Pattern, np.dtype)
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_ATOMS = (str, int, float, bool, complex, type(None), range, slice, type(Ellipsis), np.dtype)
 _METHODS = (types.FunctionType, staticmethod, classmethod, property, functools.cached_property)
+_CACHING_WRAPPER = type(functools.cache(abs))
 
 
 class Unfingerprintable(TypeError):
     pass
 
 
-def fingerprint(value: Any) -> bytes:
-    digest = _Digest()
+def fingerprint(value: Any, lenient: bool = False) -> bytes:
+    """`lenient` passes over globals, the mutable values in closures, and whatever cannot be compared."""
+    digest = _Digest(lenient)
     digest.add(value)
     return digest.hash.digest()
 
 
 class _Digest:
-    def __init__(self) -> None:
+    def __init__(self, lenient: bool) -> None:
         self.hash = xxhash.xxh3_128()
+        self._lenient = lenient
         self._open: list[int] = []
-        self._code_seen: dict[int, Any] = {}
+        self._definitions: dict[int, tuple[int, Any]] = {}
 
     def add(self, value: Any) -> None:
         if isinstance(value, _ATOMS):
             self._say(repr(value))
-        elif id(value) in self._open or id(value) in self._code_seen:
-            self._say("again")
+        elif id(value) in self._definitions:
+            self._say(f"definition {self._definitions[id(value)][0]}")
+        elif id(value) in self._open:
+            self._say(f"enclosing {self._open.index(id(value))}")
         else:
             self._open.append(id(value))
             self._say("(")
@@ -57,13 +61,13 @@ class _Digest:
 
     def _parts(self, value: Any) -> Iterator[Any]:
         kind = type(value)
-        if kind in (list, tuple, dict):
+        if kind in (list, tuple, dict, types.MappingProxyType) or isinstance(value, MappingView):
             yield kind.__name__
-            yield from value.items() if kind is dict else value
+            yield from value.items() if isinstance(value, Mapping) else value
         elif kind in (bytes, bytearray):
             yield xxhash.xxh3_128_hexdigest(value)
         elif kind in (set, frozenset):
-            yield from sorted(fingerprint(item).hex() for item in value)
+            yield from sorted(fingerprint(item, self._lenient).hex() for item in value)
         elif isinstance(value, (np.ndarray, np.generic)) and not value.dtype.hasobject:
             data = np.ascontiguousarray(value).reshape(-1).view(np.uint8)
             yield from (value.dtype.str, value.shape, xxhash.xxh3_128_hexdigest(data.data))
@@ -73,70 +77,58 @@ class _Digest:
             yield from (kind.__name__, value.description())
         elif isinstance(value, os.PathLike):
             yield os.fspath(value)
+        elif kind is re.Pattern:
+            yield from (value.pattern, value.flags)
         elif isinstance(value, (types.ModuleType, logging.Logger)):
-            yield _release(value.__name__) if isinstance(value, types.ModuleType) else "a logger"
+            yield release_of(value.__name__) if isinstance(value, types.ModuleType) else "a logger"
         elif kind is types.MethodType:
             yield from (value.__func__, value.__self__)
+        elif kind is _CACHING_WRAPPER:
+            yield value.__wrapped__
         elif kind is types.CodeType:
             yield from (value.co_code, value.co_consts, value.co_names, value.co_varnames)
         elif isinstance(value, (type, types.FunctionType)):
-            yield from self._definition(value)
+            self._definitions[id(value)] = len(self._definitions), value
+            yield from _class(value) if isinstance(value, type) else self._function(value)
         else:
-            yield from _state(value)
+            yield from self._state(value)
 
-    def _definition(self, value: Any) -> Iterator[Any]:
+    def _function(self, function: types.FunctionType) -> Iterator[Any]:
         """The user's code counts by its content, and a library's by its name and release."""
-        self._code_seen[id(value)] = value
-        is_installed = _is_installed(value.__module__)
-        if is_installed:
-            yield from (value.__qualname__, _release(value.__module__))
-        if isinstance(value, type):
-            if not is_installed:
-                yield value.__bases__
-                yield {name: _unwrapped(part) for name, part in vars(value).items() if _is_own(name, part)}
+        cells = map(_contents, function.__closure__ or ())
+        if self._lenient:
+            cells = (cell for cell in cells if callable(cell) or isinstance(cell, (*_ATOMS, tuple)))  # type: ignore[assignment]
+        if is_installed(function):
+            yield from (function.__qualname__, release_of(function.__module__))
+            wrapped = getattr(function, "__wrapped__", None)
+            # It holds arguments only if a call made it.
+            yield from cells if "<locals>" in function.__qualname__ and not wrapped else [wrapped]
             return
-        # A library's function holds arguments only if it was made by a call, or wraps one of the user's.
-        wrapped = getattr(value, "__wrapped__", None)
-        if not is_installed or ("<locals>" in value.__qualname__ and not wrapped):
-            yield from map(_contents, value.__closure__ or ())
-        yield wrapped
-        if not is_installed:
-            yield from (value.__code__, value.__defaults__, value.__kwdefaults__)
-            names = sorted(_names_in(value.__code__))
-            yield from _reachable(value.__globals__, names, [])
+        yield from (function.__code__, function.__defaults__, function.__kwdefaults__, *cells)
+        if not self._lenient:
+            yield from (vars(function), *references(function))
+
+    def _state(self, value: Any) -> Iterator[Any]:
+        """What pickle would keep of it. Nothing is pickled."""
+        try:
+            reduce = copyreg.dispatch_table.get(type(value))
+            reduced = reduce(value) if reduce else value.__reduce_ex__(4)
+        except Exception:
+            if not self._lenient:
+                raise Unfingerprintable(type(value).__qualname__) from None
+            reduced = type(value).__qualname__
+        if isinstance(reduced, str):
+            yield from (reduced, release_of(getattr(value, "__module__", None) or ""))
+        else:
+            yield from (list(part) if isinstance(part, Iterator) else part for part in reduced)
 
 
-def _state(value: Any) -> Iterator[Any]:
-    """What pickle would keep of it. Nothing is pickled."""
-    if wrapped := getattr(value, "__wrapped__", None):
-        yield wrapped
-        return
-    try:
-        reduced = value.__reduce_ex__(4)
-    except Exception:
-        raise Unfingerprintable(type(value).__qualname__) from None
-    if isinstance(reduced, str):
-        yield from (reduced, _release(getattr(value, "__module__", None) or ""))
+def _class(kind: type) -> Iterator[Any]:
+    if is_installed(kind):
+        yield from (kind.__qualname__, release_of(kind.__module__))
     else:
-        yield from (list(part) if isinstance(part, Iterator) else part for part in reduced)
-
-
-def _reachable(space: dict[str, Any], names: list[str], modules: list[Any]) -> Iterator[Any]:
-    """The globals of those names, and the same in each of the user's own modules among them."""
-    for name in names:
-        if name in space:
-            yield from (name, found := space[name])
-            if (
-                isinstance(found, types.ModuleType)
-                and found not in modules
-                and not _is_installed(found.__name__)
-            ):
-                yield from _reachable(vars(found), names, [*modules, found])
-
-
-def _names_in(code: types.CodeType) -> set[str]:
-    inner = (_names_in(part) for part in code.co_consts if isinstance(part, types.CodeType))
-    return {name for name in code.co_names if not name.startswith("__")}.union(*inner)
+        yield kind.__bases__
+        yield {name: _unwrapped(part) for name, part in vars(kind).items() if _is_own(name, part)}
 
 
 def _contents(cell: types.CellType) -> Any:
@@ -156,18 +148,3 @@ def _unwrapped(part: Any) -> Any:
     for name in ("__func__", "fget", "func") if isinstance(part, _METHODS) else ():
         part = getattr(part, name, part)
     return part
-
-
-@functools.cache
-def _is_installed(module: str | None) -> bool:
-    top = (module or "").partition(".")[0]
-    file = getattr(sys.modules.get(module or ""), "__file__", None) or ""
-    is_packaged = file.startswith(_INSTALLED) or "site-packages" in file or "dist-packages" in file
-    return top in ("headrace", *sys.builtin_module_names) or is_packaged
-
-
-def _release(module: str) -> str:
-    """headrace's own is left out, so that an upgrade keeps what is stored."""
-    top = module.partition(".")[0]
-    version = getattr(sys.modules.get(top), "__version__", "")
-    return top if top == "headrace" or not _is_installed(top) else f"{module} {version}"

@@ -12,7 +12,6 @@ import mmap
 import os
 import struct
 import threading
-from array import array
 from collections.abc import Sequence
 from typing import Any
 
@@ -46,7 +45,7 @@ class Shelf:
         self._writer: io.FileIO | None = None
         self._own_number = self._written = 0
         # The entries whose checksums have been checked, as far as this remembers.
-        self._verified = array("Q", bytes(8 * _VERIFIED_PLACES * mapped))
+        self._verified = memoryview(mmap.mmap(-1, 8 * _VERIFIED_PLACES)).cast("Q")
         self._table: io.FileIO | None = None
         table = os.path.join(folder, "table")
         try:

@@ -112,4 +112,6 @@ def _index_of(jpeg: Jpeg, shelf: Shelf | None, context: SampleContext) -> bytes 
 
 @functools.lru_cache(maxsize=2)
 def _shelf(folder: str, process: int) -> Shelf:
-    return Shelf(os.path.join(os.path.abspath(folder), f"jpeg-index-v{VERSION}"), mapped=False)
+    return Shelf(
+        os.path.join(os.path.abspath(os.path.expanduser(folder)), f"jpeg-index-v{VERSION}"), mapped=False
+    )

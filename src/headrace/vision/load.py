@@ -114,7 +114,8 @@ class Load(Described):
 
     def _read(self, record: dict[str, Any], boxes: Boxes | None, context: SampleContext) -> NDArray[Any]:
         began = perf_counter()
-        data = record.pop("bytes", None)
+        if (data := record.pop("bytes", None)) is None:
+            context.opens(record["path"])
         file = (
             Encoded(os.fspath(record["path"]))
             if data is None

@@ -58,7 +58,9 @@ static int read_layout(Jpeg *jpeg, size_t frame_end, const uint8_t *steps[4]) {
         int across = count == 1 ? 1 : frame[7 + 3 * c] >> 4, down = count == 1 ? 1 : frame[7 + 3 * c] & 15;
         int tables = scan[2 + 2 * c];
         if (scan[1 + 2 * c] != frame[6 + 3 * c] || (tables & ~0x33) || frame[8 + 3 * c] > 3) return -1;
-        if (across < 1 || across > 4 || down < 1 || down > 4 || jpeg->blocks + across * down > MOST_BLOCKS) return -1;
+        int sampling = frame[7 + 3 * c];
+        if (sampling < 0x10 || sampling >= 0x50 || !(sampling & 15) || (sampling & 15) > 4) return -1;
+        if (jpeg->blocks + across * down > MOST_BLOCKS) return -1;
         jpeg->dc_table[c] = tables >> 4, jpeg->ac_table[c] = tables & 3;
         jpeg->across[c] = across, jpeg->down[c] = down, jpeg->steps[c] = steps[frame[8 + 3 * c]];
         for (int block = 0; block < across * down; block++) jpeg->component_of[jpeg->blocks++] = (int)c;

@@ -1,0 +1,42 @@
+"""What a cached sample is filed under: its record, and the state of the files that the record names."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import xxhash
+
+from headrace.core.nest import is_flat
+from headrace.store.fingerprint import fingerprint
+
+_LONGEST_PATH = 4096
+_DEEPEST = 4
+
+
+def stamp_of(path: str) -> list[int] | None:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def key_of(record: Any, paths: list[str]) -> bytes:
+    is_plain = type(record) is dict and is_flat(record.values()) and "bytes" not in record
+    content = record if is_plain or type(record) in (str, int) else fingerprint(record)
+    return xxhash.xxh3_128_digest(ascii((content, list(filter(None, map(stamp_of, paths))))).encode())
+
+
+def paths_in(value: Any, depth: int = _DEEPEST) -> Iterator[str]:
+    """Whatever could be one: a string that names no file adds nothing to a key."""
+    if isinstance(value, str):
+        if len(value) < _LONGEST_PATH and ("." in value or "/" in value):
+            yield str(value)
+    elif isinstance(value, os.PathLike):
+        yield os.fsdecode(value)
+    elif depth and not isinstance(value, (int, float)):
+        fields = value if isinstance(value, (Mapping, tuple, list)) else getattr(value, "__dict__", ())
+        for part in fields.values() if isinstance(fields, Mapping) else fields:
+            yield from paths_in(part, depth - 1)
