@@ -1,6 +1,5 @@
-import importlib
-
 import kaldi_native_fbank
+import librosa
 import numpy as np
 import pytest
 from support import tone
@@ -24,17 +23,11 @@ def clip(request):
     return audio.Load()(min(request.getfixturevalue("real_data").glob("speech/librispeech/**/*.flac")))
 
 
-@pytest.fixture
-def librosa(monkeypatch):
-    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")  # compiling takes it many seconds
-    return importlib.import_module("librosa")
-
-
 def z_scored(values):
     return (values - values.mean()) / values.std()
 
 
-def test_the_spectrogram_is_librosas(clip, librosa):
+def test_the_spectrogram_is_librosas(clip):
     transform = librosa.stft(z_scored(clip["audio"]), n_fft=320, hop_length=160, window="hamming")
     features = audio.Spectrogram(n_fft=320, hop=160)(clip)["features"]
     assert (features.dtype, features.shape) == ("float32", transform.shape)

@@ -182,6 +182,8 @@ def paddle_loader(kind, seed):
         batches = io.DistributedBatchSampler(dataset, 3, num_replicas=2, rank=1, shuffle=True)
         arguments = without_batching(arguments) | {"batch_sampler": batches}
     options = {"use_shared_memory": pick.random() < 0.5, "use_buffer_reader": pick.random() < 0.5}
+    if kind is paddle.io.DataLoader:  # on a busy machine its workers can remove shared memory too early
+        options["use_shared_memory"] = False
     return kind(dataset, places=pick.choice([None, "cpu", paddle.CPUPlace()]), **options, **arguments)
 
 
@@ -190,7 +192,7 @@ def from_paddle(tmp_path_factory):
     """What Paddle's own loader gives. It runs elsewhere, as now and then it crashes."""
     folder = tmp_path_factory.mktemp("paddle")
     command, env = [sys.executable, __file__, folder], os.environ | {"PYTHONPATH": str(ROOT / "tests")}
-    for _ in range(6):
+    for _ in PADDLE_SEEDS:  # each attempt goes on from the last
         child = subprocess.Popen(command, env=env, start_new_session=True)
         try:
             if child.wait() == 0:
