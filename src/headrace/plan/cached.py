@@ -79,7 +79,7 @@ class Cache(Described):
         return vars(self) | {"_arguments": None, "_shelves": {}, "_locks": {}}
 
     def __call__(self, record: Any) -> Any:
-        context, shelf, paths = current(), self._shelves.get(os.getpid()), list(paths_in(record))
+        context, shelf, paths = current(), self._shelves.get(os.getpid()), paths_in(record)
         shelf = shelf or self._shelves.setdefault(os.getpid(), Shelf(self.folder, mapped=True))
         try:
             key = key_of(record, paths)
@@ -87,7 +87,7 @@ class Cache(Described):
             raise context.fatal(TypeError(f".cache() cannot key a record with a {error}")) from None
         if (payload := shelf.get(key)) is not None:
             sample, files = codec.decode(payload, context.field_only_read_next())
-            if all(stamp_of(path) == stamp for path, stamp in files.items()):
+            if not files or all(stamp_of(path) == stamp for path, stamp in files.items()):
                 for path in files:
                     context.opens(path)
                 return sample

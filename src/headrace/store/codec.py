@@ -71,7 +71,9 @@ def _value(outline: Any, data: memoryview, lent_field: str | None, lent: bool) -
     kind, *parts = outline
     if kind == "dict":
         return {
-            _value(key, data, None, False): _value(part, data, None, key == lent_field)
+            key if type(key) is str else _value(key, data, None, False): (
+                _value(part, data, None, key == lent_field) if type(part) is list else part
+            )
             for key, part in zip(parts[::2], parts[1::2], strict=True)
         }
     if kind in _SEQUENCES:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import xxhash
@@ -29,14 +29,19 @@ def key_of(record: Any, paths: list[str]) -> bytes:
     return xxhash.xxh3_128_digest(ascii((content, list(filter(None, map(stamp_of, paths))))).encode())
 
 
-def paths_in(value: Any, depth: int = _DEEPEST) -> Iterator[str]:
+def paths_in(record: Any, depth: int = _DEEPEST) -> list[str]:
     """Whatever could be one: a string that names no file adds nothing to a key."""
-    if isinstance(value, str):
-        if len(value) < _LONGEST_PATH and ("." in value or "/" in value):
-            yield str(value)
-    elif isinstance(value, os.PathLike):
-        yield os.fsdecode(value)
-    elif depth and not isinstance(value, (int, float)):
-        fields = value if isinstance(value, (Mapping, tuple, list)) else getattr(value, "__dict__", ())
-        for part in fields.values() if isinstance(fields, Mapping) else fields:
-            yield from paths_in(part, depth - 1)
+    found = []
+    for value in record.values() if type(record) is dict else [record]:
+        if isinstance(value, str):
+            if len(value) < _LONGEST_PATH and ("." in value or "/" in value):
+                found.append(str(value))
+        elif isinstance(value, (int, float)) or not depth:
+            continue
+        elif isinstance(value, os.PathLike):
+            found.append(os.fsdecode(value))
+        else:
+            fields = value if isinstance(value, (Mapping, tuple, list)) else getattr(value, "__dict__", ())
+            for part in fields.values() if isinstance(fields, Mapping) else fields:
+                found += paths_in(part, depth - 1)
+    return found

@@ -26,7 +26,7 @@ _BUCKET = struct.Struct(f"<{2 * _SLOTS}Q")
 _LEVELS = [(((4**level - 1) // 3) << 12, 4**level << 12) for level in range(11)]
 _HEAD = struct.Struct("<16sQQ32x")  # the key, the payload's length and its checksum
 _MOST_OPEN = 64
-_VERIFIED_PLACES = 1 << 17
+_VERIFIED_PLACES = 1 << 18
 # Without pread, reading moves a file's position too.
 _SEEKING: Any = contextlib.nullcontext() if hasattr(os, "pread") else threading.Lock()
 
@@ -44,7 +44,7 @@ class Shelf:
         self._readers: dict[int, Any] = {}
         self._writer: io.FileIO | None = None
         self._own_number = self._written = 0
-        # The entries whose checksums have been checked, as far as this remembers.
+        # Where some entries are whose checksums have been checked.
         self._verified = memoryview(mmap.mmap(-1, 8 * _VERIFIED_PLACES)).cast("Q")
         self._table: io.FileIO | None = None
         table = os.path.join(folder, "table")
@@ -64,23 +64,18 @@ class Shelf:
                 file.close()
 
     def get(self, key: bytes) -> memoryview | None:
+        place = _place_of(key)
+        if (location := self._verified[place]) and (entry := self._entry(key, location)):
+            return entry[0]
         try:
-            if not (location := self._find(key)[1]):
-                return None
-            number, start = location >> _OFFSET_BITS, location & ((1 << _OFFSET_BITS) - 1)
-            own_key, size, checksum = _HEAD.unpack(self._read(number, start, _HEAD.size))
-            if own_key != key:
-                return None
-            payload = self._read(number, start + _HEAD.size, size)
-        except (OSError, ValueError, struct.error):
-            return None  # a data file is gone or cut off
-        place = checksum % _VERIFIED_PLACES
-        if not self._mapped or self._verified[place] != location:
-            if len(payload) != size or xxhash.xxh3_64_intdigest(payload) != checksum:
-                return None
-            if self._mapped:
-                self._verified[place] = location
-        return payload if len(payload) == size else None
+            location = self._find(key)[1]
+        except OSError:
+            return None
+        if not (entry := self._entry(key, location)) or xxhash.xxh3_64_intdigest(entry[0]) != entry[1]:
+            return None
+        if self._mapped:
+            self._verified[place] = location
+        return entry[0]
 
     def put(self, key: bytes, parts: Sequence[Any]) -> None:
         """`parts` are buffers of bytes. A failure sets `trouble`, and ends all writing."""
@@ -88,6 +83,7 @@ class Shelf:
         for part in parts:
             checksum.update(part)
         size = sum(map(len, parts))
+        self._verified[_place_of(key)] = 0
         with self._lock:
             if self.trouble or self._table is None:
                 return
@@ -102,6 +98,18 @@ class Shelf:
                     _write_all(self._table, key[:8] + location.to_bytes(8, "little"))
             except OSError as error:
                 self.trouble = error
+
+    def _entry(self, key: bytes, location: int) -> tuple[memoryview, int] | None:
+        """The payload and its checksum, if that key's entry is there."""
+        if not location:
+            return None
+        number, start = location >> _OFFSET_BITS, location & ((1 << _OFFSET_BITS) - 1)
+        try:
+            own_key, size, checksum = _HEAD.unpack(self._read(number, start, _HEAD.size))
+            payload = self._read(number, start + _HEAD.size, size) if own_key == key else None
+        except (OSError, ValueError, struct.error):
+            return None  # a data file is gone or cut off
+        return (payload, checksum) if payload is not None and len(payload) == size else None
 
     def _find(self, key: bytes) -> tuple[int, int]:
         """The place in the table of its slot, or of the first free one, and what that slot points at."""
@@ -153,6 +161,10 @@ def size_of(folder: str) -> int:
         return sum(entry.stat().st_size for entry in os.scandir(folder) if entry.name.endswith(".data"))
     except OSError:
         return 0
+
+
+def _place_of(key: bytes) -> int:
+    return int.from_bytes(key[:4], "little") % _VERIFIED_PLACES
 
 
 def _read_at(file: Any, start: int, size: int) -> bytes:

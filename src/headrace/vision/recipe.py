@@ -80,6 +80,15 @@ class Recipe:
 
     def scratch_bytes(self, source_pixels: int) -> int:
         """A bound on the intermediate images that exist at once."""
+        view = self.view
+        if not (
+            self._earlier
+            or view.transposed
+            or view.borders
+            or view.adjustments
+            or kernels.IN_USE == "fallback"
+        ):
+            return 0
         views = [*(view for view, _ in self._earlier), self.view]
         largest = max(view.y.size * view.x.size for view in views)
         own = 2 * 3 * largest if self._earlier or self.first_view.transposed else 0

@@ -160,10 +160,43 @@ AVX2 INLINE void across_groups(const uint8_t *a, const uint8_t *b, const Taps *t
     }
 }
 
+/* Enlarging reads two pixels for each, so four outputs of a row fit one vector. Reads 2 bytes past them. */
+AVX2 INLINE void across_two_taps(const uint8_t *a, const uint8_t *b, const Taps *taps, int width, uint8_t *out_a,
+                                 uint8_t *out_b) {
+    const __m256i even =
+        _mm256_broadcastsi128_si256(_mm_setr_epi8(0, -1, 3, -1, 1, -1, 4, -1, 2, -1, 5, -1, -1, -1, -1, -1));
+    const __m256i odd =
+        _mm256_broadcastsi128_si256(_mm_setr_epi8(8, -1, 11, -1, 9, -1, 12, -1, 10, -1, 13, -1, -1, -1, -1, -1));
+    const __m256i half = _mm256_set1_epi32(HALF);
+    const int *first = taps->first;
+    const int16_t *weights = taps->weights; /* 4 for each output */
+    for (size_t x = 0; x < (size_t)width; x += 4) {
+        __m256i four = _mm256_loadu_si256((const __m256i *)(weights + 4 * x)), words[2];
+        __m256i even_weights = _mm256_shuffle_epi32(four, 0x00), odd_weights = _mm256_shuffle_epi32(four, 0xAA);
+        for (int row = 0; row < 2; row++) {
+            __m256i pixels = _mm256_setzero_si256();
+            int64_t pair;
+#define TAKE(i, mask) \
+    memcpy(&pair, (row ? b : a) + 3 * (size_t)first[x + i], sizeof pair); \
+    pixels = _mm256_blend_epi32(pixels, _mm256_set1_epi64x(pair), mask)
+            TAKE(0, 0x03); TAKE(1, 0x0C); TAKE(2, 0x30); TAKE(3, 0xC0);
+#undef TAKE
+            __m256i evens = _mm256_add_epi32(_mm256_madd_epi16(_mm256_shuffle_epi8(pixels, even), even_weights), half);
+            __m256i odds = _mm256_add_epi32(_mm256_madd_epi16(_mm256_shuffle_epi8(pixels, odd), odd_weights), half);
+            words[row] = _mm256_packs_epi32(_mm256_srai_epi32(evens, BITS), _mm256_srai_epi32(odds, BITS));
+        }
+        __m256i bytes = _mm256_permute4x64_epi64(_mm256_packus_epi16(words[0], words[1]), 0xD8);
+        _mm_storeu_si128((__m128i *)(out_a + 4 * x), _mm256_castsi256_si128(bytes));
+        _mm_storeu_si128((__m128i *)(out_b + 4 * x), _mm256_extracti128_si256(bytes, 1));
+    }
+}
+
 AVX2 static void across_avx2(const uint8_t *a, const uint8_t *b, const Taps *taps, int width, uint8_t *out_a,
                              uint8_t *out_b) {
     int groups = (taps->most + 3) / 4;
-    if (groups == 1) /* the usual case, unrolled */
+    if (taps->most <= 2 && taps->stride == 4)
+        across_two_taps(a, b, taps, width, out_a, out_b);
+    else if (groups == 1) /* the usual case, unrolled */
         across_groups(a, b, taps, width, 1, out_a, out_b);
     else
         across_groups(a, b, taps, width, groups, out_a, out_b);
@@ -228,6 +261,11 @@ static int fill_ring(const Image *source, int y, const Taps *taps, int width, ui
     /* The vector loads run past the row's end, which is safe only where enough rows follow. */
     ptrdiff_t overrun = 3 * (ptrdiff_t)taps->stride + 4, following = (source->height - 2 - y) * source->stride;
     if (headrace_use_avx2 && following >= overrun) {
+        /* A mapped image is cold, and its rows are too short for the processor to foresee. */
+        int ends[2] = {taps->first[0], taps->first[width - 1]}, is_flipped = ends[0] > ends[1];
+        for (int ahead = 4; ahead < 6 && y + ahead < source->height; ahead++)
+            for (ptrdiff_t at = 3 * (ptrdiff_t)ends[is_flipped]; at <= 3 * (ptrdiff_t)ends[!is_flipped]; at += 64)
+                __builtin_prefetch(row + ahead * source->stride + at);
         across_avx2(row, row + source->stride, taps, width, out, next_out);
         return 2;
     }
