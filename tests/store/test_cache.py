@@ -71,6 +71,28 @@ def test_load_crops_from_the_mapping_and_other_functions_get_their_own_copy(tmp_
     assert list(hr.Loader(cached.map(Watching()))) == [False] * 9
 
 
+@pytest.mark.parametrize("executor", ["threads", "processes"])
+@pytest.mark.parametrize("stalls", [False, True])
+def test_crops_from_the_mapping_are_whole_before_a_sample_that_fails(tmp_path, images, executor, stalls):
+    def trouble(path):
+        if path.endswith("8.jpg") and hr.rng().random() < 0.1:
+            time.sleep(stalls)
+            raise ValueError
+        return path
+
+    def batches(fine, **options):
+        odd = images[8:].map(trouble).map(Load(Resize(32)))
+        whole = hr.concat(*[hr.concat(fine, odd)] * 20).map(AUGMENT).batch(45)
+        return epochs(whole, 1, on_error="drop", workers=1, timeout=0.5, **options)
+
+    resized = images[:8].map(Load(Resize(32)))
+    cached = resized.cache(tmp_path / "cache")
+    list(cached)
+    expected = batches(resized, executor="inline")
+    assert sum(len(batch["path"][1]) for batch in expected[0][1]) < 180
+    assert batches(cached, executor=executor) == expected
+
+
 def test_every_kind_of_value_comes_back_as_it_was(tmp_path):
     import torch
 

@@ -87,6 +87,17 @@ class SampleContext:
         """The field that the next stage replaces without writing to it, if there is one."""
         return None
 
+    def may_defer(self) -> bool:
+        """Whether this stage reads a mapped file and writes a row of the batch, which both will last."""
+        return False
+
+    def defer(self, run_all: Callable[[tuple[Any, ...]], None], job: Any) -> None:
+        """Have `run_all` do this job with the next few, before the batch is made.
+
+        Threads that pass the GIL to and fro for every quick sample spend much of their time waking up.
+        """
+        run_all((job,))
+
     def fatal(self, error: Exception) -> Exception:
         """Mark an error as no fault of the sample's, so that `on_error` does not drop it."""
         return error

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
 
@@ -49,6 +49,8 @@ class Placement(SampleContext, ABC):
         self.parts: defaultdict[tuple[str, str], float] = defaultdict(float)
         self.notices: set[str] = set()
         self.new_notes: list[tuple[bytes, bytes]] = []
+        self.deferred: list[Any] = []
+        self._lent_to: tuple[Any, ...] = ()
         self._written: tuple[str, NDArray[Any]] | None = None
 
     @abstractmethod
@@ -82,7 +84,24 @@ class Placement(SampleContext, ABC):
 
     def field_only_read_next(self) -> str | None:
         following = self._stages[self._stages.index(self.stage) + 1 :] if self.stage in self._stages else ()
+        self._lent_to = self.position, *following[:1]
         return getattr(following[0].fn, "only_reads", None) if following else None
+
+    def may_defer(self) -> bool:
+        return self._written is not None and self._lent_to == (self.position, self.stage)
+
+    def defer(self, run_all: Callable[[tuple[Any, ...]], None], job: Any) -> None:
+        self._run_all, self._deferring_stage = run_all, self.stage.name
+        self.deferred.append(job)
+
+    def run_deferred(self) -> None:
+        """Call it before any finished sample is reported."""
+        jobs, began = tuple(self.deferred), perf_counter()
+        self._run_all(jobs)
+        self.deferred.clear()
+        self.clock = perf_counter()
+        self.times[self._deferring_stage] += self.clock - began
+        self.parts[self._deferring_stage, "transform"] += self.clock - began
 
     def fatal(self, error: Exception) -> Exception:
         self.fatal_error = error
@@ -153,4 +172,5 @@ class Placement(SampleContext, ABC):
 
     def forget_task(self) -> None:
         self._written = self.fatal_error = self.columns = None
-        self._stages = ()
+        self._stages = self._lent_to = ()
+        self.deferred.clear()

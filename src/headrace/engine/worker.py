@@ -97,6 +97,8 @@ class Worker:
         fault = Fault(limit.error(stack_of(thread)), self.space.stage.name)
         if task is None or not self._live.pop(slot, False):
             return False
+        if self.space.deferred:
+            self.space.run_deferred()  # the samples before it count as finished
         self.space.abandon()
         if slot == FINISHING:
             self._report_finished(task.job, fault)
@@ -141,6 +143,8 @@ class Worker:
             slot += 1
             if stopping:
                 break
+        if space.deferred:
+            space.run_deferred()
         with self._lock:
             seconds = perf_counter() - began
             self._queue.pace.saw_task(slot - task.start, seconds)

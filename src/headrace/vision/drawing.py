@@ -43,7 +43,7 @@ def draw(view: View, source: Source, out: NDArray[Any], levels: Levels | None) -
 
 
 def _resample(view: View, source: Source, out: NDArray[Any], levels: Levels | None) -> None:
-    (down, across), (pixels, reduction, (top, left)) = view.stored_axes, source
+    (down, across), (pixels, _, (top, left)) = view.stored_axes, source
     if view.transposed:
         stored = np.empty((down.size, across.size, 3), np.uint8)
         _resample(View(down, across, filter=view.filter), source, stored, None)
@@ -52,12 +52,11 @@ def _resample(view: View, source: Source, out: NDArray[Any], levels: Levels | No
     elif levels is None and view.only_crops:
         out[...] = pixels[down.low - top : down.high - top, across.low - left : across.high - left]
     else:
-        filter = NEAREST if down.untouched and across.untouched else view.filter
-        kernels.resample(
-            pixels,
-            down.span(filter, reduction, top),
-            across.span(filter, reduction, left),
-            filter,
-            out,
-            levels,
-        )
+        kernels.resample(*resampling(view, source, out, levels))
+
+
+def resampling(view: View, source: Source, out: NDArray[Any], levels: Levels | None) -> tuple[Any, ...]:
+    """The kernel's arguments, for a view that is not transposed."""
+    (pixels, reduction, (top, left)), y, x = source, view.y, view.x
+    filter = NEAREST if y.untouched and x.untouched else view.filter
+    return pixels, y.span(filter, reduction, top), x.span(filter, reduction, left), filter, out, levels

@@ -17,9 +17,10 @@ from headrace.core.described import Described
 from headrace.core.errors import whole_number
 from headrace.core.keys import Draws
 from headrace.plan.stages import function_name
+from headrace.vision import kernels
 from headrace.vision.boxes import Boxes
 from headrace.vision.detection_ops import Letterbox
-from headrace.vision.drawing import Source
+from headrace.vision.drawing import Source, resampling
 from headrace.vision.files import Encoded
 from headrace.vision.formats import open_image
 from headrace.vision.geometry import View
@@ -168,6 +169,9 @@ class Load(Described):
         height, width = image.shape[:2]
         recipe = self._plan(number, (height, width), 1, boxes, context)
         out, levels = self._output(recipe, number, context)
+        if number == 0 and recipe.is_one_resample and context.may_defer():
+            context.defer(kernels.resample_all, resampling(recipe.view, Source(image), out, levels))
+            return out
         unseen, kept = recipe.scratch_bytes(height * width), _own_bytes(out)
         with context.scratch(0, unseen, kept) if unseen or kept else nullcontext():
             began = perf_counter()

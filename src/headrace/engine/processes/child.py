@@ -125,6 +125,8 @@ class _Child:
         )
         space.use_memo(order.memo, *order.note_taking)
         samples, size, problem = self._load(order)
+        if space.deferred:
+            space.run_deferred()
         done = len(samples)
         if not order.holds:
             done, packed, problem = self._pack(samples, problem)

@@ -3,11 +3,12 @@
 try:
     from headrace.vision.kernels import _native
 except ImportError:
-    from headrace.vision.kernels.fallback import adjust, resample, warp
+    from headrace.vision.kernels.fallback import adjust, resample, resample_all, warp
 
     IN_USE = "fallback"
 else:
     adjust, resample, warp = _native.adjust, _native.resample, _native.warp
+    resample_all = _native.resample_all
     IN_USE = "avx2" if _native.use_avx2(True) else "portable"
 
-__all__ = ["IN_USE", "adjust", "resample", "warp"]
+__all__ = ["IN_USE", "adjust", "resample", "resample_all", "warp"]
