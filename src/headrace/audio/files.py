@@ -63,6 +63,7 @@ class Recording:
         self.channels: int = self._file.channels
         self.frames: int = self._file.frames
         self.format: str = self._file.format
+        self.has_floats = self._file.subtype in ("FLOAT", "DOUBLE")
         try:
             self._check_length(size)
         except BaseException:
@@ -83,7 +84,11 @@ class Recording:
         try:
             if start or self._file.tell():
                 self._seek(start)
-            if self.channels == 1:
+            if self.channels == 1 and self._file.subtype == "PCM_16":  # NumPy converts them sooner
+                whole = np.empty(count, np.int16)
+                done = self._file.buffer_read_into(whole, "int16")
+                np.multiply(whole, np.float32(1 / 32768), out=out.reshape(-1))
+            elif self.channels == 1:
                 done = self._file.buffer_read_into(out.reshape(-1), "float32")
             while self.channels > 1 and done < count:
                 block = self._file.read(min(_BLOCK, count - done), "float32")

@@ -12,8 +12,10 @@ from headrace.audio.files import Samples
 from headrace.core.collate import as_numpy
 
 # So many values are transformed at once: their temporaries stay small, whatever the clip's length.
-_BLOCK_VALUES = 1 << 16
-BLOCK_BYTES = 32 * _BLOCK_VALUES
+_BLOCK_VALUES = 1 << 18
+BLOCK_BYTES = 24 * _BLOCK_VALUES
+# What subtracting the mean may leave of a constant.
+_ROUNDING = 3e-7
 
 
 def field_of(record: Any, name: str, op: object, maker: str) -> Any:
@@ -52,10 +54,10 @@ def magnitudes(frames: Samples, n_fft: int) -> Samples:
     return result
 
 
-def standardise(values: Samples) -> None:
-    """To mean 0 and deviation 1, in place. What is constant becomes 0."""
-    values -= float(values.mean(dtype=np.float64))
-    flat = values.reshape(-1)
+def centre(values: Samples, out: Samples) -> float:
+    """Write them less their mean. Returns what scales that to deviation 1, or 0 if they are constant."""
+    np.subtract(values, float(values.sum()) / values.size, out=out)
+    flat = out.reshape(-1)
     parts = (flat[start : start + _BLOCK_VALUES] for start in range(0, len(flat), _BLOCK_VALUES))
     deviation = (sum(float(np.einsum("i,i->", part, part)) for part in parts) / len(flat)) ** 0.5
-    values *= 1 / deviation if deviation > 1e-7 else 0
+    return 1 / deviation if deviation > _ROUNDING else 0.0

@@ -49,10 +49,14 @@ class Load(Described):
             rate = self._rate or recording.rate
             size = 4 * count * (1 if self._mono else recording.channels)
             resampled = 0 if rate == recording.rate else math.ceil(size * rate / recording.rate)
-            working = recording.channels * min(8 * count, MiB) + (size + 2 * resampled if resampled else 0)
+            working = (
+                size // 2
+                + recording.channels * min(8 * count, MiB)
+                + (size + 2 * resampled if resampled else 0)
+            )
             with context.scratch(0, working, resampled or size):
                 audio = recording.read(start, count, self._mono)
-                if not math.isfinite(audio.min()) or not math.isfinite(audio.max()):
+                if recording.has_floats and not (math.isfinite(audio.min()) and math.isfinite(audio.max())):
                     raise recording.error("holds a NaN or an infinity")
                 decoded = perf_counter()
                 context.spent("decode", decoded - began)

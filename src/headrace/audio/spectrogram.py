@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.audio.frames import BLOCK_BYTES, frame_blocks, frame_count, magnitudes, standardise, waveform_of
+from headrace.audio.frames import BLOCK_BYTES, centre, frame_blocks, frame_count, magnitudes, waveform_of
 from headrace.core.context import current
 from headrace.core.described import Described
 from headrace.core.errors import one_of, whole_number
@@ -48,19 +48,19 @@ class Spectrogram(Described):
         shape = margin + 1, frame_count(len(audio) + 2 * margin, self._n_fft, self._hop)
         kept = audio.nbytes + 4 * shape[0] * shape[1]
         with current().scratch(0, 2 * audio.nbytes + min(BLOCK_BYTES, 16 * kept), kept):
-            padded = np.zeros(len(audio) + 2 * margin, np.float32)
-            middle = padded[margin:-margin]
-            middle[:] = audio
+            padded, scale = np.empty(len(audio) + 2 * margin, np.float32), 1.0
+            padded[:margin] = padded[-margin:] = 0
             if self._normalize:
-                standardise(middle)
+                scale = centre(audio, padded[margin:-margin])
+            else:
+                padded[margin:-margin] = audio
             if self._reflects:
-                padded = np.pad(middle, margin, "reflect")
-            features = np.empty(shape, np.float32)
+                padded = np.pad(padded[margin:-margin], margin, "reflect")
+            features, window = np.empty(shape, np.float32), self._window * scale
             for columns, frames in frame_blocks(padded, self._n_fft, self._hop):
-                features[:, columns] = magnitudes(frames * self._window, self._n_fft).T
+                np.add(magnitudes(frames * window, self._n_fft).T, int(self._log), out=features[:, columns])
             if self._log:
-                features += 1
-                np.log(features, out=features)  # vectorised, unlike log1p
+                np.log(features, out=features)  # log1p is not vectorised on every processor
             if self._normalize:
-                standardise(features)
+                features *= centre(features, features)
         return {**record, "features": features}

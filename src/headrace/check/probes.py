@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import xxhash
 from PIL import Image
 
 from headrace import audio
@@ -17,7 +17,9 @@ from headrace.core.context import current
 from headrace.core.errors import BudgetError
 from headrace.vision.files import Encoded
 from headrace.vision.formats import header_of, open_image
+from headrace.vision.indexed import decode_part
 from headrace.vision.jpeg import Jpeg, UnusualJpeg
+from headrace.vision.kernels.types import Area
 from headrace.vision.load import MAX_PIXELS
 from headrace.vision.pillow import PillowImage
 
@@ -69,7 +71,7 @@ def probe_image(record: Mapping[str, Any], facts: Facts) -> None:
             facts.scratch = _decode(PillowImage(file))
     finally:
         file.close()
-    facts.measures, facts.digest = header.upright, _digest_of_file(path)
+    facts.measures, facts.digest = header.upright, _digest_of(file)
     named = _image_format_by_suffix(os.path.splitext(path)[1].lower())
     if named and named != header.format.replace("MPO", "JPEG"):
         facts.problems.append(("misnamed file", f"{path} is really {header.format}"))
@@ -86,7 +88,9 @@ def probe_image(record: Mapping[str, Any], facts: Facts) -> None:
 def _decode(source: Jpeg | PillowImage) -> int:
     size, unseen = source.buffer_bytes(1), source.unseen_bytes()
     with current().scratch(size, unseen) as buffer:
-        source.decode(buffer, 1, source.height)
+        whole = Area(0, source.height, 0, source.width)
+        if not (isinstance(source, Jpeg) and decode_part(source, buffer, 1, whole, current())):
+            source.decode(buffer, 1, source.height)
     return size + unseen
 
 
@@ -94,12 +98,14 @@ def _image_format_by_suffix(suffix: str) -> str | None:
     return "JPEG" if suffix in (".jpg", ".jpeg") else Image.registered_extensions().get(suffix)
 
 
-def _digest_of_file(path: str) -> int:
-    digest = hashlib.sha256()
-    with open(path, "rb", buffering=0) as file:
-        while chunk := file.read(1 << 18):
+def _digest_of(file: Encoded) -> int:
+    if len(file.data) == file.size:
+        return xxhash.xxh3_64_intdigest(file.data)
+    digest = xxhash.xxh3_64()
+    with open(file.name, "rb", buffering=0) as whole:
+        while chunk := whole.read(1 << 18):
             digest.update(chunk)
-    return int.from_bytes(digest.digest()[:8], "little")
+    return digest.intdigest()
 
 
 class AudioProbe:
@@ -113,7 +119,7 @@ class AudioProbe:
         clip = self._load(record)
         samples, seconds = clip["audio"], len(clip["audio"]) / clip["rate"]
         facts.measures, facts.scratch = (len(samples), clip["rate"]), samples.nbytes
-        facts.digest = int.from_bytes(hashlib.sha256(samples).digest()[:8], "little")
+        facts.digest = xxhash.xxh3_64_intdigest(samples.data)
         if expected := _AUDIO_FORMATS.get(os.path.splitext(path)[1].lower()):
             with Recording(path) as recording:
                 if recording.format not in expected:
