@@ -46,6 +46,7 @@ class JobQueue:
         self._work_ready = threading.Condition(self.budget.lock)
         self.head_ready = Signal(self.budget.lock)
         self._room = Signal(self.budget.lock)
+        self.turn = threading.Lock()
         self.ended = self.closed = False
         # Raised after the last job, or at once if the engine itself broke.
         self.last_error: BaseException | None = None

@@ -22,6 +22,7 @@ from headrace.plan.stages import REJECTED, Stage
 _LONGEST_TASK_SECONDS = 0.02
 # Results are charged in lumps of this size, to keep small samples away from the lock.
 _LUMP = 64 * KiB
+_QUICK_TO_PLAN_SECONDS, _LONGEST_TURN_SECONDS = 300e-6, 0.005
 FINISHING = -1
 
 LastStep = Callable[[Any, Workspace], Any]
@@ -40,6 +41,9 @@ class Worker:
         self._task: Task | None = None
         # Holds the slot in progress. Whoever pops it, this thread or the watchdog, reports on it.
         self._live: dict[int, bool] = {}
+        # Workers that plan quickly and defer the real work take turns at planning. Together they would
+        # only pass the GIL to and fro at each system call.
+        self._takes_turns = self._has_turn = False
 
     def serve(self) -> None:
         """Do tasks until the queue closes."""
@@ -75,6 +79,7 @@ class Worker:
             pass
         finally:
             active.context = outer
+            self._end_turn()
             self._live.clear()
             self._task = None
             space.forget_task()
@@ -111,6 +116,8 @@ class Worker:
         results, process, account = job.results, space.process, job.account
         most_bytes = _LUMP if job.work.batching else min(self._queue.pace.run_bytes, _LUMP)
         slot, final, uncharged, fault = task.start, task.stop - 1, 0, None
+        if self._takes_turns:
+            self._has_turn = self._queue.turn.acquire(timeout=_LONGEST_TURN_SECONDS)
         space.start_task(batched=job.work.batching is not None)
         # Reading a thread's CPU time is a system call, which quick samples would feel.
         cpu, began = None if self._queue.pace.light else thread_time(), space.clock
@@ -143,6 +150,8 @@ class Worker:
             slot += 1
             if stopping:
                 break
+        self._end_turn()
+        self._takes_turns = space.clock - began < len(space.deferred) * _QUICK_TO_PLAN_SECONDS
         if space.deferred:
             space.run_deferred()
         with self._lock:
@@ -152,6 +161,11 @@ class Worker:
             if space.new_notes or space.wanted_room:
                 space.file_notes(self._queue.pool)
             self._queue.report(task, slot, fault)
+
+    def _end_turn(self) -> None:
+        if self._has_turn:
+            self._has_turn = False
+            self._queue.turn.release()
 
     def _charge(self, job: Job, size: int) -> Fault | None:
         with self._lock:
