@@ -15,6 +15,7 @@ import headrace as hr
 from headrace import vision
 from headrace.core.sizes import parse_size
 from headrace.engine import host
+from headrace.engine.buffers import lease_of
 
 
 def megabyte(x):
@@ -132,6 +133,12 @@ def test_batches_and_slices_of_them_stay_valid():
     assert [set(row) for row in kept] == [{x} for x in range(1, 60, 2)]
     del kept
     assert loader.stats().user_bytes == 0
+
+
+def test_large_samples_that_take_no_time_to_make_still_go_into_the_batchs_buffer():
+    ready = np.ones(MiB // 32)
+    loader = hr.Loader(hr.Pipeline(range(400)).map(lambda _: ready).batch(4), executor="inline")
+    assert all(lease_of(batch) for batch in loader)
 
 
 def test_buffers_are_recycled():

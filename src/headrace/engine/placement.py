@@ -139,8 +139,8 @@ class Placement(SampleContext, ABC):
             return value, 0
         if self._small_size and last - began < _QUICK_SECONDS and stages and not self._written:
             return value, self._small_size
+        self._small_size = 0
         value, size = self._keep(value)
-        self._small_size = size if size < _SMALL and self._batched else 0
         self.clock = perf_counter()
         return value, size
 
@@ -150,9 +150,11 @@ class Placement(SampleContext, ABC):
             (field, row), self._written = self._written, None
             if type(sample) is dict and sample.get(field) is row:
                 rest, size = self._keep({**sample, field: None})
-                rest[field] = row
+                rest[field], self._small_size = row, 0
                 return rest, size
         sample, size = weigh(sample)
+        if size < _SMALL and self._batched:
+            self._small_size = size
         if size < _SMALLEST_PLACED or not self.columns:
             return sample, size
         placed = []
