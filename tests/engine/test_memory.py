@@ -2,6 +2,7 @@
 
 import dataclasses
 import gc
+import os
 import re
 import threading
 import time
@@ -56,6 +57,19 @@ def test_case_a_stays_under_its_cap(tmp_path, pause):
     ],
 )
 def test_the_process_grows_by_no_more_than_the_budget_and_the_users_batch(tmp_path, plan):
+    # What malloc keeps of the user's own arrays is outside the guarantee, and differs from run to run.
+    figures = growth_under(tmp_path, plan, MALLOC_MMAP_THRESHOLD_="131072")
+    assert figures["counted"] <= 40 * MiB
+    assert figures["growth"] < (40 + 2 * 8 + 8) * MiB
+
+
+@linux_only
+def test_what_malloc_keeps_does_not_grow_with_the_data(tmp_path):
+    plan = "numbers.map(big).batch(8, collate=np.stack).map(lambda batch: batch + 1)"
+    assert growth_under(tmp_path, plan)["growth"] < 400 * MiB / 3
+
+
+def growth_under(folder, plan, **variables):
     script = f"""
     big, numbers = lambda x: np.full(MiB // 8, x), hr.Pipeline(range(400))
     before = resident()
@@ -64,9 +78,7 @@ def test_the_process_grows_by_no_more_than_the_budget_and_the_users_batch(tmp_pa
         time.sleep(0.3 * (step == 1))
     answer(growth=peak() - before, counted=loader.stats().peak_bytes)
     """
-    figures = run_script(tmp_path, script)
-    assert figures["counted"] <= 40 * MiB
-    assert figures["growth"] < (40 + 2 * 8 + 12) * MiB
+    return run_script(folder, script, env=os.environ | variables)
 
 
 @linux_only
