@@ -14,17 +14,25 @@ FUZZ_SEED ?= 1
 FUZZ_SECONDS ?= 1200
 FUZZ_ROUNDS ?= 1000000000
 
+# The S3 server of the tests. Debian's rclone is too old to have one.
+RCLONE := $(if $(shell rclone serve s3 --help 2>/dev/null | grep auth-key),,.venv-rclone/bin/rclone)
+WITH_RCLONE := $(if $(RCLONE),PATH="$(CURDIR)/.venv-rclone/bin:$$PATH")
+
 # DATA is a path. It reaches the shell as a variable, so that no character in it means anything.
 override DATA := $(value DATA)
 export DATA
 
-.PHONY: run test lint test-gpu fuzz bench clean
+.PHONY: run test test-cluster lint test-gpu fuzz bench clean
 
 run: .venv-run/$(FRAMEWORK)-installed
 	@.venv-run/bin/python examples/classify_$(FRAMEWORK).py $${DATA:+"$$DATA"}
 
 test: lint
 	.venv/bin/pytest --numprocesses 2 --dist loadfile
+
+# Ranks, object storage and Ray, in a network namespace that has only loopback.
+test-cluster: .venv/installed $(RCLONE)
+	$(WITH_RCLONE) .venv/bin/python -m benchmarks.loopback .venv/bin/pytest tests/cluster --numprocesses 2 --dist loadfile
 
 lint: .venv/installed
 	.venv/bin/ruff check .
@@ -47,7 +55,7 @@ bench: $(BENCH_ENV)/installed
 	$(BENCH_ENV)/bin/python -m benchmarks $${DATA:+--photos "$$DATA"} $(ARGS)
 
 clean:
-	rm -rf .venv .venv-run .venv-bench build dist src/*.egg-info src/headrace/vision/*/*.so
+	rm -rf .venv .venv-rclone .venv-run .venv-bench build dist src/*.egg-info src/headrace/vision/*/*.so
 
 .venv-run/%-installed: $(BUILT_FROM)
 	$(if $(package_$*),,$(error FRAMEWORK must be paddle, torch or jax))
@@ -59,6 +67,10 @@ clean:
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet --editable '.[dev]'
 	@touch $@
+
+.venv-rclone/bin/rclone:
+	@command -v micromamba >/dev/null || { echo "Install rclone 1.65 or later, or micromamba to fetch it." >&2; exit 1; }
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.venv-rclone" --channel conda-forge rclone
 
 # A peer that has no wheel for this machine is left out, and the benchmark says so.
 $(BENCH_ENV)/installed: $(BUILT_FROM) benchmarks/peers.txt

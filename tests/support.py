@@ -22,11 +22,12 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's m
 
 # Children measure themselves, and die rather than take the machine with them.
 PRELUDE = """
-import json, os, sys, threading, time
+import json, os, signal, sys, threading, time
 import numpy as np, psutil
 import headrace as hr
 
 MiB = 1 << 20
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs inherit it as ignored
 
 def status(field):
     with open("/proc/self/status") as lines:

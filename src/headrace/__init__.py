@@ -6,6 +6,7 @@ from headrace.core.errors import BudgetError, TooManyFailures
 from headrace.core.pad import Pad
 from headrace.engine.failures import Failure
 from headrace.engine.stats import Stats
+from headrace.files.opening import read_bytes
 from headrace.loader import Loader
 from headrace.ops.errors import OpError
 from headrace.ops.op import Op, op
@@ -31,6 +32,7 @@ __all__ = [
     "concat",
     "device",
     "op",
+    "read_bytes",
     "rng",
     "sources",
 ]

@@ -72,6 +72,14 @@ class SampleContext:
         if self.file_watcher:
             self.file_watcher(os.fsdecode(path))
 
+    def read_ahead(self, url: str) -> tuple[bytes, int | None] | None:
+        """The object's first bytes and its size, if they were asked for ahead of time."""
+        return None
+
+    def set_aside(self, most: int) -> int:
+        """For a stream's generator: as much of that as the budget gives it, until its pass ends."""
+        return most
+
     def recall(self, key: bytes) -> bytes | None:
         """What any of this loader's workers noted under that key, if it is still kept."""
         return None

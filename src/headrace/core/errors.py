@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import logging
+import re
 import sys
 from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
 log = logging.getLogger("headrace")
+
+# A URL's user and password, and its query, which is where a signature goes.
+_CREDENTIALS = re.compile(
+    r"""(?<=://)(?:[^\s/:@]*:(?!\d+/)[^\s@]*|[^\s/]+)(?:@[^\s/@]*(?=@))*(?=@)|(?<=\?)(?:[\w.%-]+=|\w{12})[^\s'")]*"""
+)
 
 
 class BudgetError(MemoryError):
@@ -32,8 +38,12 @@ def add_note(error: BaseException, note: str) -> None:
 
 
 def printable(text: object) -> str:
-    """Escape control characters, so that a user's text cannot drive the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+    """Escape control characters, so that a user's text cannot drive the terminal, and hide credentials."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in without_credentials(str(text)))
+
+
+def without_credentials(text: str) -> str:
+    return _CREDENTIALS.sub("***", text) if "://" in text else text
 
 
 def path_hint(sample: Any) -> str:
@@ -47,7 +57,11 @@ def plain_hint(sample: Any) -> str:
     """A short sample of plain values, such as a path and a label, in brackets."""
     parts = sample if isinstance(sample, (tuple, list)) else [sample]
     plain = len(parts) <= 8 and all(isinstance(part, (str, int, float)) for part in parts)
-    return f" ({repr(sample)[:300]})" if plain and any(isinstance(part, str) for part in parts) else ""
+    return (
+        f" ({without_credentials(repr(sample))[:300]})"
+        if plain and any(isinstance(part, str) for part in parts)
+        else ""
+    )
 
 
 def whole_number(name: str, value: Any, minimum: int = 0) -> int:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.core.errors import path_hint
+from headrace.core.errors import path_hint, without_credentials
 from headrace.core.keys import derive, hash_each
 from headrace.plan.permutation import Indices, permute
 from headrace.plan.stages import Batching, Stage
@@ -92,8 +92,9 @@ class Source(Node):
         # Only a list is safe to look into: any other __getitem__ may be what failed.
         if isinstance(self.data, (list, tuple)) and index < len(self.data):
             record = self.data[index]
-            is_name = isinstance(record, str) or hasattr(record, "__fspath__")
-            return f"index {index}{path_hint({'path': str(record)[:300]} if is_name else record)}"
+            if isinstance(record, str) or hasattr(record, "__fspath__"):
+                record = {"path": without_credentials(str(record))[:300]}
+            return f"index {index}{path_hint(record)}"
         return f"index {index}"
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import io
-import os
 from typing import Any
 
 from headrace.core.errors import printable
 from headrace.core.sizes import KiB
+from headrace.files.opening import open_raw
 
 _HEAD = 256 * KiB
 
@@ -20,13 +20,12 @@ class Encoded:
     def __init__(self, name: Any, data: bytes | None = None, head: int = _HEAD) -> None:
         """The file called `name`, unless its `data` are given."""
         self.name = name
-        self._file: io.FileIO | None = None
+        self._file: io.RawIOBase | None = None
         self.data = bytearray(b"" if data is None else data)
         self.size = len(self.data)
         if data is None:
-            self._file = io.FileIO(name)
+            self._file, self.size = open_raw(name)
             try:
-                self.size = os.fstat(self._file.fileno()).st_size
                 self.read(head)
             except BaseException:
                 self.close()

@@ -1,0 +1,52 @@
+"""Ranged reads over fsspec's HTTP session.
+
+Its own calls take a server's error for a missing file, and a whole file for the range that was asked for.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import AsyncIterator
+from typing import IO, Any
+
+from headrace.files.retries import NoRanges
+
+_PIECE = 1 << 20
+_PARTIAL, _PAST_THE_END = 206, 416
+
+
+@contextlib.asynccontextmanager
+async def _get(system: Any, url: str, headers: dict[str, str]) -> AsyncIterator[Any]:
+    from aiohttp import ClientTimeout
+
+    headers = {**system.kwargs.get("headers", {}), "Accept-Encoding": "identity", **headers}
+    session = await system.set_session()
+    # The default limits the whole transfer, however large.
+    options = {"timeout": ClientTimeout(sock_connect=30, sock_read=60), **system.kwargs, "headers": headers}
+    async with session.get(system.encode_url(url), **options) as response:
+        if response.status != _PAST_THE_END:
+            response.raise_for_status()
+        yield response
+
+
+async def read(system: Any, url: str, start: int, stop: int) -> tuple[bytes, int | None]:
+    """Those bytes, and the whole file's size if the server tells it."""
+    async with _get(system, url, {"Range": f"bytes={start}-{stop - 1}"}) as response:
+        if response.status == _PAST_THE_END:
+            return b"", None
+        if response.status == _PARTIAL:
+            size = response.headers.get("Content-Range", "").rpartition("/")[2]
+            return await response.read(), int(size) if size.isdecimal() else None
+        if start:
+            raise NoRanges("the server ignores ranges")
+        pieces, missing = [], stop
+        while missing and (piece := await response.content.read(missing)):
+            pieces.append(piece)
+            missing -= len(piece)
+        return b"".join(pieces), None if "Content-Encoding" in response.headers else response.content_length
+
+
+async def download(system: Any, url: str, file: IO[bytes]) -> None:
+    async with _get(system, url, {}) as response:
+        async for piece in response.content.iter_chunked(_PIECE):
+            file.write(piece)

@@ -1,0 +1,33 @@
+"""Opens a sample's file, wherever it is."""
+
+from __future__ import annotations
+
+import io
+import os
+from typing import Any
+
+from headrace.core.context import active
+from headrace.files.urls import is_url
+
+
+def open_raw(path: Any) -> tuple[io.RawIOBase, int]:
+    """The file and its size. In a loader, a URL's first bytes have usually arrived already."""
+    if is_url(path):
+        from headrace.files.remote_file import RemoteFile  # asyncio and ssl are slow to import
+
+        head = active.context.read_ahead(path) if active.context else None
+        remote = RemoteFile(path, head)
+        return remote, remote.size
+    file = io.FileIO(path)
+    return file, os.fstat(file.fileno()).st_size
+
+
+def read_bytes(path: str | os.PathLike[str]) -> bytes:
+    """The content of a file or a URL.
+
+    In a map, a URL that is the record's `path` is fetched ahead of time, as it is for `Load`.
+    """
+    if active.context:
+        active.context.opens(path)
+    with open_raw(path)[0] as file:
+        return file.readall()

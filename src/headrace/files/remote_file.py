@@ -1,0 +1,92 @@
+"""A remote object as a file."""
+
+from __future__ import annotations
+
+import io
+import os
+import tempfile
+from typing import IO, Any
+
+from headrace.files import objects
+from headrace.files.objects import HEAD_BYTES
+from headrace.files.retries import NoRanges
+
+_LARGEST_BLOCK = 16 * HEAD_BYTES
+
+
+class RemoteFile(io.RawIOBase):
+    """An object that is read in ranges, as they are asked for."""
+
+    def __init__(self, url: str, head: tuple[bytes, int | None] | None = None) -> None:
+        self.name = url
+        self._copy: IO[bytes] | None = None
+        self._head, size = head or objects.wait_for(objects.head(url))
+        self._block_start, self._block = 0, self._head
+        self._position = 0
+        self.size = self._make_copy() if size is None else size
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = max((0, self._position, self.size)[whence] + offset, 0)
+        return self._position
+
+    def readall(self) -> bytes:
+        if self._position == 0 and len(self._head) == self.size:
+            self._position = self.size
+            return self._head
+        return self.read(max(self.size - self._position, 0)) or b""
+
+    def readinto(self, buffer: Any) -> int:
+        into, done = memoryview(buffer).cast("B"), 0
+        while done < len(into) and self._position < self.size:
+            piece = self._piece(len(into) - done)
+            into[done : done + len(piece)] = piece
+            done, self._position = done + len(piece), self._position + len(piece)
+        return done
+
+    def close(self) -> None:
+        if self._copy:
+            self._copy.close()
+        self._head = self._block = b""
+        super().close()
+
+    def _piece(self, most: int) -> memoryview:
+        start = self._position
+        if start < len(self._head):
+            return memoryview(self._head)[start : start + most]
+        if not 0 <= start - self._block_start < len(self._block):
+            goes_on = start == self._block_start + len(self._block)
+            size = min(max(most, 2 * len(self._block) if goes_on else 0, HEAD_BYTES), _LARGEST_BLOCK)
+            self._block_start, self._block = start, self._fetch(start, min(start + size, self.size))
+        return memoryview(self._block)[start - self._block_start :][:most]
+
+    def _fetch(self, start: int, stop: int) -> bytes:
+        if self._copy is None:
+            try:
+                return objects.wait_for(objects.read(self.name, start, stop))
+            except NoRanges:
+                self.size = self._make_copy()
+        assert self._copy
+        self._copy.seek(start)
+        return self._copy.read(stop - start)
+
+    def _make_copy(self) -> int:
+        self._copy = temporary_copy(self.name)
+        return self._copy.seek(0, os.SEEK_END)
+
+
+def temporary_copy(url: str) -> IO[bytes]:
+    """The object on disk, for as long as the file is open."""
+    copy = tempfile.TemporaryFile()  # noqa: SIM115
+    try:
+        objects.wait_for(objects.download(url, copy))
+        copy.seek(0)
+    except BaseException:
+        copy.close()
+        raise
+    return copy

@@ -1,0 +1,23 @@
+import itertools
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.object_store import Relay
+
+
+class Storage(NamedTuple):
+    folder: Path
+    url: str
+    relay: Relay
+
+    def misbehave(self, every):
+        """Refuse, drop or cut off the first two tries of one request in `every`."""
+        faults, tries = itertools.cycle(["503", "drop", "cut"]), {}
+
+        def fault(request):
+            lines = request.split(b"\r\n")
+            key = lines[0], *(line for line in lines if line.lower().startswith(b"range:"))
+            tries[key] = tries.get(key, 2 * (len(tries) % every != 0)) + 1
+            return next(faults) if tries[key] <= 2 else None
+
+        self.relay.fault = fault
