@@ -19,6 +19,7 @@ from benchmarks.loopback import free_port, require_isolation
 KEY, SECRET = "test-key", "test-secret"
 _REFUSAL = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 _PIPE_BYTES = 1 << 20
+_LONERS, _GATHERING_SECONDS = 4, 1.0
 
 
 def s3_options(port: int) -> dict[str, Any]:
@@ -64,10 +65,12 @@ class Relay:
     def __init__(self, upstream: int, delay: float = 0.0) -> None:
         self.delay = delay
         self.fault: Callable[[bytes], str | None] = lambda request: None
+        # Until that many requests have waited at once, each waits a little for others.
+        self.gathers = 0
         self.requests: list[bytes] = []
         self.most_waiting = self._waiting = 0
         self._upstream = upstream
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
         self.port: int = self._listener.getsockname()[1]
         self._open: set[socket.socket] = set()
@@ -111,6 +114,9 @@ class Relay:
             self._waiting += 1
             self.most_waiting = max(self.most_waiting, self._waiting)
             fault = self.fault(request)
+            self._lock.notify_all()
+            if len(self.requests) > _LONERS:
+                self._lock.wait_for(lambda: self.most_waiting >= self.gathers, _GATHERING_SECONDS)
         time.sleep(self.delay)
         with self._lock:
             self._waiting -= 1

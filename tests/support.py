@@ -1,10 +1,12 @@
 """Helpers that several test files share."""
 
 import contextlib
+import io
 import json
 import os
 import subprocess
 import sys
+import tarfile
 import textwrap
 import threading
 import time
@@ -132,6 +134,26 @@ def save(path, pixels, **options):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)
     return str(path)
+
+
+def pack(path, files, mode="w", format=tarfile.PAX_FORMAT):
+    """A tar archive of (name, content) pairs."""
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(path, mode, format=format) as archive:
+        for name, content in files:
+            entry = tarfile.TarInfo(name)
+            entry.size, entry.mtime = len(content), 0.5
+            archive.addfile(entry, io.BytesIO(content))
+    return str(path)
+
+
+def write_shards(folder, lengths, size=100):
+    """Each sample's label is its number."""
+    numbers = iter(range(sum(lengths)))
+    for shard, length in enumerate(lengths):
+        own = [next(numbers) for _ in range(length)]
+        samples = [((f"{n}.jpg", np.random.default_rng(n).bytes(size)), (f"{n}.cls", b"%d" % n)) for n in own]
+        pack(Path(folder) / f"{shard:02}.tar", [file for sample in samples for file in sample])
 
 
 def largest_difference(a, b):

@@ -10,8 +10,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
+from headrace.core.context import current
 from headrace.core.errors import one_of, whole_number
-from headrace.engine import host, state
+from headrace.engine import host, ranks, state
+from headrace.engine.cluster import cluster
 from headrace.engine.epoch import Epoch
 from headrace.engine.failures import Failure
 from headrace.engine.handoff import Handoff
@@ -22,10 +24,12 @@ from headrace.engine.settings import Settings
 from headrace.engine.state import Place
 from headrace.engine.stats import Stats
 from headrace.plan.cached import cache_folders
-from headrace.plan.nodes import Node
+from headrace.plan.laps import Stint, stints_on
+from headrace.plan.nodes import EpochKey, Node
 from headrace.plan.pipeline import Pipeline, node_of
-from headrace.plan.schedule import counted_node
-from headrace.plan.stream import Stream, origin_of, sections_of, signature_of
+from headrace.plan.schedule import Schedule, counted_node
+from headrace.plan.share import Share
+from headrace.plan.stream import Stream, ending_losslessly, origin_of, sections_of, signature_of
 from headrace.store.shelf import size_of
 
 
@@ -36,12 +40,16 @@ class Loader:
         memory: Bytes, or a size such as "512MiB". Loaders without it share one budget a process.
         seed: Keys every shuffle and `hr.rng()`.
         workers: How many samples are processed at once; by default, one for each core.
-        executor: "threads"; "processes" for functions that hold the GIL or may crash; "inline" to debug.
+        executor: "threads"; "processes" for functions that hold the GIL or may crash; "inline" to debug;
+            "ray" for a Ray cluster.
         on_error: What a failing sample does: "raise", "drop" or "replace".
         max_failures: How many samples may be dropped or replaced in one epoch.
         timeout: The seconds that one sample may take, or None for no limit.
         to: The kind of array in the batches.
         device: Where the framework's arrays go, in its own notation.
+        rank, world_size: This process's place among those that share each step. By default they are found.
+        tail: What a last step that does not divide among the ranks does: "pad" or "drop".
+        steps: For a stream: how many steps every rank makes in an epoch.
     """
 
     def __init__(
@@ -51,51 +59,57 @@ class Loader:
         memory: int | str | None = None,
         seed: int = 0,
         workers: int | None = None,
-        executor: Literal["threads", "processes", "inline"] = "threads",
+        executor: Literal["threads", "processes", "inline", "ray"] = "threads",
         on_error: Literal["raise", "drop", "replace"] = "raise",
         max_failures: int = 100,
         timeout: float | None = 300,
         to: Literal["numpy", "paddle", "torch", "jax"] = "numpy",
         device: Any = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        tail: Literal["pad", "drop"] = "pad",
+        steps: int | None = None,
     ) -> None:
         if executor == "processes" and sys.platform == "win32":
             warnings.warn('executor="processes" does not work on Windows, so threads are used', stacklevel=2)
             executor = "threads"
-        workers = host.default_workers() if workers is None else workers
+        if workers is None:
+            workers = cluster.default_tasks() if executor == "ray" else host.default_workers()
         self._settings = Settings(seed, workers, executor, on_error, max_failures, timeout)
-        self._length: int | None = None
-        self._positions: int | None = None
-        if isinstance(pipeline, Pipeline):
-            self._plan, self._length = Plan(node_of(pipeline)), len(pipeline)
-        elif isinstance(pipeline, Stream):
-            self._plan = Plan(origin_of(pipeline), sections_of(pipeline, on_error != "raise"))
-        else:
+        if not isinstance(pipeline, (Pipeline, Stream)):
             raise TypeError(
                 f"Loader takes a Pipeline or a Stream, not a {type(pipeline).__name__}: "
                 "wrap it in hr.Pipeline(data) or hr.Stream(make_iterator)"
             )
-        if isinstance(pipeline, Stream) and self._plan.sections:
-            self._signature = signature_of(pipeline)
-        elif isinstance(self._plan.origin, Node):
-            counted = counted_node(self._plan.origin)
-            self._signature, self._positions = counted.signature(), counted.length
+        self._chosen_ranks, self._tail = ranks.checked(rank, world_size), tail
+        self._steps = None if steps is None else whole_number("steps", steps, 1)
+        self._is_stream = isinstance(pipeline, Stream)
+        one_of("tail", tail, ("pad", "drop"))
+        if self._is_stream and tail == "drop":
+            raise ValueError("a stream has no uneven last step for tail= to drop: steps= says where it ends")
+        self._plan, self._signature, self._positions = _plan_of(pipeline, on_error != "raise", self._steps)
+        self._share()
         self._handoff = _handoff_for(to, device)
         self._resources = Resources(memory)
         weakref.finalize(self, self._resources.close, wait=False)
         self._next_start = Place(0)
+        self._stints: tuple[Stint, ...] = ()
         self._latest: Run | None = None
 
     def __iter__(self) -> Iterator[Any]:
         """Start the next epoch."""
-        self._latest = Run(self._plan, self._next_start, self._settings, self._resources, self._handoff)
-        self._next_start = Place(self._next_start.epoch + 1)
+        self._latest = self._new_run(counted=True)
+        self._next_start, self._stints = Place(self._next_start.epoch + 1), ()
         threaded = self._settings.executor == "threads" and not self._settings.inline
         return Epoch(self, self._latest, self._resources, watch_generators=threaded)
 
     def __len__(self) -> int:
-        if self._length is None:
+        """The steps that each rank makes in a whole epoch."""
+        if self._steps is not None:
+            return self._steps
+        if self._is_stream or not isinstance(self._plan.origin, Node):
             raise TypeError("a stream's length is not known until it ends")
-        return self._length
+        return Schedule(self._plan.origin, EpochKey(), 0, self._share()).steps_left
 
     def __bool__(self) -> bool:
         return True
@@ -112,6 +126,14 @@ class Loader:
         return self._next_start.epoch
 
     @property
+    def rank(self) -> int:
+        return self._share().rank
+
+    @property
+    def world_size(self) -> int:
+        return self._share().world_size
+
+    @property
     def failures(self) -> list[Failure]:
         """The latest 1,000 samples that were dropped or replaced."""
         return list(self._resources.failures)
@@ -119,24 +141,27 @@ class Loader:
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that epoch. A loaded state keeps its place if it is in that epoch."""
         if whole_number("epoch", epoch) != self._next_start.epoch:
-            self._next_start = Place(int(epoch))
+            self._next_start, self._stints = Place(int(epoch)), ()
         self._latest = None
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch delivered, as a few JSON values."""
         run = self._latest
-        place = run.place if run and not run.completed else self._next_start
-        return state.encode(place, self._settings.seed, self._signature)
+        place, stints = (
+            (run.place, run.stints) if run and not run.completed else (self._next_start, self._stints)
+        )
+        return state.encode(place, self._settings.seed, self._signature, stints)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next pass continue from a saved place, with the seed that it was saved under."""
-        self._next_start, seed = state.decode(state_dict, self._signature, self._positions)
+        place, seed = state.decode(state_dict, self._signature, self._positions)
+        self._next_start, self._stints = place, state.stints_in(state_dict)
         self._settings = replace(self._settings, seed=seed)
         self._latest = None
 
     def peek(self) -> Any:
         """The batch that the next pass will start with. Nothing moves."""
-        run = Run(self._plan, self._next_start, self._settings, self._resources, self._handoff, counted=False)
+        run = self._new_run(counted=False)
         try:
             return run.next()
         except StopIteration:
@@ -153,6 +178,43 @@ class Loader:
     def close(self) -> None:
         """Stop the workers and free the buffers. Delivered batches stay valid."""
         self._resources.close(wait=True)
+
+    def _share(self) -> Share:
+        """Found anew each time, since a script may make its loader before its process group."""
+        rank, world_size = self._chosen_ranks or ranks.detect()
+        if self._is_stream and world_size > 1 and self._steps is None:
+            raise ValueError(
+                f"a stream on {world_size} ranks needs steps=, the steps that each makes in an epoch, or one "
+                "could end early and leave the others waiting. To read all of it here, pass world_size=1."
+            )
+        return Share(rank, world_size, self._tail)
+
+    def _new_run(self, counted: bool) -> Run:
+        plan, start = replace(self._plan, share=self._share()), self._next_start
+        if plan.share.world_size > 1:
+            current().divides_among_ranks()  # in case it feeds a stream
+        if self._steps is not None:
+            plan.stints = stints_on(plan.share.world_size, self._steps, self._stints)
+            start = Place(start.epoch, plan.stints[-1].done)
+        return Run(plan, start, self._settings, self._resources, self._handoff, counted)
+
+
+def _plan_of(source: Pipeline | Stream, has_gaps: bool, steps: int | None) -> tuple[Plan, str, int | None]:
+    """With what a state must agree on, and how many positions it can count."""
+    if isinstance(source, Pipeline):
+        if steps is not None:
+            raise ValueError(
+                "steps= is for streams: a pipeline knows its steps. To shorten one, use .sample()."
+            )
+        plan = Plan(node_of(source))
+    elif steps is not None:
+        sections = ending_losslessly(sections_of(source, has_gaps), has_gaps)
+        return Plan(origin_of(source), sections), f"{signature_of(source)}.steps()", None
+    elif (plan := Plan(origin_of(source), sections_of(source, has_gaps))).sections:
+        return plan, signature_of(source), None
+    assert isinstance(plan.origin, Node)
+    counted = counted_node(plan.origin)
+    return plan, counted.signature(), counted.length
 
 
 def _handoff_for(framework: str, device: Any) -> Handoff | None:

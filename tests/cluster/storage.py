@@ -1,4 +1,8 @@
+import contextlib
+import functools
 import itertools
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,3 +25,15 @@ class Storage(NamedTuple):
             return next(faults) if tries[key] <= 2 else None
 
         self.relay.fault = fault
+
+
+@contextlib.contextmanager
+def server_without_ranges(folder):
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=folder)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.handle_error = lambda *_: None  # the client hangs up once it has the start
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()

@@ -1,13 +1,11 @@
 """Reading one object, from rclone's S3 and HTTP servers and from Python's, which knows no ranges."""
 
-import functools
 import os
-import threading
 import traceback
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import fsspec
 import pytest
+from cluster.storage import server_without_ranges
 from support import KiB, MiB
 
 import headrace as hr
@@ -39,16 +37,9 @@ def test_objects_arrive_whole(storage, faulty):
 
 def test_a_server_that_ignores_ranges(tmp_path):
     contents = write_objects(tmp_path)
-    with ThreadingHTTPServer(
-        ("127.0.0.1", 0), functools.partial(SimpleHTTPRequestHandler, directory=tmp_path)
-    ) as server:
-        server.handle_error = lambda *_: None  # the client hangs up once it has the start
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            for name, content in contents.items():
-                assert hr.read_bytes(f"http://127.0.0.1:{server.server_port}/{name}") == content
-        finally:
-            server.shutdown()
+    with server_without_ranges(tmp_path) as url:
+        for name, content in contents.items():
+            assert hr.read_bytes(f"{url}/{name}") == content
 
 
 def test_a_part_of_a_large_object_costs_a_part(storage):

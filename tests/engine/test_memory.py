@@ -192,7 +192,7 @@ def test_prefetched_batches_give_way_to_an_image_that_needs_the_room(tmp_path):
     overtaken = threading.Event()
 
     def choose(x):
-        if x == 11:
+        if x == 7:  # a third batch may have to wait for room
             overtaken.set()
         return large if x == 3 and overtaken.wait(10) else small
 

@@ -76,6 +76,9 @@ class SampleContext:
         """The object's first bytes and its size, if they were asked for ahead of time."""
         return None
 
+    def divides_among_ranks(self) -> None:
+        """For a stream's generator: what it yields is only this rank's part."""
+
     def set_aside(self, most: int) -> int:
         """For a stream's generator: as much of that as the budget gives it, until its pass ends."""
         return most

@@ -100,6 +100,10 @@ def _forget_frames(error: BaseException | None) -> None:
             pending += [error.__cause__, error.__context__]
 
 
+class WorkerDied(RuntimeError):
+    """Worker processes ended again and again on the same sample."""
+
+
 class LoaderTimeout(TimeoutError, RuntimeError):
     """A RuntimeError, as torch's DataLoader raises."""
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from headrace.core.collate import as_numpy
 from headrace.core.errors import add_note
 from headrace.core.footprint import is_numeric, is_tensor
-from headrace.core.nest import Path, field_name, map_leaves
+from headrace.core.nest import Path, field_name, map_leaves, refill
 from headrace.engine.buffers import SMALLEST_POOLED, lease_of
 from headrace.engine.workspace import Workspace
 from headrace.plan.stages import REJECTED
@@ -60,14 +61,17 @@ class _Transfer:
 class Courier:
     """Converts batches as they are delivered, and starts the next one's copy ahead of time."""
 
-    def __init__(self, handoff: Handoff | None, last_step: Callable[[Any], Any] | None) -> None:
+    def __init__(
+        self, handoff: Handoff | None, last_step: Callable[[Any], Any] | None, marks_padding: bool
+    ) -> None:
         self._handoff = handoff
+        self.marks_padding = marks_padding
         self._ahead: _Transfer | None = None
         self.last_step: Callable[[Any, Workspace], Any] | None = None
         if last_step:
             self.last_step = lambda batch, _: last_step(batch)
-        elif handoff and handoff.pins:
-            self.last_step = _into_pool
+        elif marks_padding or (handoff and handoff.pins):
+            self.last_step = partial(_finish, marks_padding, bool(handoff and handoff.pins))
 
     def deliver(self, batch: Any, following: Callable[[], Any] | None = None) -> Any:
         handoff = self._handoff
@@ -124,6 +128,16 @@ def _plain(array: NDArray[Any]) -> NDArray[Any]:
     if forwards and flags.writeable and flags.aligned and array.dtype.isnative:
         return array
     return np.array(array, array.dtype.newbyteorder("="), order="C")
+
+
+def with_padding_mark(value: Any, is_padding: Any) -> Any:
+    return refill(value, {**value, "is_padding": is_padding}) if isinstance(value, Mapping) else value
+
+
+def _finish(marks_padding: bool, pins: bool, batch: Any, space: Workspace) -> Any:
+    if marks_padding:
+        batch = with_padding_mark(batch, space.job.padding_of_batch())
+    return _into_pool(batch, space) if pins else batch
 
 
 def _into_pool(batch: Any, space: Workspace) -> Any:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from headrace.core.collate import CollateError
@@ -15,6 +16,7 @@ from headrace.engine.budget import Account
 from headrace.engine.columns import Columns
 from headrace.engine.failures import Fault
 from headrace.engine.settings import Settings
+from headrace.plan.laps import PADDING, number_at
 from headrace.plan.nodes import Route
 from headrace.plan.schedule import Work, describe_record
 from headrace.plan.stages import REJECTED, Stage
@@ -186,6 +188,17 @@ class Job:
         """The same work, not yet started."""
         return Job(self.work, self._new_account(0), self._settings, self._name)
 
+    def is_padding(self, slot: int) -> bool:
+        """Whether that sample is there only to keep the ranks in step."""
+        if not self.repeatable:
+            return self.work.positions[slot] >= PADDING
+        return self.work.is_padding or (slot in self._substitutes and self._settings.on_error == "drop")
+
+    def padding_of_batch(self) -> NDArray[np.bool_]:
+        if self.repeatable:  # where padding comes alone
+            return np.full(self.samples, self.is_padding(0))
+        return np.array(self.work.positions) >= PADDING
+
     def describe(self, slot: int) -> str:
         if slot in self._substitutes:
             return describe_record(*self._substitutes[slot][1:])
@@ -206,7 +219,7 @@ class Job:
         if slot in self._substitutes:
             fault.index = self._substitutes[slot][2]
         else:
-            fault.index = work.inputs[slot] if self.repeatable else work.positions[slot]
+            fault.index = work.inputs[slot] if self.repeatable else number_at(work.positions[slot])
         tolerated = settings.on_error != "raise" and not fault.fatal and isinstance(fault.error, Exception)
         if tolerated:
             self.failures.append(fault)
@@ -215,7 +228,7 @@ class Job:
             self.results[slot] = REJECTED
             if self.fault is None or slot < self.fault.slot:
                 self.fault = fault
-        elif self.repeatable and (settings.on_error == "replace" or self._must_fill):
+        elif self.repeatable and (settings.on_error == "replace" or self._must_fill or work.keeps_count):
             self._substitute(slot, attempt + 1)
         else:
             self.results[slot] = REJECTED

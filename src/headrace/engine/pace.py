@@ -11,7 +11,8 @@ from headrace.core.sizes import MiB
 from headrace.engine.settings import Settings
 
 # Long enough to hide the cost of claiming a task, short enough to share a batch among workers.
-_TASK_SECONDS, _REMOTE_TASK_SECONDS = 0.004, 0.03
+_TASK_SECONDS = {"processes": 0.03, "ray": 0.2}
+_THREAD_TASK_SECONDS = 0.004
 _LARGEST_TASK = 512
 _LIGHT_SECONDS = 15e-6
 _READY_BATCHES, _MOST_JOBS = 3, 256
@@ -24,7 +25,10 @@ class Pace:
         self._workers = max(settings.workers, 1)
         self._remote = remote
         self._ahead = settings.ahead
-        self._task_seconds = _REMOTE_TASK_SECONDS if remote else _TASK_SECONDS
+        self._task_seconds = _TASK_SECONDS[settings.executor] if remote else _THREAD_TASK_SECONDS
+        self._on_ray = remote and settings.executor == "ray"
+        # The most that one Ray task should send back.
+        self.remote_bytes = limit // (4 * self._workers)
         self._share = share
         # A stream's samples cannot be taken back, so a paused reader leaves room for the next.
         self._ahead_bytes = min(limit // 3, 256 * MiB)
@@ -51,7 +55,9 @@ class Pace:
 
     def depth(self, batch_size: int | None) -> int:
         """How many jobs may exist at once."""
-        busy = -(-2 * self._workers // (batch_size or 1))
+        # Ray's tasks are long, so keeping its workers busy takes more batches.
+        each = max(self.task_size, 2) if self._on_ray and batch_size else 2
+        busy = -(-each * self._workers // (batch_size or 1))
         size = max(self._result_bytes, 1)
         if self._ahead:
             jobs = min(

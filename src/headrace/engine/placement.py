@@ -140,16 +140,16 @@ class Placement(SampleContext, ABC):
         if self._small_size and last - began < _QUICK_SECONDS and stages and not self._written:
             return value, self._small_size
         self._small_size = 0
-        value, size = self._keep(value)
+        value, size = self.keep(value)
         self.clock = perf_counter()
         return value, size
 
-    def _keep(self, sample: Any) -> tuple[Any, int]:
+    def keep(self, sample: Any) -> tuple[Any, int]:
         """Move a finished sample's large arrays into the batch. Returns it, and the size of the rest."""
         if self._written:
             (field, row), self._written = self._written, None
             if type(sample) is dict and sample.get(field) is row:
-                rest, size = self._keep({**sample, field: None})
+                rest, size = self.keep({**sample, field: None})
                 rest[field], self._small_size = row, 0
                 return rest, size
         sample, size = weigh(sample)

@@ -7,21 +7,23 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from headrace.engine.budget import Account, Cancelled, DoesNotFit, Signal
 from headrace.engine.buffers import Pool
 from headrace.engine.failures import Fault
-from headrace.engine.job import Job, Task
+from headrace.engine.job import PENDING, Job, Task
 from headrace.engine.overflow import batch_overflow
 from headrace.engine.pace import Pace
+from headrace.engine.readahead import ReadAhead
 from headrace.engine.settings import Settings
-from headrace.plan.schedule import Planner, Work
+from headrace.plan.schedule import Planner, Schedule, Work
 from headrace.plan.stages import REJECTED
 from headrace.plan.stream import Section
 
 _PREPAYMENT = 4096
+_MOST_PLANNED = 512
 
 
 class JobQueue:
@@ -42,6 +44,9 @@ class JobQueue:
         self._name = name
         self.planner = planner
         self.jobs: deque[Job] = deque()
+        # Work that was planned early, for the sake of its files.
+        self._planned: deque[Work] = deque()
+        self.read_ahead = ReadAhead(pool, self) if planner is None or isinstance(planner, Schedule) else None
         self.downstream: JobQueue | None = None
         self._work_ready = threading.Condition(self.budget.lock)
         self.head_ready = Signal(self.budget.lock)
@@ -86,6 +91,21 @@ class JobQueue:
             below is None or (below._is_awaited() and not (below.jobs and below.jobs[0].sealed))
         )
 
+    # For the read-ahead
+
+    def coming(self) -> Iterator[tuple[Work, int]]:
+        for job in self.jobs:
+            yield from ((job.work, slot) for slot, result in enumerate(job.results) if result is PENDING)
+        for work in self._planned:
+            yield from ((work, slot) for slot in range(len(work.inputs)))
+
+    def plan_further(self) -> Work | None:
+        if self.planner is None or sum(len(work.inputs) for work in self._planned) >= _MOST_PLANNED:
+            return None
+        if work := self.planner.next_work(self.pace.task_size):
+            self._planned.append(work)
+        return work
+
     # For workers
 
     def claim(self, worker: int = 0, keeps_batches: bool = False) -> Task | None:
@@ -117,6 +137,8 @@ class JobQueue:
         job = task.job
         if job.account.closed or job.done:
             return
+        if self.read_ahead and self.read_ahead.is_awake:
+            self.read_ahead.passed(job.work.positions[task.start : reached + bool(fault)])
         if rest := job.report(task, reached, fault):
             self.jobs.insert(self.jobs.index(job) + 1, rest)
         self.review(job)
@@ -161,11 +183,14 @@ class JobQueue:
         if planner is None or self.ended or self.closed or not (planner.assigns_workers or self._has_room()):
             return False
         complete = planner.is_complete
-        work = planner.next_work(self.pace.task_size)
+        is_new = not self._planned
+        work = planner.next_work(self.pace.task_size) if is_new else self._planned.popleft()
         if work is None:
             if complete:
                 self.end()
             return False
+        if is_new and self.read_ahead and self.read_ahead.is_awake:
+            self.read_ahead.offer(work, range(len(work.inputs)))
         self._open(work)
         self._samples += len(work.inputs)
         return True
@@ -199,6 +224,8 @@ class JobQueue:
         job.prepaid -= size
         count = job.add(position, value, size, section.stages)
         self._samples += 1
+        if self.read_ahead and self.read_ahead.is_awake:
+            self.read_ahead.offer(job.work, [count - 1])
         batching, pace = section.batching, self.pace
         if batching:
             job.sealed = count == batching.size
@@ -288,5 +315,8 @@ class JobQueue:
         for job in self.jobs:
             job.account.close()
         self.jobs.clear()
+        if self.read_ahead:
+            self.read_ahead.close()
+            self.read_ahead = None
         for condition in (self._work_ready, self.head_ready, self._room, self.budget.changed):
             condition.notify_all()

@@ -12,6 +12,7 @@ from typing import Protocol
 from headrace.core.sizes import parse_size
 from headrace.engine.budget import Budget, shared_budget
 from headrace.engine.buffers import Pool
+from headrace.engine.cluster.cluster import Cluster
 from headrace.engine.failures import KEPT_FAILURES, Failure
 from headrace.engine.processes.crew import Crew
 from headrace.engine.stats import Meter, Stats
@@ -42,13 +43,13 @@ class Resources:
         self.runs: weakref.WeakSet[Closable] = weakref.WeakSet()
         self.closed = False
         self.process = os.getpid()
-        self._crews: list[tuple[int, Crew]] = []
+        self._crews: list[tuple[int, Crew | Cluster]] = []
         if census is not None:
             census.meters.append(self.meter)
             census.budgets.add(self.pool.budget)
             census.failures.append(self.failures)
 
-    def crew_for(self, station: int, make: Callable[[], Crew]) -> Crew:
+    def crew_for(self, station: int, make: Callable[[], Crew | Cluster]) -> Crew | Cluster:
         """Processes that no open epoch is using."""
         crews = [crew for number, crew in self._crews if number == station]
         if free := next((crew for crew in crews if crew.lasting and crew.is_free), None):

@@ -8,19 +8,22 @@ import os
 import threading
 import time
 from collections import deque
+from collections.abc import Generator
 from typing import Any
 
 from headrace.core.sizes import MiB
 from headrace.engine.budget import Cancelled
 from headrace.engine.buffers import return_freed_memory
 from headrace.engine.failures import Ledger
-from headrace.engine.feeder import ENDED_EARLY
+from headrace.engine.feeder import ENDED_EARLY, relay
 from headrace.engine.handoff import Courier, Handoff
-from headrace.engine.layout import Layout, Plan
+from headrace.engine.layout import Layout, Plan, Upstream
+from headrace.engine.queue import JobQueue
 from headrace.engine.resources import Resources
 from headrace.engine.settings import Settings
 from headrace.engine.state import Place
 from headrace.engine.stats import Meter
+from headrace.plan.laps import Item, Lane, Stint
 
 # How long closing waits for threads to finish the sample in hand.
 _JOIN_SECONDS = 2.0
@@ -39,20 +42,33 @@ class Run:
         resources: Resources,
         handoff: Handoff | None = None,
         counted: bool = True,
+        upstream: Upstream | None = None,
     ) -> None:
         """A run that is not `counted` leaves no trace in the loader's figures."""
         if resources.closed:
             raise RuntimeError("this loader is closed")
         self._settings = settings
         self._pool = resources.pool
+        self._plan = plan
+        self._resources = resources
         self._pool.passes += counted
-        self._meter = resources.meter if counted else Meter()
         self._start = place
         self._replays = bool(plan.sections)
-        history = resources.failures if counted else deque()
-        self._ledger = Ledger(place.epoch, settings.max_failures, place.failures, history)
-        self._courier = Courier(handoff, plan.last_step)
+        if upstream:
+            self._meter, self._ledger = upstream.meter, upstream.ledger
+        else:
+            self._meter = resources.meter if counted else Meter()
+            history = resources.failures if counted else deque()
+            self._ledger = Ledger(place.epoch, settings.max_failures, place.failures, history)
+        self._courier = Courier(handoff, plan.last_step, plan.marks_padding)
+        self._inner: Run | None = None
         self._layout = Layout(plan, place, settings, resources, self._meter, self._ledger, self._courier)
+        if upstream:
+            self._layout.lay_upstream(upstream)
+        elif plan.stints:
+            self._layout.lay_last(self._upstream_items)
+        else:
+            self._layout.lay_all()
         self._stations = self._layout.stations
         resources.runs.add(self)
         self._outputs = self._stations[-1].outputs()
@@ -64,6 +80,12 @@ class Run:
     @property
     def place(self) -> Place:
         return Place(self._start.epoch, *self._mark)
+
+    @property
+    def stints(self) -> tuple[Stint, ...]:
+        """For a stream with `steps=`."""
+        stints = self._plan.stints
+        return stints and (*stints[:-1], stints[-1]._replace(done=self._mark[0]))
 
     @property
     def failures(self) -> int:
@@ -106,7 +128,20 @@ class Run:
         return any(thread.is_alive() for thread in self._threads())
 
     def _threads(self) -> list[threading.Thread]:
-        return [thread for station in self._stations for thread in list(station.threads.values())]
+        own = [thread for station in self._stations for thread in list(station.threads.values())]
+        return own + (self._inner._threads() if self._inner else [])
+
+    def _upstream_items(self, lane: Lane, into: JobQueue) -> Generator[Item, None, None]:
+        """The stations before the last start anew for each pass that a rank makes over a stream."""
+        upstream, start = Upstream(lane, into, self._meter, self._ledger), Place(self._start.epoch)
+        inner = self._inner = Run(self._plan, start, self._settings, self._resources, None, False, upstream)
+        try:
+            if self.closed:
+                raise Cancelled
+            inner.begin()
+            yield from relay(inner._outputs)
+        finally:
+            inner.close(wait=False)
 
     def begin(self) -> None:
         """Start the workers. The first `next` does so too."""
@@ -114,10 +149,9 @@ class Run:
         # An abandoned epoch's generator may share a file with the one that is about to start.
         for run in list(_running):
             first = run._stations[0]
-            if run.closed and run._pool is self._pool and first.feeder in first.threads:
-                first.threads[first.feeder].join(
-                    min(self._settings.timeout or _FEEDER_SECONDS, _FEEDER_SECONDS)
-                )
+            feeder = first.threads.get(first.feeder) if first.feeder else None
+            if run.closed and run._pool is self._pool and feeder and feeder is not threading.current_thread():
+                feeder.join(min(self._settings.timeout or _FEEDER_SECONDS, _FEEDER_SECONDS))
         self._meter.epoch_began()
         _running.difference_update([run for run in list(_running) if run.closed and not run.has_threads])
         _running.add(self)
@@ -137,11 +171,13 @@ class Run:
             station.queue.close()
             if station.queue in tenants:
                 tenants.remove(station.queue)
-        for account in self._layout.window_accounts:
+        for account in self._layout.accounts:
             account.close()
 
     def _shut_down(self) -> None:
         self._pool.budget.soon(self._close_queues)
+        if self._inner:
+            self._inner.close(wait=False)
         if self.started:
             self._meter.epoch_ended()
         for station in self._stations:

@@ -24,7 +24,7 @@ class Settings:
     def __post_init__(self) -> None:
         for name in ("seed", "workers", "max_failures"):
             object.__setattr__(self, name, whole_number(name, getattr(self, name)))
-        one_of("executor", self.executor, ("threads", "processes", "inline"))
+        one_of("executor", self.executor, ("threads", "processes", "inline", "ray"))
         one_of("on_error", self.on_error, ("raise", "drop", "replace"))
         timeout: object = self.timeout
         if timeout is not None and not (isinstance(timeout, Real) and float(timeout) > 0):

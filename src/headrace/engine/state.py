@@ -3,23 +3,38 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from headrace.core.errors import whole_number
+from headrace.plan.laps import Stint
 
 VERSION = 1
 
 
 class Place(NamedTuple):
     epoch: int
-    # Samples delivered. For reordered batches and for streams: the elements delivered.
+    # Samples delivered, by all ranks. For reordered batches: batches. For a stream: one rank's steps.
     position: int = 0
     failures: int = 0
 
 
-def encode(place: Place, seed: int, signature: str) -> dict[str, Any]:
-    return {"version": VERSION, "seed": seed, **place._asdict(), "order": _digest(signature)}
+def encode(place: Place, seed: int, signature: str, stints: Sequence[Stint] = ()) -> dict[str, Any]:
+    state = {"version": VERSION, "seed": seed, **place._asdict(), "order": _digest(signature)}
+    return state | {"stints": [list(stint) for stint in stints]} if stints else state
+
+
+def stints_in(state: Mapping[str, Any]) -> tuple[Stint, ...]:
+    """Only the state of a stream with `steps=` has any."""
+    try:
+        stints = tuple(
+            Stint(*(whole_number("a stint", n) for n in stint)) for stint in state.get("stints", ())
+        )
+        if all(stint.world_size and stint.done <= stint.steps for stint in stints):
+            return stints
+    except (TypeError, ValueError):
+        pass
+    raise ValueError(f"the state is damaged: its stints are {state['stints']!r}")
 
 
 def check_version(state: Mapping[str, Any], version: int, fields: tuple[str, ...]) -> None:

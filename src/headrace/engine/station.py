@@ -11,9 +11,11 @@ from headrace.core.context import active
 from headrace.core.sizes import KiB
 from headrace.engine import sprint
 from headrace.engine.budget import Cancelled
+from headrace.engine.cluster.cluster import Cluster
+from headrace.engine.cluster.proxy import RayWorker
 from headrace.engine.failures import Ledger, Limit
 from headrace.engine.feeder import Feeder
-from headrace.engine.handoff import Courier
+from headrace.engine.handoff import Courier, with_padding_mark
 from headrace.engine.job import MOST_ATTEMPTS, Job
 from headrace.engine.processes.crew import Crew
 from headrace.engine.processes.proxy import ProcessWorker
@@ -34,9 +36,14 @@ class Watched(Protocol):
 
 class Station:
     def __init__(
-        self, queue: JobQueue, meter: Meter, ledger: Ledger, courier: Courier | None, crew: Crew | None
+        self,
+        queue: JobQueue,
+        meter: Meter,
+        ledger: Ledger,
+        courier: Courier | None,
+        crew: Crew | Cluster | None,
     ) -> None:
-        """Only the last station has a courier, and only one with worker processes a crew."""
+        """Only the last station has a courier, and only one whose maps run elsewhere a crew."""
         self.crew = crew
         self.queue = queue
         self.feeder: Feeder | None = None
@@ -118,6 +125,11 @@ class Station:
         results, courier, meter = job.results, self._courier, self._meter
         tracked = courier and job.account.used >= _SMALLEST_TRACKED * len(results)
         troubled = job.failures or job.fault
+        after = self.queue.planner.after if self.queue.planner else (1).__add__
+        if courier and courier.marks_padding:
+            results[:] = [
+                with_padding_mark(value, job.is_padding(slot)) for slot, value in enumerate(results)
+            ]
         results.reverse()
         for slot, position in enumerate(job.work.positions):
             if troubled:
@@ -131,9 +143,9 @@ class Station:
                 self.queue.pool.lend(results[-1])
             if courier:
                 meter.samples += 1
-                yield position, position + 1, courier.deliver(results.pop())
+                yield position, after(position), courier.deliver(results.pop())
             else:
-                yield position, position + 1, results.pop()
+                yield position, after(position), results.pop()
 
     def _raise_or_record(self, job: Job, only_slot: int | None = None) -> None:
         fault, ledger = job.fault, self._ledger
@@ -222,6 +234,8 @@ class Station:
     def _new_worker(self, number: int) -> Worker:
         last_step = self._courier.last_step if self._courier else None
         arguments = self.queue, self._meter, self._ledger.epoch, last_step
+        if isinstance(self.crew, Cluster):
+            return RayWorker(*arguments, self.crew, number)
         return ProcessWorker(*arguments, self.crew, number) if self.crew else Worker(*arguments)
 
     def _spawn_worker(self, number: int) -> None:

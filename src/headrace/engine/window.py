@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from typing import Any
 
 from headrace.core.context import active
@@ -11,9 +11,7 @@ from headrace.core.errors import add_note
 from headrace.core.keys import Draws
 from headrace.engine.budget import Account, Cancelled
 from headrace.engine.spill import SpillFile
-
-# A sample's position, the sample, and its size.
-Item = tuple[int, Any, int]
+from headrace.plan.laps import Item
 
 # The window takes memory from the budget in steps of this size, to stay away from the lock.
 _STEP = 1 << 16
@@ -34,7 +32,7 @@ class ShuffleWindow:
         # Per slot. In arrays, so that a sample on disk costs 32 bytes of memory.
         self._positions, self._sizes, self._offsets = array("q"), array("q"), array("q")
 
-    def shuffle(self, items: Iterator[Item]) -> Generator[Item, None, None]:
+    def shuffle(self, items: Generator[Item, None, None]) -> Generator[Item, None, None]:
         try:
             for item in items:
                 self._add(*item)
@@ -47,6 +45,7 @@ class ShuffleWindow:
             self._values.clear()
             self._spill.close()
             self._account.budget.soon(self._account.close)
+            items.close()
 
     def _add(self, position: int, value: Any, size: int) -> None:
         if self._account.closed:

@@ -38,6 +38,7 @@ class Worker:
         self._last_step = last_step
         self._lock = queue.budget.lock
         self.space = Workspace(queue.budget, queue.settings.seed, epoch)
+        self.space.fetcher = queue.read_ahead
         self._task: Task | None = None
         # Holds the slot in progress. Whoever pops it, this thread or the watchdog, reports on it.
         self._live: dict[int, bool] = {}

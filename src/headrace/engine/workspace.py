@@ -19,10 +19,12 @@ from headrace.engine.job import Job
 from headrace.engine.memo import look_up
 from headrace.engine.overflow import batch_overflow, scratch_overflow
 from headrace.engine.placement import Placement
+from headrace.engine.readahead import ReadAhead
 
 
 class Workspace(Placement):
     job: Job
+    fetcher: ReadAhead | None = None
 
     def __init__(self, budget: Budget, seed: int, epoch: int) -> None:
         super().__init__(seed, epoch)
@@ -50,6 +52,15 @@ class Workspace(Placement):
     def recall(self, key: bytes) -> bytes | None:
         memory = self.job.account.pool.memo.memory
         return look_up(memory, key) if memory else None
+
+    def read_ahead(self, url: str) -> tuple[bytes, int | None] | None:
+        return self.head_for(self.slot, url, lambda: self.abandoned)
+
+    def head_for(self, slot: int, url: str, gave_up: Callable[[], bool]) -> tuple[bytes, int | None] | None:
+        job = self.job
+        if self.fetcher is None or slot < 0:
+            return None
+        return self.fetcher.take(job.work, slot, url, lambda: job.account.closed or gave_up())
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         with self._lock:

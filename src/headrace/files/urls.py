@@ -14,3 +14,12 @@ def is_url(path: Any) -> TypeGuard[str]:
 
 def is_http(url: str) -> bool:
     return url.startswith(("http://", "https://"))
+
+
+def url_in(record: Any) -> str | None:
+    """The URL that a record's file has yet to be read from, if there is one."""
+    if isinstance(record, dict):
+        record = None if "bytes" in record else record.get("path")
+    elif isinstance(record, (tuple, list)) and record:
+        record = record[0]
+    return record if is_url(record) else None

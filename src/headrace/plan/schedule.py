@@ -11,6 +11,7 @@ import numpy as np
 
 from headrace.core.keys import derive
 from headrace.plan.nodes import Batch, EpochKey, Map, Node, Route, Source
+from headrace.plan.share import ALONE, Share
 from headrace.plan.stages import Batching, Stage
 
 # Positions are resolved this many at a time, which spreads NumPy's cost per call.
@@ -42,11 +43,15 @@ class Work:
     worker: int | None = None
     # How many samples it counts as, if its one input stands for a whole batch.
     samples: int | None = None
+    # Whether it repeats a sample, only so that this rank has a last step.
+    is_padding: bool = False
+    # Whether a failed single sample needs a substitute, so that the ranks keep in step.
+    keeps_count: bool = False
 
     def cut(self, count: int) -> Work:
         """Keep the first `count` single samples, and return the others."""
         rest = Work(self.inputs[count:], self.stages[count:], self.positions[count:])
-        rest.routes, rest.order = self.routes[count:], self.order
+        rest.routes, rest.order, rest.keeps_count = self.routes[count:], self.order, self.keeps_count
         self.inputs, self.stages = self.inputs[:count], self.stages[:count]
         self.positions, self.routes = self.positions[:count], self.routes[:count]
         return rest
@@ -71,6 +76,13 @@ class Order:
         wanted = slice(start - self._start, stop - self._start)
         return self._routes[wanted], self._indices[wanted]
 
+    def work_at(self, positions: range) -> Work:
+        if positions.step == 1:
+            routes, indices = self.span(positions.start, positions.stop)
+        else:
+            routes, indices = self._resolve(positions.start, positions.stop, positions.step)
+        return Work(indices, [route.stages for route in routes], positions, routes=routes, order=self)
+
     def at(self, position: int) -> tuple[Route, int]:
         (route,), (index,) = self._resolve(position, position + 1)
         return route, index
@@ -78,8 +90,8 @@ class Order:
     def substitute(self, position: int, attempt: int) -> tuple[Route, int]:
         return self.at(substitute_key(self._key, position, attempt) % self._node.length)
 
-    def _resolve(self, start: int, stop: int) -> tuple[list[Route], list[int]]:
-        numbers, indices = self._node.resolve(np.arange(start, stop, dtype=np.int64), self._key)
+    def _resolve(self, start: int, stop: int, step: int = 1) -> tuple[list[Route], list[int]]:
+        numbers, indices = self._node.resolve(np.arange(start, stop, step, dtype=np.int64), self._key)
         routes = self._node.routes
         return [routes[number] for number in numbers.tolist()], indices.tolist()
 
@@ -113,6 +125,10 @@ class Planner(ABC):
     @abstractmethod
     def describe(self, position: int) -> str: ...
 
+    def after(self, position: int) -> int:
+        """Where to resume once that single sample has been delivered."""
+        return position + 1
+
     def refill(self) -> None:  # noqa: B027
         """Called in the consumer's thread before each step, where the user's code may run."""
 
@@ -121,57 +137,85 @@ class Planner(ABC):
 
 
 class Schedule(Planner):
-    """A pipeline's work, from `position` on."""
+    """One rank's work on a pipeline, from `position` on."""
 
-    def __init__(self, root: Node, key: EpochKey, position: int = 0, look_ahead: bool = True) -> None:
+    def __init__(
+        self, root: Node, key: EpochKey, position: int = 0, share: Share = ALONE, look_ahead: bool = True
+    ) -> None:
         self.position = position
         self._root = root
         self._key = key
+        self._share = share
         self._counted = counted_node(root)
-        self._order = Order(self._counted, key, _BLOCK if look_ahead else 0)
+        self._size, self._drop_last = _step_shape(root)
+        # Among many ranks, a block would hold little but the others' positions.
+        is_dense = share.world_size * self._size <= _BLOCK // 2
+        self._order = Order(self._counted, key, _BLOCK if look_ahead and is_dense else 0)
+
+    @property
+    def steps_left(self) -> int:
+        return self._share.steps(self._counted.length - self.position, self._size, self._drop_last)
 
     def next_work(self, single_samples: int = 1) -> Work | None:
-        start, left = self.position, self._counted.length - self.position
-        if left <= 0:
+        if (steps := self.steps_left) <= 0:
             return None
-        if not self._root.batched:
-            work = _work(self._order, start, min(single_samples, left))
-        elif self._counted is self._root:
-            (route,), (index,) = self._order.span(start, start + 1)
-            work = reordered_batch(route, index, start, self._key)
+        start, length, ranks = self.position, self._counted.length, self._share.world_size
+        if self._root.batched:
+            end = min(start + ranks * self._size, length)
+            own = self._share.part_of(range(start, end))
         else:
-            route = self._root.routes[0]
-            assert isinstance(route.origin, Batch)
-            batching = route.origin.batching
-            if batching.drop_last and left < batching.size:
-                return None
-            work = _work(self._order, start, min(batching.size, left))
-            work.batching, work.batch_stages = batching, route.stages
-        self.position = work.end
+            own = range(start + self._share.rank, length, ranks)[: min(single_samples, steps)]
+            end = min(start + ranks * max(len(own), 1), length)
+        work = self._work_at(own) if own else self._padding(start + self._share.rank)
+        work.keeps_count = ranks > 1 and not self._root.batched and self._share.tail != "uneven"
+        work.end = self.position = end
         return work
+
+    def after(self, position: int) -> int:
+        return min(position - self._share.rank + self._share.world_size, self._counted.length)
 
     def describe(self, position: int) -> str:
         if self._root.batched:
             return "a batch"
         return describe_record(*self._order.at(position))
 
+    def _work_at(self, positions: range, most: int | None = None) -> Work:
+        if self._root.batched and self._counted is self._root:
+            (route,), (index,) = self._order.span(positions.start, positions.stop)
+            return _reordered_batch(route, index, positions.start, self._key, most)
+        work, route = self._order.work_at(positions), self._root.routes[0]
+        if isinstance(route.origin, Batch):
+            work.batching, work.batch_stages = route.origin.batching, route.stages
+        return work
 
-def reordered_batch(route: Route, index: int, step: int, key: EpochKey) -> Work:
+    def _padding(self, position: int) -> Work:
+        """One sample from the epoch's start, for a position past its end."""
+        repeated = position % self._counted.length
+        work = self._work_at(range(repeated, repeated + 1), most=1)
+        work.is_padding = True
+        if not self._root.batched:
+            work.positions = range(position, position + 1)
+        return work
+
+
+def _step_shape(root: Node) -> tuple[int, bool]:
+    """How many counted positions a rank takes in a step, and whether a short step is left out."""
+    origin = root.routes[0].origin
+    if isinstance(origin, Batch) and counted_node(root) is not root:
+        return origin.batching.size, origin.batching.drop_last
+    return 1, False
+
+
+def _reordered_batch(route: Route, index: int, step: int, key: EpochKey, most: int | None) -> Work:
     batch = route.origin
     assert isinstance(batch, Batch)
     key = EpochKey() if route.frozen else key
     members, start, count = batch.members(index, key)
-    work = _work(Order(members, key, block=0), start, count)
+    work = Order(members, key, block=0).work_at(range(start, start + count)[:most])
     first = step * POSITIONS_PER_STEP
     work.positions = range(first, first + len(work.inputs))
-    work.batching, work.batch_stages, work.end = batch.batching, route.stages, step + 1
+    work.batching, work.batch_stages = batch.batching, route.stages
     return work
-
-
-def _work(order: Order, start: int, count: int) -> Work:
-    routes, indices = order.span(start, start + count)
-    stages = [route.stages for route in routes]
-    return Work(indices, stages, range(start, start + count), routes=routes, order=order, end=start + count)
 
 
 def describe_record(route: Route, index: int) -> str:

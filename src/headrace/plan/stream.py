@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -25,6 +26,33 @@ class StreamContext:
     rng: np.random.Generator
 
 
+class WatchedContext(StreamContext):
+    """Notes whether the function looks at `rank`, and so divides the data among ranks itself."""
+
+    saw_rank = False
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "rank":
+            object.__setattr__(self, "saw_rank", True)
+        return super().__getattribute__(name)
+
+
+class Shards(ABC):
+    """A stream's function that reads files, whose order `.shuffle` changes too."""
+
+    # Whether it needs a part of the budget, for bytes that are on their way.
+    reads_ahead = False
+
+    @abstractmethod
+    def __call__(self, context: StreamContext) -> Iterator[Any]: ...
+
+    @abstractmethod
+    def shuffled(self, seed: int | None) -> Shards: ...
+
+    @abstractmethod
+    def signature(self) -> str: ...
+
+
 @dataclass(frozen=True)
 class Section:
     """A stretch of a stream whose samples can be processed independently, in this order."""
@@ -37,6 +65,9 @@ class Section:
     @property
     def filters(self) -> bool:
         return any(stage.is_filter for stage in (*self.stages, *self.batch_stages))
+
+    def may_lose(self, failures_leave_gaps: bool) -> bool:
+        return self.filters or (bool(self.stages) and failures_leave_gaps)
 
 
 class Stream:
@@ -62,7 +93,10 @@ class Stream:
     def shuffle(self, window: int, *, seed: int | None = None) -> Stream:
         """Draw each sample from a window of that many. What does not fit in memory waits on disk."""
         own_seed = None if seed is None else whole_number("seed", seed)
-        return self._then(Window(whole_number("window", window, 1), own_seed, self._next_number()))
+        stream = self._then(Window(whole_number("window", window, 1), own_seed, self._next_number()))
+        if isinstance(self._origin, Shards):
+            stream._origin = self._origin.shuffled(own_seed)
+        return stream
 
     def batch(
         self, size: int, drop_last: bool = False, collate: Callable[[list[Any]], Any] | None = None
@@ -97,7 +131,7 @@ def sections_of(stream: Stream, failures_leave_gaps: bool) -> list[Section]:
                 sections.pop()
             sections.append(Section(window=step))
         elif isinstance(step, Batching):
-            if last.batching or last.filters or (last.stages and failures_leave_gaps):
+            if last.batching or last.may_lose(failures_leave_gaps):
                 sections.append(Section(batching=step))
             else:
                 sections[-1] = replace(last, batching=step)
@@ -108,9 +142,15 @@ def sections_of(stream: Stream, failures_leave_gaps: bool) -> list[Section]:
     return [] if isinstance(stream._origin, Node) and not stream._steps else sections
 
 
+def ending_losslessly(sections: list[Section], failures_leave_gaps: bool) -> list[Section]:
+    """With a last section that leaves nothing out, so that its inputs tell how many steps there are."""
+    is_lossless = sections and not sections[-1].may_lose(failures_leave_gaps)
+    return sections if is_lossless else [*sections, Section()]
+
+
 def signature_of(stream: Stream) -> str:
     """What decides the order, so that a state is never resumed on another."""
-    parts = [f"stream({stream._origin.signature() if isinstance(stream._origin, Node) else ''})"]
+    parts = [f"stream({stream._origin.signature() if isinstance(stream._origin, (Node, Shards)) else ''})"]
     for step in stream._steps:
         if isinstance(step, Window):
             parts.append(f"shuffle({step.size},{step.seed})")

@@ -1,4 +1,4 @@
-"""Pipelines over the files that users already have."""
+"""Pipelines and streams over the files that users already have."""
 
 from headrace.sources.detection.box_list import box_list
 from headrace.sources.detection.coco import coco
@@ -6,6 +6,7 @@ from headrace.sources.detection.voc import voc
 from headrace.sources.detection.wider import wider
 from headrace.sources.detection.yolo import yolo
 from headrace.sources.images import image_folder, image_list
+from headrace.sources.shards.tar import tar
 from headrace.sources.speech.kaldi import kaldi
 from headrace.sources.speech.manifest import audio_manifest
 
@@ -16,6 +17,7 @@ __all__ = [
     "image_folder",
     "image_list",
     "kaldi",
+    "tar",
     "voc",
     "wider",
     "yolo",

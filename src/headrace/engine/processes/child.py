@@ -27,6 +27,7 @@ from headrace.engine.processes import containment, wire
 from headrace.engine.processes.messages import BETWEEN_SAMPLES, Brief, Hello, Order, Problem, Reply
 from headrace.engine.processes.space import ChildSpace
 from headrace.engine.worker import FINISHING
+from headrace.files import options
 from headrace.plan.stages import REJECTED, Stage
 
 # A task that has run this long hands back its other samples, so that idle workers can help.
@@ -84,6 +85,7 @@ class _Child:
                 brief = wire.load_in_child(data)
             assert brief is not None
             self._brief, self._reseeds = brief, brief.set_up is None
+            options.adopt(brief.storage_options)
             if brief.set_up:
                 brief.set_up(self._hello.number)
         except BaseException as error:

@@ -48,7 +48,7 @@ class Crew:
         self.brief = replace(brief, routes=[remote_part(route) for route in brief.routes])
         self.context = context
         self.posts = [Post() for _ in range(size)]
-        self.pickled_brief = None if context else _pickled(self.brief)
+        self.pickled_brief = None if context else pickled(self.brief)
         setting = os.environ.get(_CAP_VARIABLE)
         self.headroom = parse_size(setting, _CAP_VARIABLE) if setting else pool.budget.limit + _ADDRESS_SLACK
         # Whether the processes stay when their epoch ends.
@@ -109,7 +109,7 @@ def remote_part(route: tuple[Stage, ...]) -> tuple[Stage, ...]:
     return route[1:] if route and route[0].is_lookup else route
 
 
-def _pickled(brief: Brief) -> bytes:
+def pickled(brief: Brief) -> bytes:
     try:
         return wire.dump_for_child(brief, by_value=True)
     except Exception as error:

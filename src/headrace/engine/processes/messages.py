@@ -1,14 +1,16 @@
 """What a worker process and its proxy thread say to each other.
 
-The proxy sends an `Order`. The child may ask for memory any number of times, and then sends a `Reply`.
+The proxy sends an `Order`. The child asks for memory and files as it needs them, and then sends a `Reply`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from headrace.engine.failures import Fault
+from headrace.engine.processes import wire
 from headrace.plan.stages import Batching, Stage
 
 # The board's slot when no sample is in progress.
@@ -23,6 +25,7 @@ class Brief:
     endings: list[tuple[Batching, tuple[Stage, ...]]]
     # Called with the worker's number. Without it, global generators are reseeded for every sample.
     set_up: Callable[[int], None] | None = None
+    storage_options: dict[str, Any] = field(default_factory=dict)
 
 
 class Hello(NamedTuple):
@@ -74,6 +77,11 @@ class WantsScratch(NamedTuple):
     for_batch: bool
 
 
+class WantsHead(NamedTuple):
+    slot: int
+    url: str
+
+
 class Refusal(NamedTuple):
     """An answer to any of those. Without an error, the job is no longer wanted."""
 
@@ -86,6 +94,9 @@ class Problem(NamedTuple):
     text: str
     stage: str
     fatal: bool
+
+    def as_fault(self) -> Fault:
+        return Fault(wire.load_error(self.error, self.text), self.stage, self.fatal)
 
 
 class Reply(NamedTuple):

@@ -14,13 +14,13 @@ from headrace.core.errors import BudgetError, log
 from headrace.core.footprint import footprint
 from headrace.engine.arena import AVAILABLE
 from headrace.engine.budget import Cancelled
-from headrace.engine.failures import Fault, Limit
+from headrace.engine.failures import Fault, Limit, WorkerDied
 from headrace.engine.job import HELD, Job, Task
 from headrace.engine.placement import CANCEL, SLOT, STAGE
-from headrace.engine.processes import messages, wire
+from headrace.engine.processes import wire
 from headrace.engine.processes.crew import Crew
 from headrace.engine.processes.grants import grant
-from headrace.engine.processes.messages import Order, Reply
+from headrace.engine.processes.messages import Order, Refusal, Reply, WantsHead
 from headrace.engine.processes.process import WorkerProcess
 from headrace.engine.queue import JobQueue
 from headrace.engine.stats import Meter
@@ -33,10 +33,6 @@ _LEAST_START_SECONDS = 120.0
 # Deaths for which no sample is to blame, in one batch.
 _MOST_DEATHS = 8
 _LOST = (EOFError, OSError)
-
-
-class WorkerDied(RuntimeError):
-    """A worker process ended twice on the same sample."""
 
 
 class ProcessWorker(Worker):
@@ -127,7 +123,7 @@ class ProcessWorker(Worker):
             self._listening = process
             process.connection.send_bytes(data)
             while not isinstance(message := self._hear(process, job), Reply):
-                process.connection.send(grant(space, message))
+                process.connection.send(self._answer(message))
         except _LOST:
             return self._recover(task)
         self._listening = None
@@ -146,6 +142,17 @@ class ProcessWorker(Worker):
         if not job.account.closed:
             self._accept(task, message)
         return None
+
+    def _answer(self, request: Any) -> Any:
+        if not isinstance(request, WantsHead):
+            return grant(self.space, request)
+        try:
+            head = self.space.head_for(request.slot, request.url, lambda: self._expired is not None)
+        except Cancelled:
+            return Refusal(None, True)
+        except Exception as error:
+            return Refusal(error, False)
+        return head and tuple(head)
 
     def _greet(self) -> WorkerProcess:
         post, crew = self._post, self._crew
@@ -171,7 +178,7 @@ class ProcessWorker(Worker):
                 break
         else:
             if problem := process.connection.recv():
-                fault = _fault_of(problem)
+                fault = problem.as_fault()
         process.is_ready = fault is None
         if fault:
             self._post.vacate(gently=False)
@@ -225,7 +232,7 @@ class ProcessWorker(Worker):
 
     def _accept(self, task: Task, reply: Reply) -> None:
         job, done = task.job, reply.done
-        fault = _fault_of(reply.problem) if reply.problem else None
+        fault = reply.problem.as_fault() if reply.problem else None
         results: Sequence[Any] = [HELD] * done
         value = REJECTED
         try:
@@ -250,6 +257,7 @@ class ProcessWorker(Worker):
         self._report(task, done, fault, lost=exhausted)
 
     def _accept_batch(self, job: Job, value: Any, kept: int, fault: Fault | None) -> None:
+        job.samples = kept
         job.shared.clear()
         if job.columns:
             job.columns.clear()
@@ -261,7 +269,7 @@ class ProcessWorker(Worker):
         except BudgetError as error:
             fault = fault or Fault(error, "batch")
         with self._lock:
-            job.value, job.samples = REJECTED if fault else value, kept
+            job.value = REJECTED if fault else value
             self._report_finished(job, fault)
 
     def _report(self, task: Task, done: int, fault: Fault | None, lost: bool = False) -> None:
@@ -311,7 +319,3 @@ class ProcessWorker(Worker):
                 return self._queue.report_loss(task, task.start, None)
             fault = Fault(error, name, fatal=not job.can_restart)
             return self._queue.report_loss(task, slot, fault)
-
-
-def _fault_of(problem: messages.Problem) -> Fault:
-    return Fault(wire.load_error(problem.error, problem.text), problem.stage, problem.fatal)

@@ -17,12 +17,13 @@ from headrace.engine.arena import Mapping
 from headrace.engine.budget import Cancelled
 from headrace.engine.buffers import SMALLEST_POOLED
 from headrace.engine.memo import look_up
-from headrace.engine.placement import Placement
+from headrace.engine.placement import SLOT, Placement
 from headrace.engine.processes.messages import (
     Refusal,
     Shared,
     WantsBlock,
     WantsColumn,
+    WantsHead,
     WantsScratch,
 )
 from headrace.engine.processes.wire import Location
@@ -59,6 +60,10 @@ class ChildSpace(Placement):
         self.need(size + unseen + kept, for_batch=False)
         yield np.empty(size, np.uint8)
 
+    def read_ahead(self, url: str) -> tuple[bytes, int | None] | None:
+        head: tuple[bytes, int | None] | None = self._ask(WantsHead(self.board[SLOT], url))
+        return head
+
     def recall(self, key: bytes) -> bytes | None:
         return look_up(self._memo, key) if self._memo else None
 
@@ -92,7 +97,7 @@ class ChildSpace(Placement):
         self.shipped_bytes += array.nbytes
         return shared.offset, 0, array.shape, array.dtype.str
 
-    def _ask(self, request: WantsColumn | WantsBlock | WantsScratch) -> Any:
+    def _ask(self, request: WantsColumn | WantsBlock | WantsScratch | WantsHead) -> Any:
         self._connection.send(request)
         answer = self._connection.recv()
         if not isinstance(answer, Refusal):

@@ -1,0 +1,1 @@
+"""`executor="ray"`. Ray is imported only once a loader asks for it."""

@@ -1,0 +1,75 @@
+"""The Ray cluster that one station's maps run on."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import threading
+from dataclasses import replace
+from time import monotonic
+from typing import Any
+
+from headrace.engine.cluster import node
+from headrace.engine.processes.crew import pickled, remote_part
+from headrace.engine.processes.messages import Brief
+from headrace.engine.queue import JobQueue
+
+# One task runs on a CPU while another's result travels.
+_TASKS_PER_CPU, _MOST_DEFAULT_TASKS = 2, 64
+_connecting = threading.Lock()
+
+
+def connect() -> Any:
+    """The `ray` module, joined to a cluster. It never starts one, as `ray.init()` alone would."""
+    try:
+        import ray
+    except ModuleNotFoundError as error:
+        if error.name != "ray":
+            raise
+        raise ModuleNotFoundError('executor="ray" needs Ray: pip install ray', name="ray") from None
+    with _connecting:
+        if not ray.is_initialized():
+            try:
+                ray.init(address=os.environ.get("RAY_ADDRESS") or "auto")
+            except ConnectionError as error:
+                raise ConnectionError(
+                    'executor="ray" found no cluster. Set RAY_ADDRESS, or call ray.init(address=...) first.'
+                ) from error
+    return ray
+
+
+def default_tasks() -> int:
+    cpus = int(connect().cluster_resources().get("CPU", 1))
+    return min(_TASKS_PER_CPU * max(cpus, 1), _MOST_DEFAULT_TASKS)
+
+
+class Cluster:
+    """Tasks, not actors: Ray runs a lost node's work on any free CPU, and an idle loader holds none."""
+
+    lasting = True
+
+    def __init__(self, brief: Brief) -> None:
+        self.route_numbers = {route: number for number, route in enumerate(brief.routes)}
+        code = pickled(replace(brief, routes=[remote_part(route) for route in brief.routes], endings=[]))
+        self.ray = connect()
+        self._name, self._code = secrets.token_hex(8), self.ray.put(code)
+        # Retries are ours, since they decide which sample is to blame.
+        self._run = self.ray.remote(num_cpus=1, max_retries=0)(node.run_task)
+        self.user: JobQueue | None = None
+        # The bytes that a sample's result is expected to take.
+        self.scratch: int | None = None
+        self.last_answer = monotonic()
+
+    @property
+    def is_free(self) -> bool:
+        return self.user is None or self.user.closed
+
+    def submit(self, order: bytes) -> Any:
+        # In a list, so that only a worker which lacks the code fetches it.
+        return self._run.remote(self._name, [self._code], order)
+
+    def start(self) -> None:
+        self.last_answer = monotonic()
+
+    def dismiss(self) -> None:
+        self.lasting = False

@@ -1,0 +1,215 @@
+"""Fetches the remote files of coming samples, many at once, so that no worker waits for storage.
+
+It sleeps until a stage opens the URL that its record names, and again once such fetches go unused. So it
+needs to know nothing about the stages, and costs local data and cache hits nothing.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+from headrace.engine.budget import Account, Cancelled
+from headrace.engine.buffers import Pool
+from headrace.files.urls import url_in
+from headrace.plan.schedule import Work
+
+if TYPE_CHECKING:
+    from headrace.files.objects import Head
+
+READ_AHEAD_SHARE = 1 / 4
+_MOST_AHEAD = 256
+_UNUSED_IN_A_ROW = 32
+# A request asks for this many times the usual size, since nothing tells an object's size beforehand.
+_MARGIN = 4
+
+
+class Samples(Protocol):
+    """A queue, as its read-ahead sees it."""
+
+    @property
+    def last_served(self) -> int: ...
+
+    def coming(self) -> Iterator[tuple[Work, int]]:
+        """The slots that are planned, and not done."""
+
+    def plan_further(self) -> Work | None: ...
+
+
+@dataclass(eq=False)
+class _Fetch:
+    url: str
+    future: Future[Head] | None = None
+    size: int = 0
+    in_flight: bool = False
+
+
+class ReadAhead:
+    """Only `take` is called without the budget's lock."""
+
+    def __init__(self, pool: Pool, samples: Samples) -> None:
+        self._samples = samples
+        self._budget = pool.budget
+        self._account = Account(pool, self, sys.maxsize, int(pool.budget.limit * READ_AHEAD_SHARE))
+        self.is_awake = False
+        # By position, in the order of their samples.
+        self._started: dict[int, _Fetch] = {}
+        self._waiting: dict[int, _Fetch] = {}
+        self._in_flight = self._unused = 0
+        self._usual_size = 0.0
+
+    def take(self, work: Work, slot: int, url: str, is_unwanted: Callable[[], bool]) -> Head:
+        from headrace.files import objects
+
+        with self._budget.lock:
+            fetch = self._started.get(position := work.positions[slot])
+            if fetch and fetch.url == url:
+                self._unused = 0
+            else:
+                fetch = None
+                self._waiting.pop(position, None)
+            future = fetch.future if fetch else None
+        future = future or objects.start(objects.head(url))
+        while future.cancelled() or not wait([future], 0.25).done or future.cancelled():
+            if is_unwanted():
+                future.cancel()
+                raise Cancelled
+            if future.cancelled():  # it gave way
+                future = objects.start(objects.head(url))
+        head = future.result()
+        with self._budget.lock:
+            self._drop(position)
+            self._usual_size += (len(head.data) - self._usual_size) / (32 if self._usual_size else 1)
+            if not self.is_awake and not self._account.closed and _url_of(work, slot) == url:
+                self._wake(position)
+            self._start_more()
+        return head
+
+    def offer(self, work: Work, slots: Iterable[int]) -> None:
+        for slot in slots:
+            if url := _url_of(work, slot):
+                self._waiting.setdefault(work.positions[slot], _Fetch(url))
+
+    def passed(self, positions: Iterable[int]) -> None:
+        """Those samples are done with."""
+        for position in positions:
+            self._unused += self._drop(position)
+        if self._unused >= _UNUSED_IN_A_ROW:
+            self._sleep()
+        self._start_more()
+
+    def close(self) -> None:
+        self._sleep()
+        self._account.close()
+
+    # As the budget's tenant
+
+    @property
+    def last_served(self) -> int:
+        return self._samples.last_served
+
+    def is_urgent(self, account: Account) -> bool:
+        return False
+
+    def give_way(self, account: Account) -> bool:
+        if account is self._account or not self._started:
+            return False
+        position, fetch = next(reversed(self._started.items()))
+        self._drop(position)
+        self._waiting = {position: _Fetch(fetch.url), **self._waiting}
+        return True
+
+    def _wake(self, taken: int) -> None:
+        self.is_awake, self._unused = True, 0
+        self._budget.tenants.append(self)
+        for work, slot in self._samples.coming():
+            self.offer(work, [slot])
+        self._waiting.pop(taken, None)
+
+    def _sleep(self) -> None:
+        if self.is_awake:
+            self.is_awake = False
+            self._budget.tenants.remove(self)
+        self._waiting.clear()
+        for position in list(self._started):
+            self._drop(position)
+
+    def _start_more(self) -> None:
+        if not self.is_awake:
+            return
+        from headrace.files import objects
+
+        while self._in_flight < objects.MOST_IN_FLIGHT and len(self._started) < _MOST_AHEAD:
+            if not self._waiting:
+                if (work := self._samples.plan_further()) is None:
+                    return
+                self.offer(work, range(len(work.inputs)))
+                continue
+            position, fetch = next(iter(self._waiting.items()))
+            most = max(objects.HEAD_BYTES, min(int(_MARGIN * self._usual_size), self._account.ceiling // 16))
+            if not self._resize(fetch, most):
+                return
+            self._drop_started(position)
+            self._started[position] = self._waiting.pop(position)
+            self._in_flight, fetch.in_flight = self._in_flight + 1, True
+            fetch.future = objects.start(self._fetch(fetch, objects.head, most))
+
+    async def _fetch(self, fetch: _Fetch, read_head: Callable[..., Any], most: int) -> Head:
+        def may_grow(size: int) -> bool:
+            with self._budget.lock:
+                return fetch.in_flight and size <= self._account.ceiling // 4 and self._resize(fetch, size)
+
+        size = 0
+        try:
+            head: Head = await read_head(fetch.url, most, may_grow)
+            size = len(head.data)
+            return head
+        finally:
+            self._budget.soon(lambda: self._arrived(fetch, size))
+
+    def _arrived(self, fetch: _Fetch, size: int) -> None:
+        if fetch.in_flight:
+            self._settle(fetch, size)
+            self._start_more()
+
+    def _settle(self, fetch: _Fetch, size: int) -> None:
+        self._in_flight, fetch.in_flight = self._in_flight - fetch.in_flight, False
+        self._resize(fetch, size)
+
+    def _resize(self, fetch: _Fetch, size: int) -> bool:
+        account, more = self._account, size - fetch.size
+        if more <= 0:
+            account.release(-more)
+        elif (
+            self._budget.waiting
+            or account.used + more > account.ceiling
+            or not account.try_reserve(account.used + more)
+        ):
+            return False
+        else:
+            account.use(more)
+        fetch.size = size
+        return True
+
+    def _drop(self, position: int) -> bool:
+        self._waiting.pop(position, None)
+        return self._drop_started(position)
+
+    def _drop_started(self, position: int) -> bool:
+        if (fetch := self._started.pop(position, None)) and fetch.future:
+            self._settle(fetch, 0)
+            fetch.future.cancel()
+        return fetch is not None
+
+
+def _url_of(work: Work, slot: int) -> str | None:
+    value, stages = work.inputs[slot], work.stages[slot]
+    if stages and stages[0].is_lookup:
+        try:
+            value = stages[0].fn(value)
+        except Exception:
+            return None  # it is raised again, at its place in the order
+    return url_in(value)

@@ -1,0 +1,97 @@
+"""Runs a stream's generator, and keeps this rank's part of what it yields."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Generator, Iterable, Iterator
+from time import perf_counter
+from typing import Any
+
+from headrace.core.context import SampleContext, active
+from headrace.core.errors import add_note
+from headrace.core.footprint import weigh
+from headrace.engine.budget import Account
+from headrace.engine.stats import Meter
+from headrace.plan.laps import Item, Lane
+from headrace.plan.stream import WatchedContext, start_pass
+
+# The part of the budget for remote shards that are on their way.
+READER_SHARE = 1 / 8
+_TOO_LATE = (
+    "the stream's function first read context.rank after it had yielded, when its items were already being "
+    "divided among the ranks. Read it before the first yield."
+)
+
+
+class _ReaderContext(SampleContext):
+    def __init__(self, seed: int, epoch: int, account: Account) -> None:
+        super().__init__(seed, epoch)
+        self._account = account
+        self.given: WatchedContext | None = None
+
+    def divides_among_ranks(self) -> None:
+        object.__setattr__(self.given, "saw_rank", True)
+
+    def set_aside(self, most: int) -> int:
+        account = self._account
+        with account.budget.lock:
+            size = min(most, account.ceiling)
+            while size > account.used and (account.closed or not account.try_reserve(size)):
+                size //= 2
+            if size > account.used:
+                account.use(size - account.used)
+            return account.used
+
+
+class Reader:
+    def __init__(
+        self,
+        make_iterator: Callable[..., Iterable[Any]],
+        seed: int,
+        epoch: int,
+        meter: Meter,
+        account: Account,
+    ) -> None:
+        self._make_iterator = make_iterator
+        self.context = _ReaderContext(seed, epoch, account)
+        self._seconds = meter.stage_seconds
+        # The number of the item that the generator is working on, if it is.
+        self.reading: int | None = None
+
+    def note(self, error: BaseException, number: int) -> BaseException:
+        add_note(error, f"headrace: the stream failed at item {number}, in epoch {self.context.epoch}")
+        return error
+
+    def items(self, lane: Lane) -> Generator[Item, None, None]:
+        """One pass. A function that does not look at its rank is taken to yield every rank's items."""
+        context, seconds, end = self.context, self._seconds, object()
+        context.attempt, context.generator, context.dice = lane.lap, None, None
+        given = context.given = WatchedContext(context.epoch, lane.rank, lane.world_size, context.rng())
+        iterator: Iterator[Any] | None = None
+        position, stride = lane.first_position, 1
+        try:
+            for number in itertools.count():
+                outer, active.context = active.context, context
+                self.reading, began = number, perf_counter()
+                try:
+                    if iterator is None:
+                        iterator = start_pass(self._make_iterator, given)
+                    value = next(iterator, end)
+                    if not number:
+                        stride = 1 if given.saw_rank else lane.world_size
+                    if stride > 1 and given.saw_rank:
+                        raise RuntimeError(_TOO_LATE)
+                except Exception as error:
+                    self.note(error, number)
+                    raise
+                finally:
+                    self.reading, active.context = None, outer
+                    seconds["generator"] += perf_counter() - began
+                if value is end:
+                    return
+                if stride == 1 or number % stride == lane.rank:
+                    yield position, *weigh(value)
+                    position += 1
+        finally:
+            if isinstance(iterator, Generator):
+                iterator.close()

@@ -1,0 +1,1 @@
+"""WebDataset shards: tar archives whose files share a name for each sample."""

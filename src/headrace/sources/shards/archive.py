@@ -1,0 +1,175 @@
+"""The files in a tar archive, in one pass.
+
+`tarfile` takes an archive that is cut off between two files for a whole one, and needs about as long for a
+sample's headers as the rest of a loader does for its image.
+"""
+
+from __future__ import annotations
+
+import bz2
+import gzip
+import lzma
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+from headrace.core.errors import printable, without_credentials
+from headrace.core.sizes import MiB, format_size
+
+LARGEST_MEMBER = 2048 * MiB
+_BLOCK, _LARGEST_NOTE, _UNPACKED_CHUNK = 512, MiB, MiB // 4
+_END = bytes(_BLOCK)
+_UNPACKERS: dict[bytes, Any] = {
+    b"\x1f\x8b\x08": gzip.open,
+    b"BZh91AY&SY": bz2.open,
+    b"\xfd7zXZ\x00": lzma.open,
+}
+_FILE, _FOLDER, _LINKS = b"0\x007", ord("5"), b"12"
+_PAX, _GLOBAL_PAX, _LONG_NAME, _LONG_LINK = b"xgLK"
+
+
+class ShardError(OSError, ValueError):
+    """A shard is cut off, damaged, or no tar archive."""
+
+
+class _Bytes:
+    """Chunks as a file."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = chunks
+        self.chunk = next(chunks, b"")
+        self._start = self._before = 0
+
+    def tell(self) -> int:
+        return self._before + self._start
+
+    def read(self, size: int) -> bytes:
+        start = self._start
+        if start + size <= len(self.chunk):
+            self._start += size
+            return self.chunk[start : start + size]
+        pieces = []
+        while self.chunk and start + size > len(self.chunk):
+            pieces.append(self.chunk[start:])
+            size -= len(pieces[-1])
+            self._before += len(self.chunk)
+            self.chunk = b""  # before the next one arrives
+            self.chunk, start = next(self._chunks, b""), 0
+        self._start = size if self.chunk else 0
+        return b"".join([*pieces, self.chunk[:size]])
+
+
+class Archive:
+    def __init__(self, name: str, chunks: Iterator[bytes]) -> None:
+        self.name = without_credentials(name)
+        self._last = ""
+        self._bytes = _Bytes(chunks)
+        for sign, unpack in _UNPACKERS.items():
+            if self._bytes.chunk.startswith(sign):
+                self._bytes = _Bytes(self._unpacked(unpack(self._bytes)))
+                break
+
+    @property
+    def has_files(self) -> bool:
+        return bool(self._last)
+
+    def members(self) -> Iterator[tuple[str, bytes]]:
+        read, has_ended = self._bytes.read, False
+        notes: dict[bytes, bytes] = {}
+        # Archives that were joined with cat go on after an end mark.
+        while header := read(_BLOCK):
+            if has_ended := header == _END:
+                continue
+            size, kind = self._size_in(header), header[156]
+            if kind in (_PAX, _GLOBAL_PAX, _LONG_NAME, _LONG_LINK):
+                note = self._content(size, _LARGEST_NOTE)
+                if kind == _LONG_NAME:
+                    notes[b"path"] = note.rstrip(b"\0")
+                elif kind == _PAX and (b" path=" in note or b"size=" in note):
+                    notes |= self._fields_in(note)
+                continue
+            self._last = name = (notes.get(b"path") or _name_in(header)).decode("utf-8", "surrogateescape")
+            if kind in _FILE and b"GNU.sparse.realsize" not in notes:
+                yield name, self._content(int(notes.get(b"size", size)), LARGEST_MEMBER)
+            elif kind != _FOLDER:
+                what = "a link" if kind in _LINKS else "no ordinary file"
+                raise self.error(
+                    f"holds {printable(name)}, which is {what}. Pack with tar -h --hard-dereference."
+                )
+            notes = {}
+        if not has_ended:
+            raise self._cut_off() if self._bytes.tell() else self.error("is empty")
+
+    def error(self, what: str) -> ShardError:
+        return ShardError(f"{printable(self.name)} {what}")
+
+    def _size_in(self, header: bytes) -> int:
+        if len(header) < _BLOCK and (self._bytes.tell() > _BLOCK or b"ustar" in header):
+            raise self._cut_off()
+        try:
+            # Adler-32's lower half is the sum of the bytes plus one, modulo a prime.
+            total = (zlib.adler32(header) & 0xFFFF) - 1 - sum(header[148:156]) + 8 * ord(" ")
+            if len(header) == _BLOCK and (total - int(header[148:156].strip(b"\0 "), 8)) % 65521 == 0:
+                field = header[124:136]
+                size = (
+                    int.from_bytes(field[1:], "big")
+                    if field[0] & 0x80
+                    else int(field.strip(b"\0 ") or b"0", 8)
+                )
+                if size >= 0:
+                    return size
+        except ValueError:
+            pass
+        raise self._damaged()
+
+    def _content(self, size: int, most: int) -> bytes:
+        if size > most:
+            raise self.error(
+                f"has an entry of {format_size(size)}{self._place()}, past the limit of {format_size(most)}"
+            )
+        content, padding = self._bytes.read(size), -size % _BLOCK
+        if len(content) < size or len(self._bytes.read(padding)) < padding:
+            raise self._cut_off()
+        return content
+
+    def _fields_in(self, note: bytes) -> dict[bytes, bytes]:
+        """Each is its own length, a space, name=value and a newline."""
+        fields = {}
+        while note:
+            digits = note.partition(b" ")[0]
+            if not (digits.isdigit() and len(digits) < 9 and len(digits) < int(digits) <= len(note)):
+                raise self._damaged()
+            name, _, fields[name] = note[len(digits) + 1 : int(digits) - 1].partition(b"=")
+            note = note[int(digits) :]
+        if not fields.get(b"size", b"0").isdigit():
+            raise self._damaged()
+        return fields
+
+    def _unpacked(self, file: Any) -> Iterator[bytes]:
+        try:
+            yield from iter(lambda: file.read(_UNPACKED_CHUNK), b"")
+        except EOFError:
+            raise self.error("is cut off: its compressed data end early. Copy it again.") from None
+        except (zlib.error, lzma.LZMAError, OSError) as error:
+            if isinstance(error, OSError) and type(error) not in (OSError, gzip.BadGzipFile):
+                raise  # the storage's
+            raise self.error(f"cannot be unpacked: {printable(error)}") from None
+
+    def _cut_off(self) -> ShardError:
+        return self.error(
+            f"is cut off: it ends at byte {self._bytes.tell():,}{self._place()}. Copy it again."
+        )
+
+    def _damaged(self) -> ShardError:
+        if self._bytes.tell() <= _BLOCK:
+            return self.error("is no tar archive, plain or compressed with gzip, bzip2 or xz")
+        return self.error(f"is damaged before byte {self._bytes.tell():,}{self._place()}")
+
+    def _place(self) -> str:
+        return f", in or after {printable(self._last)}" if self._last else ""
+
+
+def _name_in(header: bytes) -> bytes:
+    name = header[:100].partition(b"\0")[0]
+    has_prefix = header[345] and header[257:263] == b"ustar\0"
+    return header[345:500].partition(b"\0")[0] + b"/" + name if has_prefix else name

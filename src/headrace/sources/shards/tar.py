@@ -1,0 +1,91 @@
+"""`tar`: a stream over shards, which it divides among the ranks."""
+
+from __future__ import annotations
+
+import os
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from headrace.core.context import current
+from headrace.core.keys import derive
+from headrace.files.chunks import chunks_of_each
+from headrace.files.urls import is_url
+from headrace.plan.permutation import permute
+from headrace.plan.stream import Shards, Stream, StreamContext
+from headrace.sources.records import StrPath
+from headrace.sources.shards.archive import Archive
+from headrace.sources.shards.names import shards_named
+from headrace.sources.shards.samples import record_of, samples_in
+
+_ORDER_SALT = 0x7A12
+
+
+def tar(shards: StrPath | Iterable[StrPath], root: StrPath | None = None) -> Stream:
+    """Records {"path", "key", "bytes", "label", ...} from WebDataset shards.
+
+    `shards` is a file, a folder, a pattern such as "train-{000..099}.tar" or "*.tar", or a list of those.
+    Any may be a URL, and relative ones start at `root`. `.shuffle(window)` shuffles the shards too.
+    """
+    patterns = [shards] if isinstance(shards, (str, os.PathLike)) else shards
+    files = tuple(file for pattern in patterns for file in shards_named(_under(root, os.fspath(pattern))))
+    if not files:
+        raise ValueError("tar needs at least one shard")
+    return Stream(_TarShards(files, reads_ahead=any(map(is_url, files))))
+
+
+def _under(root: StrPath | None, pattern: str) -> str:
+    if root is None or is_url(pattern) or pattern.startswith("pipe:"):
+        return pattern
+    return f"{root.rstrip('/')}/{pattern}" if is_url(root) else os.path.join(root, pattern)
+
+
+@dataclass(frozen=True)
+class _TarShards(Shards):
+    files: tuple[str, ...]
+    reads_ahead: bool = False
+    is_shuffled: bool = False
+    seed: int | None = None
+
+    def shuffled(self, seed: int | None) -> Shards:
+        return self if self.is_shuffled else replace(self, is_shuffled=True, seed=seed)
+
+    def signature(self) -> str:
+        """By the files' own names, so that a state outlives a move or a new signature."""
+        names = (os.path.basename(file.partition("?")[0] if is_url(file) else file) for file in self.files)
+        return f"tar({len(self.files)},{zlib.crc32(ascii(list(names)).encode())})"
+
+    def __call__(self, context: StreamContext) -> Iterator[dict[str, Any]]:
+        world_size = context.world_size
+        parts = _parts_of(self._order(context.epoch), context.rank, world_size)
+        with closing(chunks_of_each([file for file, _ in parts])) as contents:
+            for (file, own), chunks in zip(parts, contents, strict=True):
+                archive = Archive(file, chunks)
+                for number, (key, members) in enumerate(samples_in(archive)):
+                    if number % world_size in own:
+                        yield record_of(archive, key, members)
+
+    def _order(self, epoch: int) -> list[str]:
+        if not self.is_shuffled:
+            return list(self.files)
+        key = derive(current().seed if self.seed is None else self.seed, epoch, _ORDER_SALT)
+        return [self.files[i] for i in permute(np.arange(len(self.files)), len(self.files), key)]
+
+
+def _parts_of(files: list[str], rank: int, world_size: int) -> list[tuple[str, range]]:
+    """A rank's shards, each with the numbers modulo the world size of the samples that are its own.
+
+    Shards that are left over are divided too, so that shards of one length give every rank as many samples.
+    No rank reads more than two of them.
+    """
+    whole = len(files) - (spare := len(files) % world_size)
+    parts = [(file, range(world_size)) for file in files[rank:whole:world_size]]
+    for number, file in enumerate(files[whole:]):
+        first = rank * spare - number * world_size
+        if own := range(max(first, 0), min(first + spare, world_size)):
+            parts.append((file, own))
+    return parts

@@ -1,0 +1,180 @@
+"""executor="ray" on a real cluster of two nodes."""
+
+import ctypes
+import json
+import logging
+import os
+import random
+import threading
+import time
+
+import numpy as np
+import pytest
+from plans import PLANS, noisy, read
+from support import ROOT, MiB, notes, photo, plain, run_command, save
+
+import headrace as hr
+from benchmarks import ray_cluster
+from headrace import vision
+from headrace.engine.cluster import proxy
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=os.pathsep)
+        with ray_cluster.cluster_of(2) as cluster:
+            yield cluster
+
+
+def on_ray(plan, **options):
+    return hr.Loader(plan, executor="ray", **options)
+
+
+def inline(plan, **options):
+    return list(map(plain, hr.Loader(plan, executor="inline", **options)))
+
+
+def node_here():
+    import ray
+
+    return ray.get_runtime_context().get_node_id()
+
+
+@pytest.mark.parametrize("name", PLANS)
+def test_every_plan_equals_the_inline_executors_and_resumes(cluster, name):
+    plan, on_error = PLANS[name]
+    expected, states = read(hr.Loader(plan, executor="inline", seed=5, on_error=on_error))
+    with on_ray(plan, memory="2MiB", on_error=on_error) as loader:
+        for step in (0, len(states) - 4):
+            loader.load_state_dict(json.loads(json.dumps(states[step])))
+            assert read(loader) == (expected[step:], states[step:])
+        assert loader.stats().workers == 4
+
+
+def test_images_from_s3_on_two_ranks_stay_in_the_budget(cluster, s3):
+    for n in range(6):
+        save(s3.folder / f"{n}.jpg", photo(200, 300, n))
+    load = vision.Load(vision.RandomResizedCrop(128), vision.Flip(), vision.Normalize())
+    plan = hr.Pipeline([f"{s3.url}/{n % 6}.jpg" for n in range(97)]).shuffle().map(load).batch(8)
+    with on_ray(plan, memory="6MiB", rank=1, world_size=2) as loader:
+        batches = list(loader)
+        assert list(map(plain, batches)) == inline(plan, rank=1, world_size=2)
+        assert loader.stats().peak_bytes <= 6 * MiB and batches[0]["image"].flags.writeable
+
+
+def test_large_samples_wait_for_a_slow_consumer(cluster):
+    with on_ray(hr.Pipeline(range(60)).map(lambda x: np.full(MiB // 8, x)), memory="8MiB") as loader:
+        for number, sample in enumerate(loader):
+            time.sleep(0.3 * (number == 20))
+            assert set(sample) == {number} and sample.flags.writeable
+        assert number == 59 and loader.stats().peak_bytes <= 8 * MiB
+    with pytest.raises(hr.BudgetError, match="a batch of 16 needs"):
+        list(on_ray(hr.Pipeline(range(16)).map(lambda x: np.full(MiB // 8, x)).batch(16), memory="8MiB"))
+
+
+def test_global_generators_are_seeded_for_each_sample(cluster):
+    plan = hr.Pipeline(range(20)).map(lambda _: random.random() + np.random.random())
+    first = list(on_ray(plan, workers=1))
+    assert first == list(on_ray(plan)) and len(set(first)) == 20
+
+
+def test_the_users_exception_comes_in_its_place(cluster):
+    class Refused(Exception):
+        def __init__(self, what, why):
+            super().__init__(f"{what}: {why}")
+
+    def refuse(x):
+        if x == 9:
+            raise Refused(x, "no")
+        return x
+
+    seen = []
+    with pytest.raises(Refused, match="9: no") as caught:
+        seen.extend(batch.tolist() for batch in on_ray(hr.Pipeline(range(20)).map(refuse).batch(4)))
+    assert seen == [[0, 1, 2, 3], [4, 5, 6, 7]]
+    assert "(refuse) failed on index 9" in notes(caught.value) and "raise Refused" in str(
+        caught.value.__cause__
+    )
+
+
+def test_what_cannot_travel_is_named(cluster):
+    lock = threading.Lock()
+    with pytest.raises(TypeError) as caught:
+        list(on_ray(hr.Pipeline(range(3)).map(lambda x: lock and x)))
+    assert "map 1 (<lambda>) cannot be sent" in notes(caught.value)
+    loader = on_ray(hr.Pipeline(range(3)).map(lambda x: threading.Lock() if x == 1 else x), on_error="drop")
+    assert list(loader) == [0, 2] and "from the Ray worker failed on index 1" in str(loader.failures[0])
+
+
+def test_a_stuck_sample_times_out_with_its_stack(cluster):
+    def stall(x):
+        while x == 2:
+            time.sleep(60)
+        return x
+
+    loader = on_ray(hr.Pipeline(range(4)).map(stall), timeout=2, on_error="drop")
+    assert list(loader) == [0, 1, 3]
+    assert isinstance(error := loader.failures[0].error, TimeoutError) and "in stall" in str(error)
+
+
+def test_a_sample_that_crashes_its_workers_is_the_one_blamed(cluster):
+    plan = hr.Pipeline(range(30)).map(lambda x: ctypes.string_at(0) if x == 21 else x).batch(30)
+    loader = on_ray(plan, on_error="drop")
+    assert next(iter(loader)).tolist() == [x for x in range(30) if x != 21]
+    assert "index 21: WorkerDied: 3 Ray workers died on this sample" in str(loader.failures[0])
+
+
+def test_a_cluster_without_a_free_cpu_is_an_error_and_no_hang(cluster, monkeypatch):
+    import ray
+
+    monkeypatch.setattr(proxy, "_START_SECONDS", -5.5)
+    taken = ray.util.placement_group([{"CPU": 1}] * 2)
+    try:
+        assert taken.wait(60)
+        with pytest.raises(TimeoutError, match=r"answered no task .* of the cluster's 2 are free"):
+            list(on_ray(hr.Pipeline(range(3)).map(abs), timeout=0.5, on_error="drop"))
+    finally:
+        ray.util.remove_placement_group(taken)
+
+
+def test_no_cluster_is_started_unasked(tmp_path):
+    script = "import headrace as hr; hr.Loader(hr.Pipeline([1]), executor='ray')"
+    result = run_command("-c", script, env={"RAY_TMPDIR": str(tmp_path), "RAY_ADDRESS": ""})
+    assert "found no cluster. Set RAY_ADDRESS" in result.stderr
+
+
+def test_batches_are_the_same_when_a_node_is_killed_in_mid_epoch(cluster, tmp_path, caplog):
+    (doomed,) = cluster.worker_nodes
+    doomed_id, sign = doomed.node_id, tmp_path / "at work"
+
+    def linger(x):
+        """Keeps a task on the doomed node, so that its death is sure to lose one."""
+        if node_here() == doomed_id and (tmp_path / "armed").exists():
+            sign.touch()
+            time.sleep(60)
+        time.sleep(0.005)
+        return x
+
+    def kill_when_busy():
+        while not sign.exists() and not done.is_set():
+            time.sleep(0.02)
+        cluster.remove_node(doomed, allow_graceful=False)
+
+    samples, done = hr.Pipeline(range(600)).shuffle(), threading.Event()
+    killer, batches = threading.Thread(target=kill_when_busy), []
+    killer.start()
+    try:
+        with (
+            caplog.at_level(logging.WARNING, "headrace"),
+            on_ray(samples.map(linger).map(noisy).batch(8)) as loader,
+        ):
+            for batch in loader:
+                batches.append(plain(batch))
+                if len(batches) == 5:
+                    (tmp_path / "armed").touch()
+    finally:
+        done.set()
+        killer.join()
+    assert batches == inline(samples.map(abs).map(noisy).batch(8))
+    assert "a Ray task was lost" in caplog.text and not loader.failures

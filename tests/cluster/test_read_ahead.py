@@ -1,0 +1,164 @@
+"""Samples and shards from real servers. Requests are counted, never timed."""
+
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from cluster.storage import server_without_ranges
+from support import KiB, MiB, notes, photo, plain, run_script, save, wait_until, write_shards
+
+import headrace as hr
+from benchmarks.object_store import s3_options
+from headrace import vision
+
+LOAD = vision.Load(vision.RandomResizedCrop(32), vision.Flip())
+
+
+def write_photos(folder, count):
+    """One in twenty is larger than a first request asks for."""
+    small, large = (
+        Path(save(folder / "0.jpg", photo(side, side), quality=99)).read_bytes() for side in (64, 900)
+    )
+    assert len(large) > 256 * KiB
+    for n in range(count):
+        (folder / f"{n}.jpg").write_bytes(large if n % 20 == 19 else small)
+
+
+def images(loader):
+    with loader:
+        return [plain(batch["image"]) for batch in loader]
+
+
+SHAPES = {
+    "batches": lambda paths: hr.Pipeline(paths).shuffle().map(LOAD).batch(4),
+    "single samples": lambda paths: hr.Pipeline([{"path": path} for path in paths]).map(LOAD),
+    "a stream": lambda paths: hr.Stream(lambda: paths).shuffle(9).map(LOAD).batch(32),
+}
+
+
+@pytest.mark.parametrize(
+    ("shape", "executor"),
+    [*((shape, "threads") for shape in SHAPES), ("batches", "processes"), ("batches", "inline")],
+)
+def test_many_reads_are_in_flight_and_none_is_wasted(s3, shape, executor):
+    write_photos(s3.folder, 120)
+    local, remote = (SHAPES[shape]([f"{root}/{n}.jpg" for n in range(120)]) for root in (s3.folder, s3.url))
+    s3.relay.delay, s3.relay.gathers = 0.02, 20
+    assert images(hr.Loader(remote, executor=executor, workers=2)) == images(hr.Loader(local))
+    assert s3.relay.most_waiting >= 20 and len(s3.relay.requests) <= 120 + 2 * 6 + 10
+
+
+def test_dropped_connections_and_503s_lose_nothing(storage):
+    write_photos(storage.folder, 100)
+    local, remote = (
+        SHAPES["batches"]([f"{root}/{n}.jpg" for n in range(100)]) for root in (storage.folder, storage.url)
+    )
+    storage.misbehave(every=3)
+    assert images(hr.Loader(remote)) == images(hr.Loader(local))
+    assert len(storage.relay.requests) > 150
+
+
+@pytest.mark.parametrize("executor", ["threads", "processes"])
+def test_a_missing_object_fails_in_its_place(s3, executor):
+    write_photos(s3.folder, 30)
+    (s3.folder / "17.jpg").unlink()
+    plan, seen = hr.Pipeline([f"{s3.url}/{n}.jpg" for n in range(30)]).map(LOAD), []
+    with hr.Loader(plan, executor=executor, workers=1) as loader, pytest.raises(FileNotFoundError) as caught:
+        seen.extend(loader)
+    assert len(seen) == 17 and "index 17 (s3://bucket/17.jpg)" in notes(caught.value)
+
+
+def test_storage_that_never_answers_is_a_timeout(http):
+    http.relay.delay = 30
+    with pytest.raises(TimeoutError) as caught:
+        list(hr.Loader(hr.Pipeline([f"{http.url}/a.jpg"]).map(LOAD), timeout=0.3))
+    assert "/a.jpg" in notes(caught.value)
+
+
+def test_cached_samples_are_not_fetched_again(s3, tmp_path):
+    write_photos(s3.folder, 60)
+    plan = hr.Pipeline([f"{s3.url}/{n}.jpg" for n in range(60)]).map(vision.Load(vision.Resize(16)))
+    s3.relay.gathers = 20
+    loader = hr.Loader(plan.cache(tmp_path / "cache").shuffle().batch(10))
+    assert len(list(loader)) == 6 and s3.relay.most_waiting >= 20
+    s3.relay.requests.clear()
+    assert len(list(loader)) == 6 and not s3.relay.requests
+
+
+def test_an_abandoned_epoch_stops_fetching_and_gives_its_memory_back(http):
+    write_photos(http.folder, 1)
+    loader = hr.Loader(hr.Pipeline([f"{http.url}/0.jpg"] * 100_000).map(hr.read_bytes).map(len))
+    for _ in zip(range(50), loader, strict=False):
+        pass
+    assert wait_until(lambda: loader.stats().held_bytes == 0)
+    time.sleep(0.2)
+    assert len(http.relay.requests) < 3000
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [
+        "hr.Pipeline([f's3://bucket/{n // 150}.bin' for n in range(200)]).map(hr.read_bytes).map(len).batch(4)",
+        "hr.sources.tar(['s3://bucket/00.tar'] * 12).shuffle(50).map(lambda s: s['label']).batch(4)",
+    ],
+    ids=["objects that suddenly grow", "shards"],
+)
+def test_reads_in_flight_stay_inside_the_budget(s3, tmp_path, plan):
+    for name, size in (("0.bin", KiB), ("1.bin", 4 * MiB)):
+        (s3.folder / name).write_bytes(os.urandom(size))
+    write_shards(s3.folder, [100], 200 * KiB)
+    script = f"""
+    import fsspec
+    fsspec.config.conf["s3"] = {s3_options(s3.relay.port)}
+    hr.read_bytes("s3://bucket/0.bin")
+    before = resident()
+    loader = hr.Loader({plan}, memory="32MiB", workers=2)
+    for step, batch in enumerate(loader):
+        time.sleep(0.5 * (step == 36))
+    answer(growth=peak() - before, counted=loader.stats().peak_bytes)
+    """
+    figures = run_script(tmp_path, script, env=os.environ | {"MALLOC_MMAP_THRESHOLD_": "131072"})
+    assert figures["counted"] <= 32 * MiB and figures["growth"] < (32 + 16) * MiB
+
+
+def shard_contents(names, **options):
+    plan = hr.sources.tar(names).shuffle(10).map(lambda sample: (sample["label"], hash(sample["bytes"])))
+    return list(hr.Loader(plan, memory="8MiB", **options))
+
+
+@pytest.mark.parametrize("faulty", [False, True])
+def test_remote_shards_equal_local_ones(storage, faulty):
+    write_shards(storage.folder, [20, 1, 0, 30, 7], 40 * KiB)
+    if faulty:
+        storage.misbehave(every=8)
+    expected = shard_contents(storage.folder)
+    assert shard_contents(storage.url + "/{00..04}.tar") == expected and len(expected) == 58
+
+
+def test_shards_are_found_in_a_bucket_and_a_rank_fetches_only_its_own(s3):
+    write_shards(s3.folder / "train", [3] * 4)
+    expected = shard_contents(s3.folder / "train")
+    assert shard_contents(f"{s3.url}/train") == shard_contents(f"{s3.url}/train/*.tar") == expected
+    s3.relay.requests.clear()
+    shard_contents(s3.url + "/train/{00..03}.tar", rank=1, world_size=2, steps=6)
+    assert len({request.split()[1] for request in s3.relay.requests}) == 2
+
+
+def test_shards_from_a_server_that_ignores_ranges(tmp_path):
+    write_shards(tmp_path, [30, 2, 30], 40 * KiB)
+    with server_without_ranges(tmp_path) as url:
+        assert shard_contents(url + "/{00..02}.tar") == shard_contents(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"), [("cut", r"01\.tar is cut off"), ("gone", r"No such file.*01\.tar")]
+)
+def test_a_bad_remote_shard_is_an_error_after_those_before_it(storage, fault, message):
+    write_shards(storage.folder, [5, 5])
+    shard, seen = storage.folder / "01.tar", []
+    os.truncate(shard, 4096) if fault == "cut" else shard.unlink()
+    with pytest.raises(OSError, match=message):
+        seen.extend(hr.Loader(hr.sources.tar(storage.url + "/{00..01}.tar"), on_error="drop"))
+    assert np.array_equal([sample["label"] for sample in seen], range(5))

@@ -1,0 +1,168 @@
+"""WebDataset shards, as the webdataset package, tarfile and GNU tar write them."""
+
+import io
+import json
+import os
+import subprocess
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import webdataset
+from support import KiB, notes, pack, photo, save, tone, write_shards
+
+import headrace as hr
+from headrace import audio, vision
+
+
+def read(*arguments, **keywords):
+    return list(hr.Loader(hr.sources.tar(*arguments, **keywords), executor="inline"))
+
+
+def labels(records):
+    return [record["label"] for record in records]
+
+
+def test_what_webdataset_writes_reads_as_it_reads_it(tmp_path):
+    picture = Path(save(tmp_path / "a.jpg", photo(40, 60))).read_bytes()
+    with webdataset.ShardWriter(str(tmp_path / "s-%02d.tar"), maxcount=4, verbose=0) as writer:
+        for n in range(10):
+            extras = {
+                "txt": f"猫 {n}",
+                "json": {"n": n, "x": None},
+                "npy": np.arange(n + 1),
+                "seg.png": b"mask",
+            }
+            writer.write({"__key__": f"a.b/{n}", "jpg": picture, "cls": n, **extras})
+    pattern = str(tmp_path / "s-{00..02}.tar")
+    theirs = list(
+        webdataset.WebDataset(pattern, shardshuffle=False).decode(only=["cls", "txt", "json", "npy"])
+    )
+    for ours, other in zip(read(pattern), theirs, strict=True):
+        assert (ours["key"], ours["bytes"], ours["seg.png"]) == (other["__key__"], other["jpg"], b"mask")
+        assert (ours["label"], ours["text"], json.loads(ours["json"])) == (
+            other["cls"],
+            other["txt"],
+            other["json"],
+        )
+        assert np.array_equal(ours["npy"], other["npy"])
+        assert ours["path"] == f"{other['__url__']}/{other['__key__']}.jpg"
+    assert len(theirs) == 10
+
+
+def test_images_and_speech_load_from_shards(tmp_path):
+    path = save(tmp_path / "a.png", photo(40, 60))
+    soundfile.write(sound := io.BytesIO(), tone(0.1), 16000, format="FLAC")
+    pack(tmp_path / "i.tar", [(f"{n}.input.PNG", Path(path).read_bytes()) for n in range(3)])
+    pack(tmp_path / "s.tar", [("0.flac", sound.getvalue()), ("0.txt", b"a tone\n")])
+    batch = hr.Loader(hr.sources.tar(tmp_path / "i.tar").map(vision.Load()).batch(3)).peek()
+    assert np.array_equal(batch["image"], [photo(40, 60)] * 3)
+    clip = hr.Loader(hr.sources.tar(tmp_path / "s.tar").map(audio.Load())).peek()
+    assert (clip["audio"].shape, clip["text"]) == ((1600,), "a tone")
+
+
+def test_a_bad_image_is_named_by_its_shard_and_can_be_dropped(tmp_path):
+    good = Path(save(tmp_path / "a.jpg", photo(40, 60))).read_bytes()
+    plan = hr.sources.tar(pack(tmp_path / "a.tar", [("0.jpg", good), ("1.jpg", b"text")])).map(vision.Load())
+    with pytest.raises(OSError, match=r"a\.tar/1\.jpg") as caught:
+        list(hr.Loader(plan))
+    assert "a.tar/1.jpg" in notes(caught.value)
+    assert [record["key"] for record in hr.Loader(plan, on_error="drop")] == ["0"]
+
+
+@pytest.mark.parametrize("mode", ["w", "w:gz", "w:bz2", "w:xz"])
+@pytest.mark.parametrize("format", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_every_format_with_long_names_and_odd_sizes(tmp_path, mode, format):
+    sizes = (0, 1, 511, 512, 513, 600 * KiB)
+    files = [(f"{'长' * 40}/{'n' * 60}{size}.jpg", os.urandom(min(size, 600)).ljust(size)) for size in sizes]
+    records = read(pack(tmp_path / "a.tar", files, mode, format))
+    assert [(record["key"] + ".jpg", record["bytes"]) for record in records] == files
+
+
+def test_a_folder_packed_with_gnu_tar_and_joined_with_cat(tmp_path):
+    for name in ("a/1.jpg", "a/1.cls", "a/._1.jpg", "a/README", "a/2.jpg", "a/2.cls"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("3\n")
+    packed = subprocess.check_output(["tar", "--sort=name", "-c", "./a"], cwd=tmp_path)
+    other = Path(pack(tmp_path / "b", [("__meta__/a.json", b"{}"), ("b.jpg", b""), ("b.cls", b"4")]))
+    (tmp_path / "all.tar").write_bytes(packed + other.read_bytes())
+    assert [(r["key"], r["label"]) for r in read(tmp_path)] == [("a/1", 3), ("a/2", 3), ("b", 4)]
+
+
+@pytest.mark.parametrize("mode", ["w", "w:gz"])
+def test_a_shard_that_is_cut_off_anywhere_is_an_error(tmp_path, mode):
+    files = [(f"{n}.{suffix}", b"1" * size) for n in range(3) for suffix, size in (("jpg", 700), ("cls", 1))]
+    whole = Path(path := pack(tmp_path / "a.tar", files, mode)).read_bytes()
+    end = len(whole) if mode == "w:gz" else -(-len(whole.rstrip(b"\0")) // 512) * 512 + 512
+    for size in {*range(0, end, 512), *range(1, end, 97), end - 1}:
+        Path(path).write_bytes(whole[:size])
+        with pytest.raises(OSError, match=r"a\.tar is (cut off|empty|no tar archive)"):
+            for record in hr.Loader(hr.sources.tar(path), on_error="drop", executor="inline"):
+                assert (len(record["bytes"]), record["label"]) == (700, 1)
+
+
+def test_a_damaged_header_is_never_misread(tmp_path):
+    whole = Path(path := pack(tmp_path / "a.tar", [("0.jpg", b"a"), ("1.jpg", b"b")], format=0)).read_bytes()
+    for at in range(1024, 1024 + 512, 7):
+        Path(path).write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        with pytest.raises(OSError, match=r"is damaged before byte 1,536, in or after 0\.jpg"):
+            read(path)
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ([("0.jpg", b""), ("1.jpg", b""), ("0.cls", b"1")], "files of 0 in several places.*--sort=name"),
+        ([("0.jpg", b""), ("0.jpg", b"")], "twice"),
+        ([("0.cls", b"cat")], r"holds 0\.cls, which cannot be read"),
+        ([("0.npy", b"\x80\x04K\x01.")], r"holds 0\.npy, which cannot be read"),
+        ([("0.path", b"/etc")], "a second field 'path'"),
+        ([("README", b"")], "holds no samples"),
+    ],
+)
+def test_bad_contents(tmp_path, files, message):
+    with pytest.raises(ValueError, match=message):
+        read(pack(tmp_path / "a.tar", files))
+
+
+def test_a_link_is_not_passed_over(tmp_path):
+    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+        entry = tarfile.TarInfo("0.jpg")
+        entry.type, entry.linkname = tarfile.SYMTYPE, "elsewhere"
+        archive.addfile(entry)
+    with pytest.raises(OSError, match=r"0\.jpg, which is a link"):
+        read(tmp_path)
+
+
+def test_ways_to_name_shards(tmp_path):
+    write_shards(tmp_path, [2, 1, 2])
+    for names in (
+        tmp_path,
+        f"{tmp_path}/{{00..02}}.tar",
+        f"{tmp_path}/*.tar",
+        [f"{tmp_path}/0{{0,1}}.tar", "02.tar"],
+    ):
+        assert labels(read(names, root=tmp_path)) == [0, 1, 2, 3, 4]
+    with pytest.raises(FileNotFoundError, match=r"03\.tar"):
+        hr.sources.tar("{00..03}.tar", tmp_path)
+    for names, message in (("*.tgz", "names no shards"), ([], "at least one"), ("pipe:curl a", "never run")):
+        with pytest.raises(ValueError, match=message):
+            hr.sources.tar(names, tmp_path)
+
+
+def test_shuffle_mixes_the_shards_anew_and_a_state_outlives_a_move(tmp_path):
+    write_shards(tmp_path / "a", [3] * 12)
+    loader = hr.Loader(hr.sources.tar(tmp_path / "a").shuffle(1))
+    first, second = labels(loader), labels(loader)
+    assert sorted(first) == sorted(second) == list(range(36)) and list(range(36)) != first != second
+    loader.set_epoch(1)
+    taken = [record["label"] for _, record in zip(range(7), loader, strict=False)]
+    state = loader.state_dict()
+    loader.close()
+    resumed = hr.Loader(hr.sources.tar((tmp_path / "a").rename(tmp_path / "b")).shuffle(1))
+    resumed.load_state_dict(state)
+    assert taken + labels(resumed) == second
+    with pytest.raises(ValueError, match="another length or order"):
+        hr.Loader(hr.sources.tar(tmp_path / "b/0*.tar").shuffle(1)).load_state_dict(state)
