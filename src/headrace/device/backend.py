@@ -18,6 +18,7 @@ import numpy as np
 from headrace.core.errors import one_of
 from headrace.device.batches import Samples
 from headrace.device.ledger import Ledger
+from headrace.device.ranks import Ranks
 from headrace.device.timeline import Timeline
 
 LossFunction = Callable[[Any, Any], Any]
@@ -54,6 +55,11 @@ class Runtime(ABC):
         loss = loss if factor == 1 else loss * factor
         (self._scaler.scale(loss) if self._scaler else loss).backward()
 
+    def skip_backward(self, loss: Any) -> None:
+        """A scaler sets itself up in its first `scale`, and cannot unscale others' gradients before that."""
+        if self._scaler:
+            self._scaler.scale(loss)
+
     def unscale(self) -> None:
         if self._scaler:
             self._scaler.unscale_(self._optimizer)
@@ -64,6 +70,13 @@ class Runtime(ABC):
             self._scaler.update()
         else:
             self._optimizer.step()
+
+    @abstractmethod
+    def ranks(self) -> Ranks | None:
+        """Those of the model's data-parallel wrapper. Raises ValueError for another kind of parallelism."""
+
+    @abstractmethod
+    def trained(self) -> list[Any]: ...
 
     @abstractmethod
     def snapshot(self) -> Callable[[], None]:

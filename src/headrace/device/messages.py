@@ -1,4 +1,4 @@
-"""Recognising the frameworks' out-of-memory errors, and reading the figures in them."""
+"""Recognising the frameworks' out-of-memory errors, reading their figures, and saying what they left."""
 
 from __future__ import annotations
 
@@ -6,6 +6,12 @@ import re
 from collections.abc import Iterator
 
 from headrace.core.errors import BudgetError
+
+UNCHANGED = "The model and the optimiser are as they were before this step."
+HALF_APPLIED = (
+    "Some parameters and optimiser state may have been updated, and others not. "
+    "Load a checkpoint, and make a new Step."
+)
 
 # The type says little: torch raises RuntimeError on a CPU, and Paddle wraps errors from a backward pass.
 _OUT_OF_MEMORY = re.compile(

@@ -15,16 +15,18 @@ import numpy as np
 
 from headrace.core.errors import add_note, log, whole_number
 from headrace.device import backend
+from headrace.device.agreement import Agreement
 from headrace.device.backend import LossFunction, TooFewValues
 from headrace.device.batches import Samples, join, leaves_of
+from headrace.device.exchange import Exchange
 from headrace.device.explanation import OutOfMemory, explain
-from headrace.device.messages import causes, is_out_of_memory
+from headrace.device.messages import HALF_APPLIED, UNCHANGED, causes, is_out_of_memory
+from headrace.device.ranks import Ranks
 from headrace.device.sizing import Sizing, pieces
 
-_UNCHANGED = "The model and the optimiser are as they were before this step."
-_HALF_APPLIED = (
-    "Some parameters and optimiser state may have been updated, and others not. "
-    "Load a checkpoint, and make a new Step."
+_NO_ROOM_TO_EXCHANGE = (
+    "Memory ran out while making room to exchange the gradients. Smaller batches cannot help: it needs "
+    "fewer trained parameters."
 )
 
 
@@ -36,6 +38,7 @@ class _Attempt:
     samples: Samples | None  # None if the batch cannot be split
     size: int
     start: int = 0
+    is_weighted: bool = False  # whether loss_fn has returned weights
 
     @property
     def lengths(self) -> list[int]:
@@ -58,6 +61,9 @@ class Step:
     something else, such as tokens. `scaler` is the framework's `GradScaler`. `clip` is the largest norm of
     all gradients together, or a function to call when they are complete and unscaled. `precision` runs
     `loss_fn` under autocast. `micro_batch` is the most samples ever to run at once.
+
+    If the model is a `DistributedDataParallel` or a `paddle.DataParallel`, every rank must call the step.
+    The gradient and the loss are then those of all the ranks' batches together.
     """
 
     def __init__(
@@ -81,6 +87,9 @@ class Step:
         ceiling = None if micro_batch is None else whole_number("micro_batch", micro_batch, 1)
         self._model, self._loss_fn, self._clip, self._precision = model, loss_fn, clip, precision
         self._can_train, self._is_half_applied = optimizer is not None, False
+        self._ranks, self._has_scaler = self._runtime.ranks(), scaler is not None
+        if self._ranks and self._can_train:
+            self._ranks.check(self._runtime.trained())
         self._training, self._evaluation = Sizing(ceiling), Sizing(ceiling)
         self._must_split = ceiling is not None
         self._why_unsplittable: dict[Sizing, str] = {}
@@ -94,7 +103,19 @@ class Step:
         if not self._can_train:
             raise TypeError("this Step has no optimizer, so it can only evaluate")
         if self._is_half_applied:
-            raise RuntimeError(f"an earlier update ran out of memory. {_HALF_APPLIED}")
+            raise RuntimeError(f"an earlier update failed. {HALF_APPLIED}")
+        if self._ranks:
+            return self._train_with(self._ranks, batch)
+        undo = self._begin()
+        loss, weight = self._until_it_fits(batch, self._accumulate, self._training, undo)
+        if weight:
+            self._finish_gradients(undo)
+            self._update(undo)
+        self._runtime.clear_gradients()
+        return loss
+
+    def _begin(self) -> Callable[[], None]:
+        """A function that puts back what the step changes before its update."""
         self._runtime.clear_gradients()
         restore = backend.snapshot(self._runtime)
 
@@ -102,39 +123,80 @@ class Step:
             self._runtime.clear_gradients()
             restore()
 
-        loss, has_gradients = self._until_it_fits(batch, self._accumulate, self._training, undo)
-        if has_gradients:
-            self._update(undo)
+        return undo
+
+    def _train_with(self, ranks: Ranks, batch: Any) -> Any:
+        """Each rank retries alone. Whatever else may fail on one rank is followed by an agreement."""
+        exchange = Exchange(ranks, clips=bool(self._clip) or self._has_scaler)
+        undo = self._runtime.clear_gradients
+
+        def accumulate() -> None:
+            nonlocal undo
+            try:
+                ranks.start()
+                undo = self._begin()
+                ranks.check(self._runtime.trained())
+                with ranks.alone():
+                    loss, weight = self._until_it_fits(batch, self._accumulate_part, self._training, undo)
+                exchange.pack(loss, weight)
+            except Exception as error:
+                if isinstance(error, OutOfMemory) or not is_out_of_memory(error):
+                    raise
+                _undo_after(error, self._runtime, undo)
+                raise OutOfMemory(f"{_NO_ROOM_TO_EXCHANGE} {UNCHANGED}", explain(error)) from error
+
+        def together(work: Callable[[], None], writes: bool = False) -> Agreement:
+            try:
+                work()
+            except Exception as error:
+                writes = writes and (error.half_applied if isinstance(error, OutOfMemory) else True)
+                agreement = Agreement(ranks, error, writes, exchange.offer)
+            else:
+                agreement = Agreement(ranks, None, writes, exchange.offer)
+            if not agreement.has_failed:
+                return agreement
+            self._is_half_applied, failure = agreement.is_half_applied, agreement.error()
+            exchange.release()
+            _undo_after(failure, self._runtime, undo, keep_frames=True)
+            raise failure
+
+        offers = together(accumulate).offers
+        if exchange.run(offers):
+            if any(offer.clips for offer in offers):
+                together(lambda: self._finish_gradients(undo))
+            together(lambda: self._update(undo), writes=True)
         self._runtime.clear_gradients()
-        return loss
+        return exchange.loss
 
     def evaluate(self, batch: Any, fn: LossFunction | None = None) -> Any:
         """The batch's loss, in evaluation mode and without gradients.
 
         With `fn`, what `fn(model, batch)` returns instead: tensors with a row for each sample, or lists
-        with an item for each, alone or in tuples and dicts.
+        with an item for each, alone or in tuples and dicts. It never waits for other ranks.
         """
 
         def run(attempt: _Attempt) -> Any:
             if fn is None:
-                return _mean([self._loss(part, share) for part, share in attempt])
+                return _mean([self._loss(attempt, part, share) for part, share in attempt])
             with self._runtime.autocast(self._precision):
                 results = [fn(self._model, part) for part, _ in attempt]
             return join(results, attempt.lengths, self._runtime.concatenate)
 
-        with backend.evaluating(self._model, self._runtime):
+        alone = self._ranks.alone() if self._ranks else contextlib.nullcontext()
+        with alone, backend.evaluating(self._model, self._runtime):
             return self._until_it_fits(batch, run, self._evaluation, backend.snapshot(self._runtime))
 
-    def _loss(self, part: Any, share: float) -> tuple[Any, float]:
+    def _loss(self, attempt: _Attempt, part: Any, share: float) -> tuple[Any, float]:
         with self._runtime.autocast(self._precision):
             mean, weight = backend.loss_and_weight(self._loss_fn(self._model, part))
+        attempt.is_weighted |= weight is not None
         # Paddle's `float` refuses a tensor of shape (1,).
         weight = share if weight is None else float(weight.item() if hasattr(weight, "item") else weight)
         if not 0 <= weight < math.inf:
             raise ValueError(f"loss_fn returned the weight {weight}, but it must be finite and not negative")
         return mean, weight
 
-    def _accumulate(self, attempt: _Attempt) -> tuple[Any, bool]:
+    def _accumulate(self, attempt: _Attempt) -> tuple[Any, float]:
         """The total weight is known only at the end, so gradients are scaled by a guess, then put right.
 
         The guess never falls behind the weight so far. Gradients larger than the unsplit batch's would
@@ -142,7 +204,7 @@ class Step:
         """
         losses, guess, total, done = [], 0.0, 0.0, 0.0
         for part, share in attempt:
-            mean, weight = self._loss(part, share)
+            mean, weight = self._loss(attempt, part, share)
             total, done = total + weight, done + share
             if total > guess and not math.isclose(total, guess):
                 if guess:
@@ -154,7 +216,21 @@ class Step:
             del mean
         if not math.isclose(total, guess):
             self._runtime.scale_gradients(guess / total)
-        return _mean(losses), total > 0
+        return _mean(losses), total
+
+    def _accumulate_part(self, attempt: _Attempt) -> tuple[Any, float]:
+        """For one rank's part of a batch, whose weight must compare with the other parts'."""
+        loss, weight = self._accumulate(attempt)
+        if not weight:
+            self._runtime.skip_backward(loss)
+        if attempt.is_weighted:
+            return loss, weight
+        if attempt.samples is None:
+            raise ValueError(
+                "Step weighs each rank by its samples, and cannot count them: "
+                f"{self._why_unsplittable[self._training]}. Or make loss_fn return (mean, weight)."
+            )
+        return loss, attempt.samples.count
 
     def _until_it_fits(
         self, batch: Any, run: Callable[[_Attempt], Any], sizing: Sizing, undo: Callable[[], None]
@@ -179,7 +255,7 @@ class Step:
                 _undo_after(error, self._runtime, undo)
                 self.retries += 1
                 if reason := self._why_no_retry(attempt, sizing, self._versions(batch) != versions):
-                    raise OutOfMemory(f"{reason} {_UNCHANGED}", explain(error)) from error
+                    raise OutOfMemory(f"{reason} {UNCHANGED}", explain(error)) from error
             size = -(-largest // 2)
         if size < first_try and not sizing.is_probe(first_try):
             log.warning("headrace: out of memory; ran a batch of %d in micro-batches of %d", count, largest)
@@ -217,30 +293,42 @@ class Step:
             return "Memory ran out after loss_fn had changed the batch in place, so it cannot be retried."
         return None
 
-    def _update(self, undo: Callable[[], None]) -> None:
-        undo_update = None
+    def _finish_gradients(self, undo: Callable[[], None]) -> None:
         try:
             self._runtime.unscale()
             if callable(self._clip):
                 self._clip()
             elif self._clip:
                 self._runtime.clip(self._clip)
+        except Exception as error:
+            self._update_failed(error, undo, None)
+            raise
+
+    def _update(self, undo: Callable[[], None]) -> None:
+        undo_update = None
+        try:
             undo_update = self._runtime.before_update()
             self._runtime.update()
         except Exception as error:
-            if not is_out_of_memory(error):
-                if undo_update is None:
-                    _undo_after(error, self._runtime, undo, keep_frames=True)
-                raise
-            self._is_half_applied = undo_update is not None and not undo_update(error)
-            _undo_after(error, self._runtime, undo)
-            outcome = _HALF_APPLIED if self._is_half_applied else _UNCHANGED
-            raise OutOfMemory(
-                "The update ran out of memory. Smaller batches cannot help: it needs an optimiser with less "
-                f"state, or fewer trained parameters. {outcome}",
-                explain(error),
-                self._is_half_applied,
-            ) from error
+            self._update_failed(error, undo, undo_update)
+            raise
+
+    def _update_failed(
+        self, error: Exception, undo: Callable[[], None], undo_update: Callable[[BaseException], bool] | None
+    ) -> None:
+        if not is_out_of_memory(error):
+            if undo_update is None:
+                _undo_after(error, self._runtime, undo, keep_frames=True)
+            return
+        self._is_half_applied = undo_update is not None and not undo_update(error)
+        _undo_after(error, self._runtime, undo)
+        outcome = HALF_APPLIED if self._is_half_applied else UNCHANGED
+        raise OutOfMemory(
+            "The update ran out of memory. Smaller batches cannot help: it needs an optimiser with less "
+            f"state, or fewer trained parameters. {outcome}",
+            explain(error),
+            self._is_half_applied,
+        ) from error
 
 
 def _fingerprint(array: np.ndarray[Any, Any]) -> int:

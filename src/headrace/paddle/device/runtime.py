@@ -18,6 +18,7 @@ from paddle.nn.layer.norm import _BatchNormBase
 from headrace.device import backend
 from headrace.device.backend import TooFewValues
 from headrace.paddle.device.allocator import gpu_count
+from headrace.paddle.device.ranks import Ranks, ranks_of
 
 
 @contextlib.contextmanager
@@ -40,6 +41,9 @@ class Runtime(backend.Runtime):
         if scaler is not None and not hasattr(scaler, "is_enable"):
             raise TypeError(f"scaler must be a paddle.amp.GradScaler, not {type(scaler).__name__}")
         super().__init__(model, optimizer, scaler)
+
+    def ranks(self) -> Ranks | None:
+        return ranks_of(self._model, self._optimizer)
 
     def layers(self) -> dict[str, Any]:
         return dict(self._model.named_sublayers(include_self=True))

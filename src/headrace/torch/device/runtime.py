@@ -11,6 +11,7 @@ import torch
 
 from headrace.device import backend
 from headrace.device.backend import TooFewValues
+from headrace.torch.device.ranks import Ranks, ranks_of
 
 
 class Runtime(backend.Runtime):
@@ -20,6 +21,9 @@ class Runtime(backend.Runtime):
         if scaler is not None and not hasattr(scaler, "get_scale"):
             raise TypeError(f"scaler must be a torch.amp.GradScaler, not {type(scaler).__name__}")
         super().__init__(model, optimizer, scaler)
+
+    def ranks(self) -> Ranks | None:
+        return ranks_of(self._model, self._optimizer)
 
     def layers(self) -> dict[str, Any]:
         return dict(self._model.named_modules())
