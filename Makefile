@@ -51,8 +51,8 @@ fuzz:
 		-o "$(FUZZ_FOLDER)/entropy" tests/fuzz/entropy.c $(filter-out %/module.c,$(wildcard src/headrace/vision/*/*.c)) -lm
 	"$(FUZZ_FOLDER)/entropy" $(FUZZ_SEED) $(FUZZ_ROUNDS) $(FUZZ_SECONDS) "$(FUZZ_FOLDER)"/*.jpg
 
-bench: $(BENCH_ENV)/installed
-	$(BENCH_ENV)/bin/python -m benchmarks $${DATA:+--photos "$$DATA"} $(ARGS)
+bench: $(BENCH_ENV)/installed $(RCLONE)
+	$(WITH_RCLONE) $(BENCH_ENV)/bin/python -m benchmarks $${DATA:+--photos "$$DATA"} $(ARGS)
 
 clean:
 	rm -rf .venv .venv-rclone .venv-run .venv-bench build dist src/*.egg-info src/headrace/vision/*/*.so

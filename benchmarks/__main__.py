@@ -7,6 +7,8 @@ import importlib
 import inspect
 import itertools
 import shutil
+import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
 from functools import cached_property
@@ -152,6 +154,19 @@ class Suite:
         contestants = {name: ["benchmarks.checking", name, self.copies] for name in ("check", "loader")}
         outcomes = harness.race(contestants, self.options.rounds)
         harness.print_rates("headrace check, and a loader that decodes in full", outcomes, "check")
+
+    def _on_loopback(self, part: str) -> None:
+        command = "-m", "benchmarks.scaling", part, self.copies, str(self.options.rounds)
+        subprocess.run([sys.executable, "-m", "benchmarks.loopback", sys.executable, *command], check=True)
+
+    def remote(self) -> None:
+        self._on_loopback("remote")
+
+    def shards(self) -> None:
+        self._on_loopback("shards")
+
+    def billion(self) -> None:
+        self._on_loopback("billion")
 
     def overhead(self) -> None:
         (outcome,) = harness.race({"overhead": ["benchmarks.overhead"]}, self.options.rounds).values()

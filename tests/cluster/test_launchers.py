@@ -61,7 +61,8 @@ def test_a_billion_lazy_records_start_and_resume_without_being_touched(tmp_path)
     first, middle = hr.Loader(plan, rank=3, world_size=8), hr.Loader(plan, rank=3, world_size=512)
     middle.load_state_dict(first.state_dict() | {"position": 64 * 7_812_500})
     batches = [next(iter(loader))["index"].tolist() for loader in (first, middle)]
-    answer(peak=peak(), reads=Lazy.reads, right=batches == [plan[n]["index"].tolist() for n in (3, 7_812_503)])
+    expected = [plan[n]["index"].tolist() for n in (3, 7_812_503)]
+    answer(peak=peak(), reads=Lazy.reads, right=batches == expected)
     """
     figures = run_script(tmp_path, script)
     assert figures["right"] and figures["reads"] < 10_000 and figures["peak"] < 100 << 20

@@ -41,6 +41,13 @@ def node_here():
     return ray.get_runtime_context().get_node_id()
 
 
+def test_no_cluster_is_started_unasked(tmp_path):
+    """First, since Ray would find the other tests' cluster among this machine's processes."""
+    script = "import headrace as hr; hr.Loader(hr.Pipeline([1]), executor='ray')"
+    result = run_command("-c", script, env={"RAY_TMPDIR": str(tmp_path), "RAY_ADDRESS": ""})
+    assert "found no cluster. Set RAY_ADDRESS" in result.stderr
+
+
 @pytest.mark.parametrize("name", PLANS)
 def test_every_plan_equals_the_inline_executors_and_resumes(cluster, name):
     plan, on_error = PLANS[name]
@@ -136,12 +143,6 @@ def test_a_cluster_without_a_free_cpu_is_an_error_and_no_hang(cluster, monkeypat
             list(on_ray(hr.Pipeline(range(3)).map(abs), timeout=0.5, on_error="drop"))
     finally:
         ray.util.remove_placement_group(taken)
-
-
-def test_no_cluster_is_started_unasked(tmp_path):
-    script = "import headrace as hr; hr.Loader(hr.Pipeline([1]), executor='ray')"
-    result = run_command("-c", script, env={"RAY_TMPDIR": str(tmp_path), "RAY_ADDRESS": ""})
-    assert "found no cluster. Set RAY_ADDRESS" in result.stderr
 
 
 def test_batches_are_the_same_when_a_node_is_killed_in_mid_epoch(cluster, tmp_path, caplog):

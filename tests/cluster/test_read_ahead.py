@@ -100,7 +100,8 @@ def test_an_abandoned_epoch_stops_fetching_and_gives_its_memory_back(http):
 @pytest.mark.parametrize(
     "plan",
     [
-        "hr.Pipeline([f's3://bucket/{n // 150}.bin' for n in range(200)]).map(hr.read_bytes).map(len).batch(4)",
+        "hr.Pipeline(['s3://bucket/0.bin'] * 150 + ['s3://bucket/1.bin'] * 50)"
+        ".map(hr.read_bytes).map(len).batch(4)",
         "hr.sources.tar(['s3://bucket/00.tar'] * 12).shuffle(50).map(lambda s: s['label']).batch(4)",
     ],
     ids=["objects that suddenly grow", "shards"],

@@ -1,6 +1,7 @@
-"""Trains a linear model on the loader's batches, and evaluates it. Run as FRAMEWORK FOLDER under a launcher."""
+"""Trains a linear model on the loader's batches. Run as FRAMEWORK FOLDER under a launcher."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -48,7 +49,7 @@ def with_torch():
 
     distributed.init_process_group("gloo")
     layer = torch.nn.Linear(3, 1, bias=False)
-    layer.weight.data = torch.tensor(START.T)
+    layer.weight.data.copy_(torch.tensor(START.T))
     optimizer = torch.optim.SGD(layer.parameters(), RATE)
 
     def total_of(count):
@@ -86,13 +87,12 @@ def with_jax(port, process):
     jax.distributed.initialize(f"127.0.0.1:{port}", 2, int(process), cluster_detection_method="deactivate")
     loader = hr.Loader(plan(5), to="jax")
     seen = [n for _ in range(2) for batch in loader for n in batch["n"][~batch["is_padding"]].tolist()]
+    result = {"rank": loader.rank, "steps": len(loader), "seen": seen}
     jax.distributed.shutdown()
-    return {"rank": loader.rank, "steps": len(loader), "seen": seen}
+    return result
 
 
 if __name__ == "__main__":
-    import os
-
     name, folder, *more = sys.argv[1:]
     outcome = globals()[f"with_{name}"](*more)
     Path(folder, f"{outcome['rank']}.json").write_text(json.dumps(outcome))

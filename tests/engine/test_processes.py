@@ -99,7 +99,7 @@ def test_the_users_exception_arrives_with_its_type_and_traceback(make_error):
     assert (delivered, str(error)) == ([[0, 1], [2, 3]], str(expected))
     assert vars(expected).items() <= vars(error).items()
     assert "map 1 (fails_here) failed on index 5" in notes(error)
-    assert "in fails_here" in "".join(traceback.format_exception(error))
+    assert "in fails_here\n    raise make_error()" in "".join(traceback.format_exception(error))
 
 
 def test_an_exception_that_cannot_be_pickled_keeps_its_type():

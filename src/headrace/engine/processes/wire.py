@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import io
+import marshal
 import pickle
 import sys
 import traceback
 from collections.abc import Callable
 from functools import cache
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
@@ -44,6 +45,8 @@ class _CodePickler(cloudpickle.Pickler):
         self.classes: dict[int, type] = {}
 
     def reducer_override(self, value: Any) -> Any:
+        if type(value) is CodeType:  # cloudpickle would drop its file's name, which tracebacks need
+            return marshal.loads, (marshal.dumps(value),)
         if isinstance(value, (type, FunctionType)) and _has_no_address(value):
             module = sys.modules.get(value.__module__)
             if module and value.__module__ != "__main__" and "<locals>" not in value.__qualname__:
