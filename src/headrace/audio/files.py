@@ -11,7 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from headrace.audio.callbacks import CallbackFile
 from headrace.core.errors import printable
+from headrace.files.opening import open_header, open_raw
+from headrace.files.urls import is_url
 
 Samples = NDArray[np.float32]
 
@@ -40,19 +43,26 @@ def library(name: str) -> Any:
 
 
 class Recording:
-    def __init__(self, name: Any, data: bytes | None = None) -> None:
+    def __init__(self, name: Any, data: bytes | None = None, *, header_only: bool = False) -> None:
         """The file called `name`, unless its `data` are given."""
         self._name = name
         self._soundfile = soundfile = library("soundfile")
-        self._raw = io.FileIO(name) if data is None else io.BytesIO(data)
+        self._raw: io.RawIOBase | io.BytesIO
+        self._remote: CallbackFile | None = None
+        if data is None:
+            self._raw, size = open_header(name) if header_only else open_raw(name)
+            self._remote = CallbackFile(self._raw) if is_url(name) else None
+        else:
+            self._raw, size = io.BytesIO(data), len(data)
         try:
-            size = os.fstat(self._raw.fileno()).st_size if data is None else len(data)
             if not size:
                 raise self.error("is empty")
             # By descriptor, so that the content decides the format. libsndfile closes it if it fails.
-            self._file = soundfile.SoundFile(os.dup(self._raw.fileno()) if data is None else self._raw)
+            source = self._remote or (os.dup(self._raw.fileno()) if data is None else self._raw)
+            self._file = soundfile.SoundFile(source)
         except soundfile.LibsndfileError as error:
             self._raw.close()
+            self._raise_storage_failure()
             raise self.error(f"is no audio that libsndfile can read ({error.error_string})") from None
         except BaseException:
             self._raw.close()
@@ -65,6 +75,7 @@ class Recording:
         self.format: str = self._file.format
         self.has_floats = self._file.subtype in ("FLOAT", "DOUBLE")
         try:
+            self._raise_storage_failure()
             self._check_length(size)
         except BaseException:
             self.__exit__()
@@ -98,6 +109,8 @@ class Recording:
                 done += len(block)
         except self._soundfile.LibsndfileError as error:
             raise self.error(f"is cut off or damaged ({error.error_string})") from None
+        finally:
+            self._raise_storage_failure()
         # An MP3 without a table of contents states only an estimate of its length.
         if done < count and (not done or self.format != "MP3" or self._has_mp3_frame_count()):
             raise self.error(
@@ -107,6 +120,11 @@ class Recording:
 
     def error(self, what: str) -> AudioError:
         return AudioError(f"{printable(self._name)} {what}")
+
+    def _raise_storage_failure(self) -> None:
+        """To libsndfile, a request that failed looks like the end of the file."""
+        if self._remote:
+            self._remote.raise_failure()
 
     def _seek(self, start: int) -> None:
         lead = min(start, _LEAD_SECONDS.get(self.format, 0) * self.rate)
@@ -131,6 +149,8 @@ class Recording:
                 total += count
         except self._soundfile.LibsndfileError as error:
             raise self.error(f"is cut off or damaged ({error.error_string})") from None
+        finally:
+            self._raise_storage_failure()
         return total
 
     def _has_mp3_frame_count(self) -> bool:

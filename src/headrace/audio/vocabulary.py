@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 from headrace.audio.frames import field_of
 from headrace.core.collate import as_numpy
 from headrace.core.described import Described
+from headrace.files import paths
 from headrace.text.findings import bad_input, line_error
 from headrace.text.reader import read_text
 
@@ -111,6 +112,7 @@ class Vocabulary(Described):
         Path(file).write_text(json.dumps(self.tokens, ensure_ascii=False, indent=0), encoding="utf-8")
 
 
+@paths.remembering()
 def _read(file: str, encoding: str | None) -> Sequence[Any]:
     text = read_text(file, encoding)
     body = text.strip()

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TextIO
 
 from headrace.check.survey import Survey
+from headrace.core.errors import without_credentials
+from headrace.files import paths
 from headrace.sources.detection.coco import MALFORMED, as_id, parse_annotation
 from headrace.sources.detection.records import DetectionRecords
 from headrace.sources.detection.voc import lists_pairs
@@ -52,6 +54,7 @@ def replacing(out: str, encoding: str = "utf-8") -> Iterator[TextIO]:
             os.remove(draft)
 
 
+@paths.remembering()
 def write_clean(survey: Survey, out: str) -> str:
     """Returns how to open what it wrote."""
     records, format = survey.records, survey.opened.format
@@ -124,7 +127,7 @@ def _line_for(survey: Survey, index: int) -> str:
         return json.dumps(record, ensure_ascii=False)
     fields = [record["path"]]
     if isinstance(records, DetectionRecords) and survey.opened.format == "voc":
-        fields.append(os.path.abspath(records.annotation_of(index)))
+        fields.append(paths.abspath(records.annotation_of(index)))
     elif "label" in record:
         fields.append(str(record["label"]))
     return "\t".join(fields)
@@ -135,17 +138,17 @@ def _copy_lines(survey: Survey, good: list[int], out: str) -> None:
     records, source = survey.records, survey.records.list_file or ""
     kept, indices = {records.lines[index] for index in good}, set(good)
     dropped = set(records.lines) - kept | {
-        f.line for f in survey.errors if f.file == source and f.index is None
+        f.line for f in survey.errors if f.file == without_credentials(source) and f.index is None
     }
     if isinstance(records, DetectionRecords):
         pairs = zip(records.more_lines[::2], records.more_lines[1::2], strict=True)
         dropped |= {line for index, line in pairs if index not in indices} | set(records.failed_lines)
     encoding, keeping = survey.opened.encoding or detect_encoding(source), False
-    with open(source, encoding=encoding, newline="") as lines, replacing(out, encoding) as file:
+    with paths.open_text(source, encoding, newline="") as lines, replacing(out, encoding) as file:
         for number, line in enumerate(lines, 1):
             if survey.opened.format != "wider":
                 keeping = number not in dropped
-            elif line.strip(BLANKS + '",;').lower().endswith(IMAGE_SUFFIXES):
+            elif paths.has_suffix(line.strip(BLANKS + '",;'), IMAGE_SUFFIXES):
                 keeping = number in kept
             if keeping:
                 file.write(line)

@@ -5,17 +5,18 @@ from __future__ import annotations
 import contextlib
 import inspect
 import itertools
-import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from headrace import sources
+from headrace.core.errors import without_credentials
+from headrace.files import paths
 from headrace.plan.pipeline import Pipeline, node_of, sources_of
-from headrace.sources.detection.yolo import CVAT_PREFIX, label_file
+from headrace.sources.detection.yolo import CVAT_PREFIX, label_files
 from headrace.sources.detection.yolo_config import Config, config_in
-from headrace.sources.folders import Listing, folder_of
+from headrace.sources.folders import Listing, folder_of, folders_above
 from headrace.sources.records import Records
 from headrace.text.findings import BadInput, Finding, bad_input, collecting
 from headrace.text.json_file import JsonReader
@@ -44,14 +45,15 @@ class OpenedSet:
         return self.options.get("encoding")
 
 
+@paths.remembering()
 def open_sets(
     path: str, format: str | None, options: Mapping[str, Any], splits: Sequence[str]
 ) -> list[OpenedSet]:
     """One for each of `splits`, which for a YOLO YAML file are by default all that exist."""
-    if not os.path.exists(path):
+    if not paths.exists(path):
         raise bad_input(path, 0, "there is no such file or folder")
     encoding = options.get("encoding")
-    format = format or (_folder_format(path) if os.path.isdir(path) else _file_format(path, encoding))
+    format = format or (_folder_format(path) if paths.isdir(path) else _file_format(path, encoding))
     if format not in FORMATS:
         raise ValueError(f"--format must be one of {', '.join(FORMATS)}, not {format!r}")
     present, missing = list(splits), []
@@ -83,25 +85,23 @@ def _open(path: str, format: str, options: Mapping[str, Any]) -> OpenedSet:
             raise ValueError(
                 f"{error}\nRead as {format}, its first fault is {collected.findings[0]}"
             ) from None
-    name = f"{path} ({options['split']})" if "split" in options else path
+    name = without_credentials(f"{path} ({options['split']})" if "split" in options else path)
     (records,) = sources_of(node_of(pipeline))
     return OpenedSet(name, format, pipeline, records, collected.findings, collected.files_read, options)
 
 
 def _folder_format(folder: str) -> str:
-    names = {name.lower(): name for name in os.listdir(folder)}
+    names = {name.lower(): name for name, _ in paths.entries(folder)}
     if "wav.scp" in names:
         return "kaldi"
     if any(name.endswith((".yaml", ".yml")) for name in names) and names.keys() & {"images", "train"}:
         return "yolo"
-    beside = [
-        os.path.join(folder, names[name]) for name in ("annotations", "xmls", "labels") if name in names
-    ]
-    for place in (*filter(os.path.isdir, beside), folder):
+    beside = [paths.join(folder, names[name]) for name in ("annotations", "xmls", "labels") if name in names]
+    for place in (*filter(paths.isdir, beside), folder):
         if Listing(place, [".xml"]).entries()[0]:
             return "voc"
-    lists = [os.path.join(folder, names[n]) for n in ("annotations", "wider_face_split") if n in names]
-    for place in filter(os.path.isdir, lists):
+    lists = [paths.join(folder, names[n]) for n in ("annotations", "wider_face_split") if n in names]
+    for place in filter(paths.isdir, lists):
         if found := Listing(place, (".json", "_gt.txt")).entries()[0]:
             raise bad_input(folder, 0, f"pass one of the annotation files in {place}: {', '.join(found[:8])}")
     some = list(itertools.islice(Listing(folder, IMAGE_SUFFIXES + AUDIO_SUFFIXES).walk(), _LOOKED_AT))
@@ -109,7 +109,7 @@ def _folder_format(folder: str) -> str:
         raise bad_input(folder, 0, "holds no images and no audio")
     if 2 * sum(name.lower().endswith(AUDIO_SUFFIXES) for name in some) > len(some):
         return "audio_manifest"
-    if _have_yolo_labels(os.path.abspath(folder), some):
+    if _have_yolo_labels(paths.abspath(folder), some):
         return "yolo"
     _require_no_annotations(folder)
     return "image_folder"
@@ -117,17 +117,19 @@ def _folder_format(folder: str) -> str:
 
 def _require_no_annotations(folder: str) -> None:
     """As an image folder, a set would pass with its annotations unread."""
-    for name in itertools.islice(Listing(folder, (".json", ".xml", *_LISTS)).walk(), _LOOKED_AT):
-        file = os.path.join(folder, name)
-        with open(file, "rb") as raw:
+    names = list(itertools.islice(Listing(folder, (".json", ".xml", *_LISTS)).walk(), _LOOKED_AT))
+    paths.fetch_ahead(paths.join(folder, name) for name in names)
+    for name in names:
+        file = paths.join(folder, name)
+        with paths.open_binary(file) as raw:
             start = raw.read(4096).replace(b"\0", b"")
         if b'"shapes"' in start or b"<annotations>" in start:
             advice = "No source reads LabelMe's or CVAT's own format: export it as COCO, VOC or YOLO."
         elif b"<annotation" in start:
-            advice = f"Pass each VOC folder, such as {os.path.dirname(file).removesuffix('Annotations')}."
+            advice = f"Pass each VOC folder, such as {paths.dirname(file).removesuffix('Annotations')}."
         elif name.lower().endswith(_LISTS) or (name.lower().endswith(".json") and _is_coco(file, None)):
             advice = "Pass that file."
-        elif any(os.path.isfile(os.path.splitext(file)[0] + suffix) for suffix in IMAGE_SUFFIXES):
+        elif any(paths.isfile(paths.with_suffix(file, suffix)) for suffix in IMAGE_SUFFIXES):
             advice = "No source reads their format."
         else:
             continue
@@ -152,7 +154,7 @@ def _is_coco(file: str, encoding: str | None) -> bool:
 
 
 def _file_format(file: str, encoding: str | None) -> str:
-    name = os.path.basename(file).lower()
+    name = paths.basename(file).lower()
     if name.endswith((".yaml", ".yml")):
         return "yolo"
     if name == "wav.scp":
@@ -165,7 +167,7 @@ def _file_format(file: str, encoding: str | None) -> str:
     if name.endswith(".trans.txt") or _mentioning(lines, AUDIO_SUFFIXES):
         return "audio_manifest"
     images = _mentioning(lines, IMAGE_SUFFIXES)
-    if _mentioning(images, [".xml"]) or "ImageSets" in os.path.abspath(file).split(os.sep)[-3:]:
+    if _mentioning(images, [".xml"]) or "ImageSets" in map(paths.basename, folders_above(file, 2)):
         return "voc"
     if not images:
         raise bad_input(
@@ -187,9 +189,9 @@ def _mentioning(lines: list[str], suffixes: Any) -> list[str]:
 
 
 def _have_yolo_labels(folder: str, images: list[str]) -> bool:
-    for image in images:
-        file = label_file(os.path.join(folder, image.replace("\\", "/")), "labels")
-        if image.lower().endswith(IMAGE_SUFFIXES) and os.path.isfile(file):
+    alone = (image.replace("\\", "/") for image in images if image.lower().endswith(IMAGE_SUFFIXES))
+    for file in label_files((paths.join(folder, image) for image in alone), "labels"):
+        if paths.isfile(file):
             try:
                 fields = next((line for _, line in read_lines(file)), "").split()
             except BadInput:

@@ -15,6 +15,7 @@ from headrace.check.kinds import ERRORS, KINDS
 from headrace.check.summary import Summary, describe, severity, wording
 from headrace.check.survey import Survey
 from headrace.core.errors import printable
+from headrace.files import paths
 from headrace.vision import Load, Resize
 from headrace.vision.sheet import thumbnail
 
@@ -106,12 +107,14 @@ def _figures(survey: Survey) -> Iterator[str]:
         record, file = records[index], io.BytesIO()
         try:
             sample = load(record)
-        except (OSError, ValueError):
+        except (OSError, ValueError) as error:
+            if paths.is_storage_fault(record["path"], error):
+                raise
             continue  # its boxes are for another size, which is among the findings
         thumbnail(sample, _SIDE, records.classes).save(file, "JPEG", quality=80)
         label = record.get("label", "")
         label = record.get("text", records.classes[label] if records.classes and label != "" else label)
-        name = _text(records.paths[index].rpartition("/")[2])
+        name = _text(paths.basename(record["path"]))
         badges = "".join(f' <span class="badge {severity(k)}">{k}</span>' for k in kinds.get(index, ()))
         data = base64.b64encode(file.getvalue()).decode()
         yield (

@@ -14,7 +14,10 @@ from PIL import Image
 from headrace import audio
 from headrace.audio.files import Recording
 from headrace.core.context import current
-from headrace.core.errors import BudgetError
+from headrace.core.errors import BudgetError, printable
+from headrace.files import paths
+from headrace.files.opening import open_raw
+from headrace.files.urls import is_url
 from headrace.vision.files import Encoded
 from headrace.vision.formats import header_of, open_image
 from headrace.vision.indexed import decode_part
@@ -46,13 +49,17 @@ Probe = Callable[[Mapping[str, Any], Facts], None]
 def examine(probe: Probe, record: Mapping[str, Any]) -> Facts:
     facts, path = Facts(), record["path"]
     try:
-        if os.path.isfile(path):
-            probe(record, facts)
-        else:
-            facts.problems.append(("missing file", f"there is no file {path}"))
+        if not is_url(path) and not os.path.isfile(path):  # a URL's first request tells
+            raise FileNotFoundError
+        probe(record, facts)
+    except (FileNotFoundError, IsADirectoryError):
+        facts.problems.append(("missing file", f"there is no file {path}"))
     except BudgetError as error:
-        raise BudgetError(f"{path} needs a larger budget to be checked: pass --memory. ({error})") from None
+        problem = f"{printable(path)} needs a larger budget to be checked: pass --memory. ({error})"
+        raise BudgetError(problem) from None
     except (OSError, ValueError) as error:
+        if paths.is_storage_fault(path, error):
+            raise
         facts.problems.append(("unreadable file", str(error)))
     return facts
 
@@ -72,7 +79,7 @@ def probe_image(record: Mapping[str, Any], facts: Facts) -> None:
     finally:
         file.close()
     facts.measures, facts.digest = header.upright, _digest_of(file)
-    named = _image_format_by_suffix(os.path.splitext(path)[1].lower())
+    named = _image_format_by_suffix(paths.suffix(path))
     if named and named != header.format.replace("MPO", "JPEG"):
         facts.problems.append(("misnamed file", f"{path} is really {header.format}"))
     if header.mode != "RGB":
@@ -102,7 +109,7 @@ def _digest_of(file: Encoded) -> int:
     if len(file.data) == file.size:
         return xxhash.xxh3_64_intdigest(file.data)
     digest = xxhash.xxh3_64()
-    with open(file.name, "rb", buffering=0) as whole:
+    with open_raw(file.name)[0] as whole:
         while chunk := whole.read(1 << 18):
             digest.update(chunk)
     return digest.intdigest()
@@ -120,8 +127,8 @@ class AudioProbe:
         samples, seconds = clip["audio"], len(clip["audio"]) / clip["rate"]
         facts.measures, facts.scratch = (len(samples), clip["rate"]), samples.nbytes
         facts.digest = xxhash.xxh3_64_intdigest(samples.data)
-        if expected := _AUDIO_FORMATS.get(os.path.splitext(path)[1].lower()):
-            with Recording(path) as recording:
+        if expected := _AUDIO_FORMATS.get(paths.suffix(path)):
+            with Recording(path, header_only=True) as recording:
                 if recording.format not in expected:
                     problems.append(("misnamed file", f"{path} is really {recording.format}"))
         if abs(seconds - record["duration"]) > _DURATION_SLACK:

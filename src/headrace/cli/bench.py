@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,6 +12,7 @@ import headrace as hr
 from headrace import vision
 from headrace.cli.report import fail, peak_resident_bytes, progress_bar
 from headrace.core.sizes import format_size
+from headrace.files import paths
 from headrace.vision import kernels
 
 _KERNELS = {
@@ -23,8 +23,10 @@ _KERNELS = {
 
 
 def bench(
-    path: Annotated[Path, typer.Argument(help="A folder of images, or a list of paths and labels.")],
-    root: Annotated[Path | None, typer.Option(help="Where the list's paths start.")] = None,
+    path: Annotated[
+        str, typer.Argument(help="A folder of images, or a list of paths and labels; either may be a URL.")
+    ],
+    root: Annotated[str | None, typer.Option(help="Where the list's paths start.")] = None,
     batch_size: Annotated[int, typer.Option(min=1, help="Images in a batch.")] = 64,
     size: Annotated[int, typer.Option(min=1, help="The side of the crop, in pixels.")] = 224,
     memory: Annotated[str | None, typer.Option(help="The budget, such as 256MiB.")] = None,
@@ -39,7 +41,9 @@ def bench(
     Exits with 1 if any image failed, and with 2 if it could not run.
     """
     try:
-        records = hr.sources.image_folder(path) if path.is_dir() else hr.sources.image_list(path, root)
+        with paths.remembering():
+            is_folder = paths.isdir(path)
+            records = hr.sources.image_folder(path) if is_folder else hr.sources.image_list(path, root)
         total = images or len(records)
         # One long epoch, so that a small set is not timed on starting and stopping.
         chosen = hr.concat(*[records.shuffle()] * -(-total // len(records)))[:total]
@@ -52,9 +56,9 @@ def bench(
             _drain(loader, total)
             stats = loader.stats()
     except hr.TooManyFailures as error:
-        advice = "" if path.is_dir() else "\nIf the list's paths start elsewhere, pass --root."
+        advice = "" if is_folder else "\nIf the list's paths start elsewhere, pass --root."
         fail(RuntimeError(f"{error}{advice}"), 2)
-    except (OSError, ValueError, hr.BudgetError) as error:
+    except (OSError, ValueError, ImportError, hr.BudgetError) as error:
         fail(error, 2)
     failures = list(dict.fromkeys(map(str, loader.failures)))
     if as_json:

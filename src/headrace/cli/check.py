@@ -20,16 +20,17 @@ if TYPE_CHECKING:
 
 def check(
     paths: Annotated[
-        list[Path], typer.Argument(help="A list, manifest or folder. Several are also checked for overlap.")
+        list[str],
+        typer.Argument(help="A list, manifest or folder, or its URL. Several are also checked for overlap."),
     ],
     format: Annotated[str | None, typer.Option(help="The source that reads it; detected by default.")] = None,
-    root: Annotated[Path | None, typer.Option(help="Where its paths start.")] = None,
+    root: Annotated[str | None, typer.Option(help="Where its paths start.")] = None,
     split: Annotated[list[str] | None, typer.Option(help="A VOC or YOLO split; may be repeated.")] = None,
     encoding: Annotated[str | None, typer.Option(help="The text's encoding; detected by default.")] = None,
     option: Annotated[
         list[str] | None, typer.Option("--option", "-o", help="Another argument of the source: boxes=xywh.")
     ] = None,
-    vocabulary: Annotated[Path | None, typer.Option(help="The tokens that transcripts may use.")] = None,
+    vocabulary: Annotated[str | None, typer.Option(help="The tokens that transcripts may use.")] = None,
     frame_ms: Annotated[float, typer.Option(min=0.01, help="The model's time for one token.")] = 20,
     batch_size: Annotated[int, typer.Option(min=1, help="For the suggested budget.")] = 64,
     size: Annotated[int, typer.Option(min=1, help="An image's side in the batch, for that too.")] = 224,
@@ -57,15 +58,13 @@ def check(
         if memory is not None:
             parse_size(memory, "--memory")
         options = _source_options(option or [], root=root, encoding=encoding)
-        surveys = [
-            Survey(one) for path in paths for one in open_sets(str(path), format, options, split or ())
-        ]
+        surveys = [Survey(one) for path in paths for one in open_sets(path, format, options, split or ())]
         if write_clean and (len(surveys) > 1 or write_clean == report):
             raise ValueError("--write-clean takes one set or one --split at a time, and a file of its own")
         if vocabulary and not any(survey.is_speech for survey in surveys):
             raise ValueError(f"--vocabulary is for speech, but this is read by {surveys[0].opened.format}")
         tokens = audio.Vocabulary(vocabulary) if vocabulary else None
-        surveys[0].opened.files_read.update([str(vocabulary)] if vocabulary else [])
+        surveys[0].opened.files_read.update([vocabulary] if vocabulary else [])
         for out in filter(None, (write_clean, report)):
             clean.require_writable(str(out), surveys)
         with progress_bar("Checking", sum(len(survey.records) for survey in surveys)) as advance:

@@ -8,8 +8,10 @@ from __future__ import annotations
 import contextlib
 from collections.abc import AsyncIterator
 from typing import IO, Any
+from urllib.parse import quote
 
 from headrace.files.retries import NoRanges
+from headrace.files.urls import split_url
 
 _PIECE = 1 << 20
 _PARTIAL, _PAST_THE_END = 206, 416
@@ -23,10 +25,20 @@ async def _get(system: Any, url: str, headers: dict[str, str]) -> AsyncIterator[
     session = await system.set_session()
     # The default limits the whole transfer, however large.
     options = {"timeout": ClientTimeout(sock_connect=30, sock_read=60), **system.kwargs, "headers": headers}
-    async with session.get(system.encode_url(url), **options) as response:
+    async with session.get(_address(system, url), **options) as response:
+        if response.history and response.url.path == response.history[0].url.path + "/":
+            raise IsADirectoryError("it is a folder")
         if response.status != _PAST_THE_END:
             response.raise_for_status()
         yield response
+
+
+def _address(system: Any, url: str) -> Any:
+    """With the query as it was written: a signature may cover its spelling, which yarl would change."""
+    top, path, tail = split_url(url)
+    address = system.encode_url(top + path)
+    query = quote(tail.partition("#")[0], safe="%/?:@!$&'()*+,;=[]")
+    return type(address)(f"{address}{query}", encoded=True) if query else address
 
 
 async def read(system: Any, url: str, start: int, stop: int) -> tuple[bytes, int | None]:

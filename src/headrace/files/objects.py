@@ -98,8 +98,10 @@ async def entries(url: str) -> list[tuple[str, bool]]:
         if is_http(url):
             raise NotADirectoryError("HTTP has no folders to list: name the files, or a list of them")
         system, path = _system_for(url)
-        found = await _call(system, "ls", path, detail=True)
-        system.invalidate_cache()  # it would keep a kilobyte for every name
+        try:
+            found = await _call(system, "ls", path, detail=True)
+        finally:
+            system.invalidate_cache()  # it would keep a kilobyte for every name, and go stale
         named = ((entry["name"].rstrip("/"), entry["type"] == "directory") for entry in found)
         return [(name.rpartition("/")[2], is_folder) for name, is_folder in named if name != path.rstrip("/")]
 

@@ -9,6 +9,8 @@ from typing import Any
 from headrace.core.context import active
 from headrace.files.urls import is_url
 
+_HEADER_BYTES = 1 << 15
+
 
 def open_raw(path: Any) -> tuple[io.RawIOBase, int]:
     """The file and its size. In a loader, a URL's first bytes have usually arrived already."""
@@ -20,6 +22,17 @@ def open_raw(path: Any) -> tuple[io.RawIOBase, int]:
         return remote, remote.size
     file = io.FileIO(path)
     return file, os.fstat(file.fileno()).st_size
+
+
+def open_header(path: Any) -> tuple[io.RawIOBase, int]:
+    """As `open_raw`, but fetches less at first."""
+    if not is_url(path):
+        return open_raw(path)
+    from headrace.files import objects
+    from headrace.files.remote_file import RemoteFile
+
+    remote = RemoteFile(path, objects.wait_for(objects.head(path, _HEADER_BYTES)))
+    return remote, remote.size
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:

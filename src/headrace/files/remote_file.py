@@ -19,6 +19,8 @@ class RemoteFile(io.RawIOBase):
 
     def __init__(self, url: str, head: tuple[bytes, int | None] | None = None) -> None:
         self.name = url
+        # Decoders swallow or reword what a read raises.
+        self.failure: OSError | None = None
         self._copy: IO[bytes] | None = None
         self._head, size = head or objects.wait_for(objects.head(url))
         self._block_start, self._block = 0, self._head
@@ -62,7 +64,11 @@ class RemoteFile(io.RawIOBase):
         if not 0 <= start - self._block_start < len(self._block):
             goes_on = start == self._block_start + len(self._block)
             size = min(max(most, 2 * len(self._block) if goes_on else 0, HEAD_BYTES), _LARGEST_BLOCK)
-            self._block_start, self._block = start, self._fetch(start, min(start + size, self.size))
+            try:
+                self._block_start, self._block = start, self._fetch(start, min(start + size, self.size))
+            except OSError as error:
+                self.failure = error
+                raise
         return memoryview(self._block)[start - self._block_start :][:most]
 
     def _fetch(self, start: int, stop: int) -> bytes:

@@ -1,4 +1,4 @@
-"""Tells a URL from a path."""
+"""Tells a URL from a path, and takes it apart."""
 
 from __future__ import annotations
 
@@ -6,6 +6,9 @@ import re
 from typing import Any, TypeGuard
 
 _URL = re.compile(r"(\w+::)*[a-zA-Z][\w+.-]+://")
+_HTTP_PARTS = re.compile(r"(\w+://[^/?#]*)([^?#]*)(.*)", re.DOTALL)
+# An archive's members, as in zip://a/b.jpg::s3://bucket/c.zip, have no host.
+_PARTS = re.compile(r"(.*?://(?:(?=.*::.*://)|[^/]*))(.*?)(::.*://.*|)", re.DOTALL)
 
 
 def is_url(path: Any) -> TypeGuard[str]:
@@ -14,3 +17,10 @@ def is_url(path: Any) -> TypeGuard[str]:
 
 def is_http(url: str) -> bool:
     return url.startswith(("http://", "https://"))
+
+
+def split_url(url: str) -> tuple[str, str, str]:
+    """The protocol with the bucket or host, the path, and what follows: a query, or an archive's URL."""
+    found = (_HTTP_PARTS if is_http(url) else _PARTS).fullmatch(url)
+    assert found
+    return found[1], found[2], found[3]

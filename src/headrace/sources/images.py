@@ -8,18 +8,20 @@ from typing import Literal
 import numpy as np
 
 from headrace.core.errors import one_of, printable
+from headrace.files import paths
 from headrace.plan.pipeline import Pipeline
 from headrace.sources.folders import Listing, folder_of
 from headrace.sources.labels import Classes, Labels, are_numbers, class_names
 from headrace.sources.plain_block import read_plain
 from headrace.sources.records import ImageRecords, StrPath
 from headrace.text.cells import LABEL_HEADINGS
-from headrace.text.findings import BadInput, line_error, refuse, warn
+from headrace.text.findings import BadInput, excerpt, line_error, refuse, warn
 from headrace.text.table import IMAGE_SUFFIXES, SEPARATORS, Table
 
 _HEADINGS = {"label": (*LABEL_HEADINGS, "text|words?|transcription|caption|文本")}
 
 
+@paths.remembering()
 def image_list(
     file: StrPath,
     root: StrPath | None = None,
@@ -35,11 +37,11 @@ def image_list(
     `labels` says which they are, and gives only that field.
     """
     file = os.fspath(file)
-    if os.path.isdir(file):
+    if paths.isdir(file):
         raise IsADirectoryError(f"{printable(file)} is a folder, not a list: use hr.sources.image_folder")
     if labels is not None:
         one_of("labels", labels, ("numbers", "names", "text"))
-    records = ImageRecords(folder_of(file) if root is None else os.path.abspath(root), file)
+    records = ImageRecords(folder_of(file) if root is None else paths.abspath(root), file)
     table = Table(file, encoding, IMAGE_SUFFIXES, _HEADINGS, "label")
     table.require_rest("label", "label, class, category, target, text or caption")
     _ListReader(table, records, labels, classes).read()
@@ -88,7 +90,7 @@ class _ListReader:
         fields = table.named(number, line)
         path, label = fields["path"], fields.get("label", "")
         if self._unlabelled:
-            if label and path.lower().endswith(IMAGE_SUFFIXES):
+            if label and paths.has_suffix(path, IMAGE_SUFFIXES):
                 advice = "The first record has no label: does it lack one?"
                 raise line_error(table.file, number, "a path alone", line, advice)
             path = line if label else path
@@ -115,18 +117,21 @@ class _ListReader:
         except BadInput as error:
             if not error.finding.text.endswith("is no integer."):
                 raise
-            advice = f'The label {label[:40]!r} is no integer. To keep it, pass labels="names" or "text".'
+            advice = (
+                f'The label {excerpt(label, 40)!r} is no integer. To keep it, pass labels="names" or "text".'
+            )
             raise line_error(self._table.file, number, self._expected, line, advice) from None
 
 
+@paths.remembering()
 def image_folder(folder: StrPath, root: StrPath | None = None) -> Pipeline:
     """Records {"path", "label"} from a folder with one subfolder for each class.
 
     Labels follow the sorted names, which are in `.classes`. A flat folder has no labels.
     A relative `folder` starts at `root`, by default the working directory.
     """
-    folder = os.path.abspath(os.path.join(root or "", folder))
-    if os.path.isfile(folder):
+    folder = paths.abspath(paths.join(os.fspath(root or ""), os.fspath(folder)))
+    if not paths.isdir(folder) and paths.isfile(folder):
         raise NotADirectoryError(f"{printable(folder)} is a file, not a folder: use hr.sources.image_list")
     records, listing = ImageRecords(folder), Listing(folder, IMAGE_SUFFIXES)
     loose, classes = listing.entries()

@@ -9,7 +9,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from headrace.text.findings import bad_input, line_error
+from headrace.files import paths
+from headrace.sources.folders import folder_of
+from headrace.text.findings import bad_input, excerpt, line_error
 from headrace.text.numbers import as_integer, is_number
 from headrace.text.reader import read_lines
 
@@ -27,8 +29,9 @@ def are_numbers(labels: Iterable[str]) -> bool:
 def class_names(classes: Classes, *folders: str) -> tuple[str, ...]:
     """From the user's list or file, or else from a file of a usual name in one of `folders`."""
     if classes is None:
-        files = (os.path.join(folder, name) for folder in folders for name in _CLASS_FILES)
-        classes = next(filter(os.path.isfile, files), ())
+        files = [paths.join(folder, name) for folder in folders for name in _CLASS_FILES]
+        paths.fetch_ahead(files, guessed=True)
+        classes = next(filter(paths.isfile, files), ())
     if isinstance(classes, (str, os.PathLike)):
         file, names = os.fspath(classes), [line for _, line in read_lines(os.fspath(classes))]
         numbered = [line.split(None, 1) for line in names]
@@ -40,6 +43,11 @@ def class_names(classes: Classes, *folders: str) -> tuple[str, ...]:
         twice = next(name for i, name in enumerate(names) if name in names[:i])
         raise bad_input(file, 0, f"names the class {twice!r} twice")
     return tuple(names)
+
+
+def beside(file: str) -> list[str]:
+    """The folder to look for class names in, unless a signature opens that file alone."""
+    return [folder_of(file)] if paths.without_query(file) == file else []
 
 
 class Labels:
@@ -59,7 +67,9 @@ class Labels:
                 int(label) if label.isascii() and label.isdigit() and len(label) < 19 else as_integer(label)
             )
             if number is None:
-                raise line_error(file, line, expected, text, f"The label {label[:40]!r} is no integer.")
+                raise line_error(
+                    file, line, expected, text, f"The label {excerpt(label, 40)!r} is no integer."
+                )
             if self._given and not 0 <= number < len(self._given):
                 advice = "Pass the right classes=, or () for none."
                 raise bad_input(
@@ -68,7 +78,9 @@ class Labels:
             return number
         if self._given and label not in self._numbers:
             some = ", ".join(self._given[:8]) + ", ..." * (len(self._given) > 8)
-            raise bad_input(file, line, f"{label[:80]!r} is none of the classes ({some}). Pass classes=.")
+            raise bad_input(
+                file, line, f"{excerpt(label, 80)!r} is none of the classes ({some}). Pass classes=."
+            )
         return self._numbers.setdefault(label, len(self._numbers))
 
     def settle(self, labels: array[int]) -> tuple[str, ...]:

@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace.core.errors import printable
+from headrace.files.paths import join
+from headrace.files.urls import is_url
 
 StrPath = str | os.PathLike[str]
 
@@ -26,6 +28,9 @@ class Strings:
 
     def __getitem__(self, index: int) -> str:
         return self._bytes[self._ends[index] : self._ends[index + 1]].decode("utf-8", "surrogatepass")
+
+    def has_urls(self) -> bool:
+        return b"://" in self._bytes
 
     def append(self, text: str) -> None:
         self._bytes += text.encode("utf-8", "surrogatepass")
@@ -60,7 +65,11 @@ class Records:
         self.lines.append(line)
 
     def path_of(self, index: int) -> str:
-        return os.path.join(self.root, self.paths[index])
+        return join(self.root, self.paths[index])
+
+    def is_remote(self) -> bool:
+        """Whether any of its files may be."""
+        return is_url(self.root) or self.paths.has_urls()
 
     def place_of(self, index: int) -> tuple[str, int]:
         """The file and line that give this record."""

@@ -7,7 +7,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 
-from headrace.core.errors import log, printable
+from headrace.core.errors import log, printable, without_credentials
+
+LONGEST_URL = 8192
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,10 @@ class Finding:
     text: str
     # The record that it concerns, if one was made.
     index: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("file", "text"):
+            object.__setattr__(self, name, without_credentials(getattr(self, name)))
 
     @property
     def place(self) -> str:
@@ -40,8 +46,14 @@ def bad_input(file: str, line: int, text: str, kind: str = "bad record") -> BadI
     return BadInput(Finding(kind, file, line, text))
 
 
+def excerpt(text: str, most: int) -> str:
+    """Its start. Credentials go first, since they cannot be recognised once they are cut."""
+    return without_credentials(text[: most + LONGEST_URL])[:most]
+
+
 def line_error(file: str, number: int, expected: str, line: str, advice: str = "") -> BadInput:
-    shown = line if len(line) <= 200 else line[:200] + "..."
+    shown = excerpt(line, 201)
+    shown = shown if len(shown) <= 200 else shown[:200] + "..."
     return bad_input(file, number, f"expected {expected}, but found {shown!r}. {advice}".rstrip())
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import codecs
-import os
 import re
 import unicodedata
 from collections.abc import Iterator
 
-from headrace.core.errors import log, printable
-from headrace.text.findings import bad_input, line_error, note_reading
+from headrace.core.errors import log, printable, without_credentials
+from headrace.files import paths
+from headrace.text.findings import LONGEST_URL, bad_input, excerpt, line_error, note_reading
 
 LONGEST_LINE = 1 << 20
 _CHUNK = 1 << 18
@@ -28,24 +28,31 @@ _guessed: set[tuple[str, str]] = set()
 
 def read_chunks(file: str, encoding: str | None = None) -> Iterator[tuple[int, str]]:
     """The text in pieces, with "\\n" for every line ending, and the line that each piece starts in."""
-    encoding, number = encoding or detect_encoding(file), 1
+    encoding, number, previous = encoding or detect_encoding(file), 1, ""
     note_reading(file)
     try:
         codecs.lookup(encoding)
     except LookupError:
         raise ValueError(f"encoding={encoding!r} is unknown: try 'gbk', 'cp1252' or 'utf-16'") from None
-    with open(file, encoding=encoding, errors="headrace-mark", newline=None) as text:
+    with paths.open_text(file, encoding, "headrace-mark") as text:
         while chunk := text.read(_CHUNK):
             for sign, expected, advice in (
                 ("\0", "text", "Is this the list file?"),
                 (_UNDECODABLE, f"{encoding} text", "Pass the file's encoding=, such as 'cp1252'."),
             ):
                 if (at := chunk.find(sign)) >= 0:
-                    line = chunk[chunk.rfind("\n", 0, at) + 1 : at + 20].partition("\n")[0][-60:]
-                    line = line.replace(_UNDECODABLE, "\ufffd")
+                    line = _around(previous + chunk, len(previous) + at)
                     raise line_error(file, number + chunk.count("\n", 0, at), expected, line, advice)
             yield number, chunk
-            number += chunk.count("\n")
+            number, previous = number + chunk.count("\n"), chunk[-LONGEST_URL:]
+
+
+def _around(text: str, at: int) -> str:
+    """A little of the line that has a bad character there."""
+    before = text[max(at - LONGEST_URL, 0) : at].rpartition("\n")[2]
+    line = without_credentials(before + text[at : at + LONGEST_URL].partition("\n")[0])
+    end = line.find(text[at]) + 20 if text[at] in line else len(line)
+    return line[:end][-60:].replace(_UNDECODABLE, "\ufffd")
 
 
 def read_blocks(file: str, encoding: str | None = None) -> Iterator[tuple[int, str]]:
@@ -55,7 +62,7 @@ def read_blocks(file: str, encoding: str | None = None) -> Iterator[tuple[int, s
         text = rest + chunk
         first_end = text.find("\n")
         if (first_end if first_end >= 0 else len(text)) > LONGEST_LINE:
-            raise line_error(file, number, f"at most {LONGEST_LINE:,} characters", text[:40])
+            raise line_error(file, number, f"at most {LONGEST_LINE:,} characters", excerpt(text, 40))
         block, ending, rest = text.rpartition("\n")
         if ending:
             yield number, block + ending
@@ -83,7 +90,7 @@ def read_text(file: str, encoding: str | None = None, most: int = 1 << 26) -> st
 
 
 def detect_encoding(file: str) -> str:
-    with open(file, "rb") as raw:
+    with paths.open_binary(file) as raw:
         start = raw.read(4096)
     for mark, encoding in _MARKS:
         if start.startswith(mark):
@@ -105,7 +112,9 @@ def detect_encoding(file: str) -> str:
 
 def _warn_of_guess(file: str) -> None:
     """Once for a folder's files of one suffix, of which an annotated set has thousands."""
-    if (kind := (os.path.dirname(os.path.abspath(file)), os.path.splitext(file)[1])) not in _guessed:
+    if (
+        kind := (paths.without_query(paths.dirname(paths.abspath(file))), paths.suffix(file))
+    ) not in _guessed:
         _guessed.add(kind)
         log.warning(
             "headrace: %s is read as GBK, which is a guess. Pass encoding='gbk' if it is right, or else the "
@@ -116,7 +125,7 @@ def _warn_of_guess(file: str) -> None:
 
 def _decodes(file: str, encoding: str) -> bool:
     try:
-        with open(file, encoding=encoding, newline="") as text:
+        with paths.open_text(file, encoding, newline="") as text:
             while text.read(_CHUNK):
                 pass
     except UnicodeError:
@@ -136,7 +145,7 @@ def _mixes_scripts(start: bytes) -> bool:
 def _looks_western(file: str) -> bool:
     """An accented letter and the plain one after it pass for one character of GBK, but for a rare one."""
     common = rare = 0
-    with open(file, encoding="gb18030") as text:
+    with paths.open_text(file, "gb18030") as text:
         while common + rare < 1000 and (chunk := text.read(_CHUNK)):
             for character in set(chunk):
                 if not character.isascii():

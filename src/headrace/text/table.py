@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import itertools
-import os
 import re
 from collections.abc import Iterator, Sequence
 
+from headrace.files import paths
+from headrace.files.urls import is_url
 from headrace.text.cells import PATH_HEADINGS, Headings, cells_of, find_columns, plain_name
-from headrace.text.findings import BadInput, bad_input, line_error
+from headrace.text.findings import BadInput, bad_input, excerpt, line_error
 from headrace.text.numbers import is_number
+from headrace.text.queries import BEFORE_QUERY, QUERY, end_of_query, separator_after
 from headrace.text.reader import BLANKS, read_blocks
 
 IMAGE_SUFFIXES = (
@@ -43,7 +45,8 @@ class Table:
         self._encoding = encoding
         self._headings = {"path": PATH_HEADINGS, **headings}
         self._rest = rest
-        self._suffix = re.compile(f"(?:{'|'.join(map(re.escape, suffixes))})(?=$|[\\s,;|\"'])", re.IGNORECASE)
+        ends = "|".join((*map(re.escape, suffixes), BEFORE_QUERY))
+        self._suffix = re.compile(f"(?:{ends}){QUERY}?(?=$|[\\s,;|\"'])", re.IGNORECASE)
         self._find_layout(list(itertools.islice(self.rows(), _HEADER_WITHIN)))
         # Under a header, a tab at the start is an empty cell.
         self._keeps_tabs = bool(self.columns) and self.separator == "\t"
@@ -107,7 +110,7 @@ class Table:
         return [name for name in others if not _ROW_NUMBER.fullmatch(plain_name(name))]
 
     def header_error(self, problem: str, advice: str) -> BadInput:
-        shown = ", ".join(self.header)[:200]
+        shown = excerpt(", ".join(self.header), 200)
         return bad_input(self.file, self._header_line, f"the header ({shown}) {problem}. {advice}")
 
     def require_rest(self, what: str, understood: str) -> None:
@@ -124,7 +127,7 @@ class Table:
     def require_path(self, number: int, line: str, path: str, root: str, expected: str) -> None:
         """A title, or a spreadsheet's "Total" row, must not become a record."""
         odd = self._named_like_media and not _EXTENSION.search(path)
-        if not path or (odd and not os.path.isfile(os.path.join(root, path))):
+        if not path or (odd and not is_url(path) and not paths.isfile(paths.join(root, path))):
             raise line_error(self.file, number, expected, line, 'If it is a remark, start it with "# ".')
 
     def _is_filler(self, line: str) -> bool:
@@ -147,22 +150,29 @@ class Table:
 
     def _find_paths_last(self, lines: list[str]) -> None:
         """Two columns without a header, of which the second is the path."""
-        if not lines or os.path.isfile(os.path.join(os.path.dirname(self.file), lines[0])):
+        if not lines:
             return
         for separator in (*SEPARATORS, " "):
             rows = (cells_of(line, separator) for line in lines)
             is_certain = separator == "\t" or len(lines) > 1
             if is_certain and all(
                 len(row) == 2
-                and row[1].lower().endswith(self.suffixes)
+                and paths.has_suffix(row[1], self.suffixes)
                 and not self._suffix.search(row[0])
                 and (is_number(row[0]) or separator == "\t" or not (separator == " " or "/" in row[0]))
                 for row in rows
             ):
-                self.separator, self.columns, self.width = separator, {self._rest: 0, "path": 1}, 2
+                if not self._is_beside(lines[0]):
+                    self.separator, self.columns, self.width = separator, {self._rest: 0, "path": 1}, 2
                 return
 
+    def _is_beside(self, name: str) -> bool:
+        return paths.may_be_read(paths.join(paths.without_query(paths.dirname(self.file)), name))
+
     def _separator_in(self, lines: list[str]) -> str:
+        signed = [found for found in map(self._suffix.search, lines) if found and found["query"]]
+        if signed and (separator := separator_after(signed)):
+            return separator
         for line in lines:
             suffix = self._suffix.search(line)
             after = line[suffix.end() :].lstrip("\"'") if suffix else line
@@ -193,9 +203,8 @@ class Table:
         names, (_, fields) = cells_of(line, self.separator), self.split(record)
         if not fields:
             return any(re.fullmatch(p, re.sub(r"[\s_\"]", "", line.lower())) for p in PATH_HEADINGS)
-        is_a_file = os.path.isfile(os.path.join(os.path.dirname(self.file), names[0]))
-        looks_like_data = any(map(is_number, names)) or re.search(r"[./\\\d]", names[0]) or is_a_file
-        return len(names) == 1 + len(fields) and not looks_like_data
+        looks_like_data = any(map(is_number, names)) or re.search(r"[./\\\d]", names[0])
+        return len(names) == 1 + len(fields) and not looks_like_data and not self._is_beside(names[0])
 
     def _cut(self, line: str) -> tuple[str, str]:
         """The path may hold the separator, or blanks, without quotes."""
@@ -208,7 +217,8 @@ class Table:
             path, _, rest = line.partition("\t")
             return path.strip(), rest.strip()
         elif suffix := self._suffix.search(line):
-            path, rest = line[: suffix.end()], line[suffix.end() :]
+            end = end_of_query(suffix, separator, self._rest == "label") if suffix["query"] else suffix.end()
+            path, rest = line[:end], line[end:]
         else:
             path, *rests = line.rsplit(None, 1) if separator in " \t" else line.split(separator, 1)
             return path.strip(), "".join(rests).strip()

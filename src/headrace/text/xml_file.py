@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass, field
 from xml.parsers import expat
 
+from headrace.files import paths
 from headrace.text.findings import bad_input
 from headrace.text.reader import BLANKS, detect_encoding, read_text
 
@@ -67,7 +68,7 @@ def read_xml(file: str, encoding: str | None = None) -> Element:
 
 def _encoding_of(file: str) -> str:
     """Editors change the encoding and leave the declaration, so that counts only as a last resort."""
-    with open(file, "rb") as raw:
+    with paths.open_binary(file) as raw:
         data = raw.read(1 << 20)
     if (declared := _DECLARED.match(data)) and "\ufffd" in data.decode("utf-8", "replace"):
         return declared[1].decode()

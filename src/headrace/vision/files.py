@@ -7,7 +7,7 @@ from typing import Any
 
 from headrace.core.errors import printable
 from headrace.core.sizes import KiB
-from headrace.files.opening import open_raw
+from headrace.files.opening import open_header, open_raw
 
 _HEAD = 256 * KiB
 
@@ -24,7 +24,7 @@ class Encoded:
         self.data = bytearray(b"" if data is None else data)
         self.size = len(self.data)
         if data is None:
-            self._file, self.size = open_raw(name)
+            self._file, self.size = open_header(name) if head < _HEAD else open_raw(name)
             try:
                 self.read(head)
             except BaseException:
@@ -53,6 +53,11 @@ class Encoded:
             return io.BytesIO(self.data)
         self._file.seek(0)
         return io.BufferedReader(self._file)
+
+    def raise_storage_failure(self) -> None:
+        """If a request failed under a decoder, that is the cause, whatever the decoder made of it."""
+        if failure := getattr(self._file, "failure", None):
+            raise failure from None
 
     def error(self, what: str) -> ImageError:
         return ImageError(f"{printable(self.name)} {what}")

@@ -75,6 +75,8 @@ class PillowImage:
             raise
         except Exception as error:  # Pillow's decoders raise many types
             raise self._file.error(f"is cut off, damaged or unsupported ({error})") from error
+        finally:
+            self._file.raise_storage_failure()
 
 
 def to_rgb(image: Image.Image) -> Pixels:

@@ -7,6 +7,7 @@ import re
 from typing import Literal, NamedTuple
 
 from headrace.core.errors import one_of
+from headrace.files import paths
 from headrace.plan.pipeline import Pipeline
 from headrace.sources.detection.box_header import HEADINGS, box_columns, size_columns
 from headrace.sources.detection.collector import BadBoxes, Collector
@@ -34,6 +35,7 @@ class _Row(NamedTuple):
     has_label: bool = True
 
 
+@paths.remembering()
 def box_list(
     file: StrPath,
     root: StrPath | None = None,
@@ -96,7 +98,7 @@ def box_list(
                 numbers = [as_number(token) or 0.0 for token in tokens]
                 found.append((numbers, labels.number_of(name, file, number, line, _EXPECTED)))
         except BadInput as error:
-            is_an_image = (path := table.path_in(line)).lower().endswith(IMAGE_SUFFIXES)
+            is_an_image = paths.has_suffix(path := table.path_in(line), IMAGE_SUFFIXES)
             refuse(error.of_record(image_of(path, number)) if is_an_image else error)
             continue
         index = image_of(row.path, number, _size(table.named(number, line), sides) if sides else (0, 0))

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from headrace.files import paths
 from headrace.plan.pipeline import Pipeline
 from headrace.sources.detection.collector import BadBoxes, Collector
 from headrace.sources.detection.forms import Form
 from headrace.sources.detection.records import DetectionRecords
 from headrace.sources.folders import find_root, folder_of, spread
 from headrace.sources.records import StrPath
-from headrace.text.findings import BadInput, bad_input, is_collecting, refuse
+from headrace.text.findings import BadInput, bad_input, excerpt, is_collecting, refuse
 from headrace.text.json_file import JsonReader
 from headrace.text.numbers import as_integer
 
@@ -24,6 +25,7 @@ Id = int | str
 MALFORMED = KeyError, TypeError, ValueError, OverflowError
 
 
+@paths.remembering()
 def coco(
     file: StrPath,
     root: StrPath | None = None,
@@ -37,7 +39,7 @@ def coco(
     Labels count the categories from 0 in the order of their ids, which are in `.info["category_ids"]`.
     """
     file = os.fspath(file)
-    if os.path.isdir(file):
+    if paths.isdir(file):
         raise bad_input(file, 0, "is a folder: pass the JSON file, such as annotations/instances_train.json")
     reader, document = _Reader(file, bad_boxes), JsonReader(file, encoding)
     if document.peek() == "[":
@@ -52,7 +54,7 @@ def coco(
                 parts[key](entry, line)
             except MALFORMED as error:
                 lacks = f"lacks {error}" if isinstance(error, KeyError) else f"is malformed ({error})"
-                fault = bad_input(file, line, f"{key}[{position}] {lacks}: {repr(entry)[:200]}")
+                fault = bad_input(file, line, f"{key}[{position}] {lacks}: {excerpt(repr(entry), 200)}")
                 if key == "annotations" and is_collecting():
                     reader.faulty_annotations.append((fault, entry))
                 else:
@@ -154,6 +156,6 @@ def as_id(value: Any) -> Id:
 
 
 def _image_folders(file: str) -> list[str]:
-    split = re.split("[_-]", os.path.splitext(os.path.basename(file))[0])[-1]
-    names = split, os.path.join("images", split), "images", "JPEGImages", "data"
-    return [os.path.join(folder_of(file), up, name) for up in ("", "..") for name in names]
+    split = re.split("[_-]", os.path.splitext(paths.basename(file))[0])[-1]
+    names = split, paths.join("images", split), "images", "JPEGImages", "data"
+    return [paths.join(folder_of(file), up, name) for up in ("", "..") for name in names]

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace.core.errors import printable
+from headrace.files import paths
 from headrace.sources.records import Records, Strings
 
 
@@ -34,7 +35,7 @@ class DetectionRecords(Records):
         path, own = self.path_of(index), slice(self.box_starts[index], self.box_starts[index + 1])
         record = {
             "path": path,
-            "image_id": self.ids[index] if self.ids else os.path.splitext(os.path.basename(path))[0],
+            "image_id": self.ids[index] if self.ids else os.path.splitext(paths.basename(path))[0],
             "original_size": np.array(self.sizes[2 * index : 2 * index + 2]),
             **{name: values[own].copy() for name, values in self.box_fields.items()},
         }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
+from headrace.files import paths
 from headrace.sources.detection.records import DetectionRecords
 from headrace.sources.folders import for_each
 
@@ -28,14 +29,18 @@ class Sizes:
         from headrace.vision.formats import read_header  # not before it is needed: Pillow is slow to import
 
         def header_of(index: int) -> tuple[Size, Size, int] | None:
+            path = self._records.path_of(index)
             try:
-                return read_header(self._records.path_of(index))[:3]
-            except (OSError, ValueError):
+                return read_header(path)[:3]
+            except (OSError, ValueError) as error:
+                if paths.is_storage_fault(path, error):
+                    raise
                 return None  # the loader reports it, at its place
 
         indices = np.flatnonzero(~self._seen & wanted).tolist()
         self._seen[indices] = True
-        for index, header in zip(indices, for_each(header_of, indices), strict=True):
+        headers = for_each(header_of, indices, self._records.is_remote())
+        for index, header in zip(indices, headers, strict=True):
             stored, upright, orientation = header or ((0, 0), (0, 0), 1)
             self.unreadable += [] if header else [index]
             if self.unknown[index]:

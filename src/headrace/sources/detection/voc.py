@@ -7,15 +7,17 @@ import itertools
 import os
 from collections.abc import Iterator
 from functools import cache
-from pathlib import Path
 
 from headrace.core.errors import printable
+from headrace.files import paths
 from headrace.plan.pipeline import Pipeline
+from headrace.sources.detection import voc_unlisted as unlisted
 from headrace.sources.detection.collector import BadBoxes, Collector
 from headrace.sources.detection.forms import Form
 from headrace.sources.detection.records import DetectionRecords
-from headrace.sources.folders import Listing, find_root, folder_of
-from headrace.sources.labels import Classes, Labels, class_names
+from headrace.sources.folders import Listing, find_root, folders_above
+from headrace.sources.guesses import first_found
+from headrace.sources.labels import Classes, Labels, beside, class_names
 from headrace.sources.records import StrPath
 from headrace.text.findings import BadInput, Finding, bad_input, is_collecting, line_error, refuse, remark
 from headrace.text.numbers import as_number
@@ -24,9 +26,11 @@ from headrace.text.table import IMAGE_SUFFIXES, Table
 from headrace.text.xml_file import Element, read_xml
 
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
+_PAIRS_AT_ONCE = 2000
 _HEADINGS = {"xml": ("(xml|annotation|anno|label)s?(file)?(path|name)?",)}
 
 
+@paths.remembering()
 def voc(
     path: StrPath,
     split: str | None = None,
@@ -42,27 +46,50 @@ def voc(
     `split` names a set in ImageSets/Main. `root` is the images' folder, or where a list's paths start.
     """
     path = os.fspath(path)
-    if os.path.isdir(path):
-        folder, listed = os.path.abspath(path), None if split is None else _image_set(path, split)
+    if paths.isdir(path):
+        folders, listed = [paths.abspath(path)], None if split is None else _image_set(path, split)
     elif split is not None:
         raise ValueError(f"split= picks an image set in a folder, but {printable(path)} is no folder")
     elif lists_pairs(path, encoding):
         return _from_pairs(path, root, classes, bad_boxes, encoding).finish(path, upright_boxes)
     else:
-        above = map(str, Path(path).absolute().parents[:3])
-        folder, listed = next((f for f in above if _subfolder(f, "annotations") != f), folder_of(path)), path
-    annotations = _subfolder(folder, "annotations", "xmls", "labels")
-    files = list(Listing(annotations, [".xml"]).walk()) if annotations != folder else _loose_files(folder)
-    images = os.path.abspath(root or _subfolder(folder, "jpegimages", "images"))
+        folders, listed = folders_above(path, 3), path
+    folder, annotations, files = _annotations_in(folders, listed, encoding)
     names = class_names(classes, folder)
     if listed and not names:  # so that every split numbers them alike
-        names = _names_in([os.path.join(annotations, file) for file in files], encoding)
+        others = [] if paths.can_list(folder) else unlisted.files_of_usual_sets(annotations, listed, encoding)
+        names = _names_in([paths.join(annotations, file) for file in dict.fromkeys(files + others)], encoding)
+    members = list(_members(listed, files, encoding)) if listed else [(0, file) for file in files]
+    stems = [os.path.splitext(file)[0] for _, file in members]
+    if root or paths.can_list(folder):
+        images = paths.abspath(root or _subfolder(folder, "jpegimages", "images"))
+    else:
+        images = unlisted.find_images(folder, stems)
     reader = _Reader(DetectionRecords(images, listed), names, bad_boxes, encoding)
-    for line, file in _members(listed, files, encoding) if listed else ((0, file) for file in files):
-        reader.add(os.path.join(annotations, file), None, line, os.path.splitext(file)[0])
-    if not listed and is_collecting():
+    reader.look_for_images(stems)
+    paths.fetch_ahead(paths.join(annotations, file) for _, file in members)
+    for (line, file), stem in zip(members, stems, strict=True):
+        reader.add(paths.join(annotations, file), None, line, stem)
+    if not listed and is_collecting() and paths.can_list(images):
         reader.remark_on_unlabelled(files)
     return reader.finish(listed or path, upright_boxes)
+
+
+def _annotations_in(
+    folders: list[str], listed: str | None, encoding: str | None
+) -> tuple[str, str, list[str]]:
+    """The one of `folders` that is the set's, its folder of XML files, and those files."""
+    if listed and not paths.can_list(listed):
+        folder, annotations = unlisted.find_annotations(folders, listed, encoding)
+        return folder, annotations, unlisted.files_of(annotations, listed, encoding)
+    try:
+        folder = first_found(folders, lambda f: _subfolder(f, "annotations") != f) or folders[0]
+    except PermissionError:
+        if not Listing(folder := folders[0], [".xml"]).entries()[0]:
+            raise
+    annotations = _subfolder(folder, "annotations", "xmls", "labels")
+    files = list(Listing(annotations, [".xml"]).walk()) if annotations != folder else _loose_files(folder)
+    return folder, annotations, files
 
 
 def lists_pairs(file: str, encoding: str | None) -> bool:
@@ -74,20 +101,29 @@ def _from_pairs(
 ) -> _Reader:
     table = Table(file, encoding, IMAGE_SUFFIXES, _HEADINGS, "xml")
     start = find_root(root, file, (table.path_in(line) for _, line in table.sample[:20]))
-    reader = _Reader(
-        DetectionRecords(start, file), class_names(classes, folder_of(file)), bad_boxes, encoding
-    )
-    for number, line in table.rows():
-        try:
-            fields = table.named(number, line)
-            xml = fields.get("xml", "").rstrip(",;| ").strip("\"'").replace("\\", "/")
-            if not fields["path"] or not xml.lower().endswith(".xml"):
-                raise line_error(file, number, "an image's path and an XML file's", line)
-        except BadInput as error:
-            refuse(error)
-        else:
-            reader.add(os.path.join(start, xml), fields["path"], number)
+    reader = _Reader(DetectionRecords(start, file), class_names(classes, *beside(file)), bad_boxes, encoding)
+    rows = table.rows()
+    while some := list(itertools.islice(rows, _PAIRS_AT_ONCE)):
+        pairs = [_pair_in(table, start, *row) for row in some]
+        paths.fetch_ahead(pair[0] for pair in pairs if not isinstance(pair, BadInput))
+        for pair in pairs:
+            if isinstance(pair, BadInput):
+                refuse(pair)
+            else:
+                reader.add(*pair)
     return reader
+
+
+def _pair_in(table: Table, start: str, number: int, line: str) -> tuple[str, str, int] | BadInput:
+    """The XML file, the image and the line. A fault is returned, to be reported in its turn."""
+    try:
+        fields = table.named(number, line)
+    except BadInput as error:
+        return error
+    xml = fields.get("xml", "").rstrip(",;| ").strip("\"'").replace("\\", "/")
+    if not fields["path"] or not paths.has_suffix(xml, ".xml"):
+        return line_error(table.file, number, "an image's path and an XML file's", line)
+    return paths.join(start, xml), fields["path"], number
 
 
 class _Reader:
@@ -99,11 +135,19 @@ class _Reader:
         self._labels = Labels(False, classes)
         self._encoding = encoding
         self._images_in = cache(_images_by_stem)
+        self._guessed: dict[str, str] | None = None
+
+    def look_for_images(self, stems: list[str]) -> None:
+        root = self._records.root
+        if paths.can_list(root):
+            paths.list_ahead(paths.join(root, folder) for folder in set(map(os.path.dirname, stems)))
+        else:
+            self._guessed = unlisted.images_of(root, stems)
 
     def add(self, file: str, image: str | None, line: int, stem: str = "") -> None:
         records = self._records
         try:
-            if not os.path.isfile(file):
+            if not paths.isfile(file):
                 raise bad_input(records.list_file or file, line, f"there is no file {file}", "missing file")
             annotation = read_xml(file, self._encoding)
             if annotation.tag != "annotation":
@@ -126,9 +170,9 @@ class _Reader:
             for name in (*files, *map(records.paths.__getitem__, range(len(records))))
         }
         for folder in sorted(set(map(os.path.dirname, files))):
-            for stem, names in self._images_in(os.path.join(records.root, folder)).items():
-                if os.path.join(folder, stem) not in stems:
-                    image = os.path.join(records.root, folder, names[0])
+            for stem, names in self._images_in(paths.join(records.root, folder)).items():
+                if paths.join(folder, stem) not in stems:
+                    image = paths.join(records.root, folder, names[0])
                     remark(Finding("unlabelled image", image, 0, "has no XML file, and is left out"))
 
     def finish(self, name: str, upright: bool | None) -> Pipeline:
@@ -138,11 +182,14 @@ class _Reader:
     def _image_for(self, stem: str, annotation: Element) -> str:
         """The image that is named like the XML file. <filename> is often stale, so it comes second."""
         folder, own = os.path.split(stem)
-        found = self._images_in(os.path.join(self._records.root, folder))
         stated = annotation.text_of("filename").replace("\\", "/").rpartition("/")[2]
+        if self._guessed is not None:
+            otherwise = stated if paths.has_suffix(stated, IMAGE_SUFFIXES) else f"{own}.jpg"
+            return paths.join(folder, self._guessed.get(stem, otherwise))
+        found = self._images_in(paths.join(self._records.root, folder))
         stated_stem = os.path.splitext(stated)[0]
         names = found.get(own) or found.get(stated_stem) or [stated if stated_stem == own else f"{own}.jpg"]
-        return os.path.join(folder, stated if stated in names else names[0])
+        return paths.join(folder, stated if stated in names else names[0])
 
     def _box(self, file: str, thing: Element) -> tuple[list[float], int, int, bool]:
         box = thing.find("bndbox")
@@ -160,8 +207,8 @@ class _Reader:
 
 
 def _subfolder(folder: str, *names: str) -> str:
-    present = {name.lower(): name for name in os.listdir(folder) if os.path.isdir(os.path.join(folder, name))}
-    return next((os.path.join(folder, present[name]) for name in names if name in present), folder)
+    present = {name.lower(): name for name, is_folder in paths.entries(folder) if is_folder}
+    return next((paths.join(folder, present[name]) for name in names if name in present), folder)
 
 
 def _loose_files(folder: str) -> list[str]:
@@ -173,25 +220,26 @@ def _loose_files(folder: str) -> list[str]:
 
 
 def _image_set(folder: str, split: str) -> str:
-    sets = Path(folder, "ImageSets", "Main")
-    if not (sets / f"{split}.txt").is_file():
-        known = sorted(file.stem for file in sets.glob("*.txt") if "_" not in file.stem)
-        raise FileNotFoundError(f"{printable(sets)} has no image set {split!r}, but {known or 'none at all'}")
-    return str(sets / f"{split}.txt")
+    sets = paths.join(folder, "ImageSets", "Main")
+    paths.fetch_ahead([file := paths.join(sets, f"{split}.txt")])
+    if paths.isfile(file):
+        return file
+    problem = f"{printable(sets)} has no image set {split!r}"
+    if paths.can_list(sets):
+        files = Listing(sets, [".txt"]).entries()[0] if paths.isdir(sets) else []
+        problem += f", but {sorted(file[:-4] for file in files if '_' not in file) or 'none at all'}"
+    raise FileNotFoundError(problem)
 
 
 def _members(image_set: str, files: list[str], encoding: str | None) -> Iterator[tuple[int, str]]:
     by_stem = {os.path.splitext(file)[0].replace(os.sep, "/"): file for file in files}
-    for number, line in read_lines(image_set, encoding):
-        name = line.strip(',;"').replace("\\", "/")
-        # The sets for single classes add a flag, and some people keep the image's suffix.
-        stems = name, *name.rsplit(None, 1)[:1], os.path.splitext(name)[0]
-        if name and not name.startswith("# "):
-            yield number, next((by_stem[stem] for stem in stems if stem in by_stem), f"{name}.xml")
+    for number, stems in unlisted.stems_in(image_set, encoding):
+        yield number, next((by_stem[stem] for stem in stems if stem in by_stem), f"{stems[0]}.xml")
 
 
 def _names_in(files: list[str], encoding: str | None) -> tuple[str, ...]:
     names: set[str] = set()
+    paths.fetch_ahead(files)
     for file in files:
         with contextlib.suppress(BadInput):  # it is reported if it is in the split
             names |= {c.text_of("name") for c in read_xml(file, encoding).children if c.tag == "object"}
@@ -200,6 +248,6 @@ def _names_in(files: list[str], encoding: str | None) -> tuple[str, ...]:
 
 def _images_by_stem(folder: str) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
-    for name in Listing(folder, IMAGE_SUFFIXES).entries()[0] if os.path.isdir(folder) else ():
+    for name in Listing(folder, IMAGE_SUFFIXES).entries()[0] if paths.isdir(folder) else ():
         found.setdefault(os.path.splitext(name)[0], []).append(name)
     return found

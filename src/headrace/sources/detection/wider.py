@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from headrace.files import paths
 from headrace.plan.pipeline import Pipeline
 from headrace.sources.detection.collector import BadBoxes, Collector
 from headrace.sources.detection.forms import Form
@@ -17,6 +18,7 @@ from headrace.text.table import IMAGE_SUFFIXES, Table
 ATTRIBUTES = ("blur", "expression", "illumination", "invalid", "occlusion", "pose")
 
 
+@paths.remembering()
 def wider(
     file: StrPath,
     root: StrPath | None = None,
@@ -27,7 +29,7 @@ def wider(
 ) -> Pipeline:
     """Faces from a WIDER FACE list, with their attributes. Those marked `invalid` are also `difficult`."""
     file = os.fspath(file)
-    if os.path.isdir(file):
+    if paths.isdir(file):
         raise bad_input(
             file, 0, "is a folder: pass a list, such as wider_face_split/wider_face_val_bbx_gt.txt"
         )
@@ -39,13 +41,13 @@ def wider(
     )
     rows: list[tuple[int, str]] = []
     for number, line in table.rows():
-        if (path := table.split(line)[0]).lower().endswith(IMAGE_SUFFIXES):
+        if paths.has_suffix(path := table.split(line)[0], IMAGE_SUFFIXES):
             _add_image(boxes, file, rows)
             rows, line = [], path
         rows.append((number, line))
     _add_image(boxes, file, rows)
-    split = next((name for name in ("train", "val", "test") if name in os.path.basename(file)), "val")
-    folders = [os.path.join(folder_of(file), up, f"WIDER_{split}", "images") for up in ("", "..")]
+    split = next((name for name in ("train", "val", "test") if name in paths.basename(file)), "val")
+    folders = [paths.join(folder_of(file), up, f"WIDER_{split}", "images") for up in ("", "..")]
     records.root = find_root(root, file, spread(records, 4000), folders)
     return boxes.finish(file, upright_boxes)
 
@@ -55,7 +57,7 @@ def _add_image(boxes: Collector, file: str, rows: list[tuple[int, str]]) -> None
         return
     (first, path), *rest = rows
     try:
-        if not path.lower().endswith(IMAGE_SUFFIXES):
+        if not paths.has_suffix(path, IMAGE_SUFFIXES):
             raise line_error(file, first, "an image's path", path)
         # The test list has paths alone.
         count, faces = numbers_in(rest[0][1]) if rest else [0], [_face(file, *row) for row in rest[1:]]

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import os
 
+from headrace.files import paths
 from headrace.sources.folders import Listing, folder_of
+from headrace.sources.guesses import first_found
 from headrace.sources.records import StrPath
 from headrace.text.findings import bad_input
 from headrace.text.reader import read_text
 
 
 def config_in(path: str) -> str | None:
-    if not os.path.isdir(path):
-        return path if path.lower().endswith((".yaml", ".yml")) else None
+    if not paths.isdir(path):
+        return path if paths.has_suffix(path, (".yaml", ".yml")) else None
     found = Listing(path, (".yaml", ".yml")).entries()[0]
     if len(found) > 1:
         raise bad_input(path, 0, f"has several YAML files ({', '.join(found)}): pass the one that is meant")
-    return os.path.join(path, found[0]) if found else None
+    return paths.join(path, found[0]) if found else None
 
 
 class Config:
@@ -50,14 +52,14 @@ class Config:
         if not all(isinstance(entry, str) for entry in (*entries, path)):
             raise bad_input(self.file, 0, f"expected paths for 'path' and {split!r}")
         own = folder_of(self.file)
-        starts = [os.fspath(root)] if root else [os.path.join(own, path.replace("\\", "/")), own]
+        starts = [os.fspath(root)] if root else [paths.join(own, path.replace("\\", "/")), own]
         places = []
         for entry in (entry.replace("\\", "/") for entry in entries):
             # Some exporters put a "../" too many.
             tried = [
-                os.path.join(start, name) for name in (entry, entry.removeprefix("../")) for start in starts
+                paths.join(start, name) for name in (entry, entry.removeprefix("../")) for start in starts
             ]
-            if not (place := next(filter(os.path.exists, tried), None)):
+            if not (place := first_found(tried, paths.exists)):
                 problem = f"{split!r} is {tried[0]}, which does not exist. Pass root= if it moved."
                 raise bad_input(self.file, 0, problem)
             places.append(place)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import os
 import re
 import statistics
 from collections.abc import Iterator, Sequence
 
+from headrace.files import paths
 from headrace.sources.detection.collector import Collector
 from headrace.sources.detection.records import DetectionRecords
 from headrace.sources.labels import Labels
@@ -49,7 +49,7 @@ def key_point_shape(
 def read_boxes(boxes: Collector, index: int, shape: tuple[int, ...], encoding: str | None) -> bool:
     """Whether the image has a label file."""
     file, labels = boxes.records.annotation_of(index), Labels(True, boxes.records.classes)
-    if not os.path.isfile(file):
+    if not paths.isfile(file):
         return False
     try:
         lines = list(read_lines(file, encoding))
@@ -78,7 +78,7 @@ def read_boxes(boxes: Collector, index: int, shape: tuple[int, ...], encoding: s
 
 
 def _long_rows(records: DetectionRecords, encoding: str | None) -> Iterator[list[float]]:
-    files = filter(os.path.isfile, map(records.annotation_of, range(len(records))))
+    files = filter(paths.isfile, map(records.annotation_of, range(len(records))))
     for file in itertools.islice(files, _FILES_LOOKED_AT):
         with contextlib.suppress(BadInput):  # it is reported when its boxes are read
             rows = (numbers_in(line) or [] for _, line in read_lines(file, encoding))

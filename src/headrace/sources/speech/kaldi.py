@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import re
 
+from headrace.files import paths
 from headrace.plan.pipeline import Pipeline
 from headrace.sources.folders import find_root, spread
 from headrace.sources.records import StrPath
 from headrace.sources.speech.records import SpeechRecords
-from headrace.text.findings import BadInput, bad_input, line_error, refuse
+from headrace.text.findings import BadInput, bad_input, excerpt, line_error, refuse
 from headrace.text.numbers import as_number
 from headrace.text.reader import read_lines
 
@@ -22,20 +23,26 @@ _CONVERT = (
 )
 
 
+@paths.remembering()
 def kaldi(folder: StrPath, root: StrPath | None = None, *, encoding: str | None = None) -> Pipeline:
     """Records {"path", "id", "text", "duration"}, with "offset" for segments and "speaker" if it is given."""
     folder = os.fspath(folder)
-    scp = folder if os.path.isfile(folder) else os.path.join(folder, "wav.scp")
+    scp = folder if not paths.isdir(folder) and paths.isfile(folder) else paths.join(folder, "wav.scp")
     recordings = _entries(scp, encoding)
     for number, value in recordings.values():
         if value.endswith("|") or value == "-":
-            raise bad_input(scp, number, f"{value[:200]!r} is a shell pipe, which is never run. {_CONVERT}")
+            raise bad_input(
+                scp, number, f"{excerpt(value, 200)!r} is a shell pipe, which is never run. {_CONVERT}"
+            )
         if re.search(r"\.ark:\d+$", value):
-            raise bad_input(scp, number, f"{value[:200]!r} is inside an archive. Unpack it with wav-copy.")
+            raise bad_input(
+                scp, number, f"{excerpt(value, 200)!r} is inside an archive. Unpack it with wav-copy."
+            )
     files = {
-        name: os.path.join(os.path.dirname(scp), name) for name in ("segments", "text", "utt2dur", "utt2spk")
+        name: paths.join(paths.dirname(scp), name) for name in ("segments", "text", "utt2dur", "utt2spk")
     }
-    tables = {name: _entries(file, encoding) for name, file in files.items() if os.path.isfile(file)}
+    paths.fetch_ahead(files.values())
+    tables = {name: _entries(file, encoding) for name, file in files.items() if paths.isfile(file)}
     listed = files["segments"] if "segments" in tables else scp
     utterances, records = tables.get("segments", recordings), SpeechRecords("", listed)
     for key, (number, value) in utterances.items():

@@ -6,12 +6,13 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from headrace.files import paths
 from headrace.plan.pipeline import Pipeline
 from headrace.sources.folders import Listing, find_root, folder_of, spread
 from headrace.sources.records import StrPath
 from headrace.sources.speech.records import SpeechRecords
 from headrace.sources.speech.times import TIME_HEADINGS, Times, Unit, time_keys
-from headrace.text.findings import BadInput, bad_input, line_error, refuse, warn
+from headrace.text.findings import BadInput, bad_input, excerpt, line_error, refuse, warn
 from headrace.text.json_file import JsonReader, parse_line
 from headrace.text.reader import read_lines
 from headrace.text.table import AUDIO_SUFFIXES, Table
@@ -32,6 +33,7 @@ _CHAPTER = ".trans.txt"
 _METADATA = ("metadata.csv", "metadata.jsonl")
 
 
+@paths.remembering()
 def audio_manifest(
     file: StrPath, root: StrPath | None = None, *, times: Unit | None = None, encoding: str | None = None
 ) -> Pipeline:
@@ -41,12 +43,13 @@ def audio_manifest(
     `times` is the unit of the manifest's starts and ends, if their names do not state it.
     """
     file = os.fspath(file)
-    file = next(filter(os.path.isfile, (os.path.join(file, name) for name in _METADATA)), file)
-    if os.path.isdir(file):
-        return _from_folder(os.path.abspath(file), "", encoding)
-    if file.endswith(_CHAPTER):
-        return _from_folder(folder_of(file), os.path.basename(file).removesuffix(_CHAPTER), encoding)
-    records = SpeechRecords(folder_of(file) if root is None else os.path.abspath(root), file)
+    if paths.isdir(file):
+        file = next(filter(paths.isfile, (paths.join(file, name) for name in _METADATA)), file)
+    if paths.isdir(file):
+        return _from_folder(paths.abspath(file), "", encoding)
+    if paths.basename(file).endswith(_CHAPTER):
+        return _from_folder(folder_of(file), paths.basename(file).removesuffix(_CHAPTER), encoding)
+    records = SpeechRecords(folder_of(file) if root is None else paths.abspath(root), file)
     first = JsonReader(file, encoding).peek()
     entries = (
         _json_entries(file, encoding, first) if first in ("{", "[") else _table_entries(records, encoding)
@@ -61,7 +64,7 @@ def audio_manifest(
     for index in without_text if "text" in records.texts else ():
         problem = "has no transcript, although other records have"
         refuse(bad_input(*records.place_of(index), problem).of_record(index))
-    records.root = find_root(root, file, spread(records), [os.path.join(folder_of(file), "clips")])
+    records.root = find_root(root, file, spread(records), [paths.join(folder_of(file), "clips")])
     clock.settle()
     return records.finish(file)
 
@@ -71,7 +74,7 @@ def _add(records: SpeechRecords, clock: Times, file: str, number: int, entry: Ma
     if not isinstance(path, str) or not path:
         raise bad_input(file, number, f"names no audio file: expected one of {', '.join(_KEYS['path'])}")
     if isinstance(entry.get("text"), (list, dict)):
-        raise bad_input(file, number, f"expected a transcript, but found {repr(entry['text'])[:80]}")
+        raise bad_input(file, number, f"expected a transcript, but found {excerpt(repr(entry['text']), 80)}")
     texts = {name: str(entry[name]) for name in ("text", "id", "speaker") if name in entry}
     duration, offset = clock.read(number, entry)
     records.add(path, number, duration, offset, **texts)
@@ -141,14 +144,16 @@ def _from_folder(folder: str, prefix: str, encoding: str | None) -> Pipeline:
     if lists := [name for name in names if name.lower().endswith(_METADATA)]:
         raise bad_input(folder, 0, f"has manifests: pass one of {', '.join(lists[:8])}")
     sounds = {os.path.splitext(name)[0] for name in names if not name.endswith(".txt")}
+    transcripts = [n for n in names if n.endswith(_CHAPTER) or (n.endswith(".txt") and n[:-4] in sounds)]
+    paths.fetch_ahead(paths.join(folder, name) for name in transcripts)
     texts = {}
-    for name in names:
-        lines = read_lines(os.path.join(folder, name), encoding)
+    for name in transcripts:
+        lines = read_lines(paths.join(folder, name), encoding)
         if name.endswith(_CHAPTER):
             for _, line in lines:
                 key, *words = line.split(None, 1)
-                texts[os.path.join(os.path.dirname(name), key)] = "".join(words)
-        elif name.endswith(".txt") and name[:-4] in sounds:
+                texts[paths.join(os.path.dirname(name), key)] = "".join(words)
+        else:
             texts[name[:-4]] = " ".join(line for _, line in lines)
     records = SpeechRecords(folder)
     for name in names:
@@ -156,7 +161,7 @@ def _from_folder(folder: str, prefix: str, encoding: str | None) -> Pipeline:
             text = texts.get(os.path.splitext(name)[0])
             if texts and text is None:
                 problem = "has no transcript, although others have"
-                refuse(bad_input(os.path.join(folder, name), 0, problem).of_record(len(records)))
+                refuse(bad_input(paths.join(folder, name), 0, problem).of_record(len(records)))
             records.add(name, 0, None, None, text=text)
     if strays := sorted(texts.keys() - sounds):
         warn(f"{folder}: {len(strays):,} transcript(s) have no recording, such as {strays[0]}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from array import array
 from typing import Any
 
+from headrace.files import paths
 from headrace.plan.pipeline import Pipeline
 from headrace.sources.folders import for_each
 from headrace.sources.records import Records, Strings
@@ -46,7 +47,7 @@ class SpeechRecords(Records):
             raise findings.bad_input(name, 0, "lists no audio")
         unknown = [index for index, duration in enumerate(self.durations) if duration < 0]
         errors = []
-        for index, found in zip(unknown, for_each(self._length_of, unknown), strict=True):
+        for index, found in zip(unknown, for_each(self._length_of, unknown, self.is_remote()), strict=True):
             if isinstance(found, float):
                 self.durations[index] = max(found - self.offsets[index], 0)
             else:
@@ -65,8 +66,11 @@ class SpeechRecords(Records):
     def _length_of(self, index: int) -> float | str:
         from headrace.audio.files import Recording
 
+        path = self.path_of(index)
         try:
-            with Recording(self.path_of(index)) as recording:
+            with Recording(path, header_only=True) as recording:
                 return recording.frames / recording.rate
         except (OSError, ValueError) as error:
+            if paths.is_storage_fault(path, error):
+                raise
             return str(error)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, Literal
 
 from headrace.core.errors import one_of
+from headrace.files import paths
+from headrace.sources.folders import for_each
 from headrace.sources.speech.records import SpeechRecords
 from headrace.text.cells import find_columns
 from headrace.text.findings import bad_input, line_error
@@ -73,10 +75,13 @@ class Times:
         if 2 * self._doubtful > self._segments:
             advice = 'Pass times="samples", as for SpeechBrain, or "ms" or "seconds".'
             raise bad_input(self._file, 0, f"its starts and ends are large whole numbers. {advice}")
-        records, rate_of = self._records, cache(_rate_of)
+        records = self._records
+        files = list(dict.fromkeys(records.path_of(i) for some in self._in_samples.values() for i in some))
+        found = for_each(lambda number: _rate_of(files[number]), range(len(files)), records.is_remote())
+        rates = dict(zip(files, found, strict=True))
         for name, values, unknown in (("duration", records.durations, -1), ("offset", records.offsets, 0)):
             for index in self._in_samples[name]:
-                rate = rate_of(records.path_of(index))
+                rate = rates[records.path_of(index)]
                 values[index] = values[index] / rate if rate else unknown
 
     def _time(self, number: int, entry: Mapping[str, Any], name: str) -> tuple[float | None, bool]:
@@ -97,7 +102,9 @@ def _rate_of(path: str) -> int:
     from headrace.audio.files import Recording
 
     try:
-        with Recording(path) as recording:
+        with Recording(path, header_only=True) as recording:
             return recording.rate
-    except (OSError, ValueError):
+    except (OSError, ValueError) as error:
+        if paths.is_storage_fault(path, error):
+            raise
         return 0  # it is reported with the other files that cannot be read
