@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import IO, Any, Literal, NamedTuple
 
-from headrace.core.errors import printable
+from headrace.core.errors import add_note, printable
 from headrace.core.sizes import KiB, MiB
 from headrace.files import objects
 from headrace.files.retries import NoRanges
@@ -59,7 +59,12 @@ class Visit:
         return self.kind_of(url) == "folder"
 
     def entries(self, folder: str) -> Iterable[tuple[str, bool]]:
-        self.list([folder])
+        try:
+            self.list([folder])
+        except NotADirectoryError as error:
+            if (kind := self._kinds.get(folder, "folder")) != "folder":  # a file may have been meant
+                add_note(error, f"Asked for a file of that name, the server said: {kind}")
+            raise
         if isinstance(found := self._listings[folder], OSError):
             raise found
         return [(name, False) for name in found.files] + [(name, True) for name in found.folders]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -107,9 +108,19 @@ def for_each(read: Callable[[int], T], indices: Sequence[int], is_remote: bool) 
     """In order, and in threads, which hides the storage's latency."""
     readers, each = (_REMOTE_READERS, 1) if is_remote else (_READERS, _PER_READER)
     pool, pending = ThreadPoolExecutor(readers), deque[Future[list[T]]]()
+    failed = threading.Event()
+
+    def read_part(part: Sequence[int]) -> list[T]:
+        try:
+            # In an outage, later parts would only hold up the error.
+            return [] if failed.is_set() else list(map(read, part))
+        except BaseException:
+            failed.set()
+            raise
+
     try:
         for start in range(0, len(indices), each):
-            pending.append(pool.submit(lambda part: list(map(read, part)), indices[start : start + each]))
+            pending.append(pool.submit(read_part, indices[start : start + each]))
             if len(pending) >= _TASKS_AHEAD * readers:
                 yield from pending.popleft().result()
         while pending:

@@ -37,7 +37,7 @@ def image_list(
     `labels` says which they are, and gives only that field.
     """
     file = os.fspath(file)
-    if paths.isdir(file):
+    if paths.can_list(file) and paths.isdir(file):
         raise IsADirectoryError(f"{printable(file)} is a folder, not a list: use hr.sources.image_folder")
     if labels is not None:
         one_of("labels", labels, ("numbers", "names", "text"))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from headrace.text.numbers import numbers_in
+from headrace.text.numbers import is_number, numbers_in
 
 _PLAIN = r"""[^\s"',;|]*"""
 # All that may belong to it: up to a blank, a quote or the next URL.
@@ -14,26 +14,27 @@ BEFORE_QUERY = r"""://[^\s"',;|?]*(?=\?)"""
 _UP_TO_LAST_VALUE = re.compile(r".*[?&][\w.%-]+=")
 
 
-def separator_after(matches: Sequence[re.Match[str]]) -> str | None:
+def separator_after(matches: Sequence[re.Match[str]], label_follows: bool) -> str | None:
     """The comma, semicolon or bar that follows the last parameter in all these lines, if it parts fields."""
+    values = [match.string[_last_value(match) : match.end()] for match in matches]
     afters = [match.string[match.end() :] for match in matches]
-    if any("\t" in after for after in afters):
+    common = [mark for mark in ",;|" if all(mark in value for value in values)]
+    if not common or any("\t" in after for after in afters):
         return None
-    for separator in ",;|":
-        ends = [match.string[_last_value(match) : match.end() + 1] for match in matches]
-        if all(separator in end for end in ends):
-            numbers_follow = all(after[:1] == " " and numbers_in(after) for after in afters)
-            return None if numbers_follow and not ends[0].endswith(f"{separator} ") else separator
-    return None
+    if all(after[:1] == " " and numbers_in(after) for after in afters):
+        return values[0][-1] if values[0][-1] in common else None
+    return max(common, key=values[0].rfind) if label_follows else min(common, key=values[0].find)
 
 
-def end_of_query(match: re.Match[str], separator: str, one_field_follows: bool) -> int:
+def end_of_query(match: re.Match[str], separator: str, label_follows: bool) -> int:
+    """Before a label, at the last separator. Before a text or boxes, which have their own, at the first."""
     if separator in " \t":
         return match.end()
     start = _last_value(match)
     value = match.string[start : match.end()]
-    is_last = one_field_follows and separator in value.rstrip(separator)
-    at = value.rstrip(separator).rfind(separator) if is_last else value.find(separator)
+    if not is_number(match.string[match.end() :].strip()) and separator in value.rstrip(separator):
+        value = value.rstrip(separator)  # it ends the row, or is part of a label of several words
+    at = value.rfind(separator) if label_follows else value.find(separator)
     return start + at if at >= 0 else match.end()
 
 

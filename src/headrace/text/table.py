@@ -25,6 +25,7 @@ _HEADER_WITHIN, _SAMPLE = 10, 1000
 _BLANKS_BUT_TAB = BLANKS.replace("\t", "")
 _ROW_NUMBER = re.compile(r"|id|index|unnamed:0")
 _EXTENSION = re.compile(r"\.[A-Za-z]\w{0,5}$")
+_FIELD_ENDS = r"""(?=$|[\s,;|"'])"""
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
@@ -45,14 +46,15 @@ class Table:
         self._encoding = encoding
         self._headings = {"path": PATH_HEADINGS, **headings}
         self._rest = rest
-        ends = "|".join((*map(re.escape, suffixes), BEFORE_QUERY))
-        self._suffix = re.compile(f"(?:{ends}){QUERY}?(?=$|[\\s,;|\"'])", re.IGNORECASE)
+        ends = "|".join(map(re.escape, suffixes))
+        self._suffix = re.compile(f"(?:{ends}){_FIELD_ENDS}", re.IGNORECASE)
+        self._suffix_or_query = re.compile(f"(?:{ends}|{BEFORE_QUERY}){QUERY}?{_FIELD_ENDS}", re.IGNORECASE)
         self._find_layout(list(itertools.islice(self.rows(), _HEADER_WITHIN)))
         # Under a header, a tab at the start is an empty cell.
         self._keeps_tabs = bool(self.columns) and self.separator == "\t"
         self.sample = list(itertools.islice(self.rows(), _SAMPLE))
         lines = [line for _, line in self.sample]
-        self._named_like_media = 2 * sum(bool(self._suffix.search(line)) for line in lines) >= len(lines)
+        self._named_like_media = 2 * sum(bool(self._path_end(line)) for line in lines) >= len(lines)
         if not self.columns and rest:
             self._find_paths_last(lines)
         if self._keeps_tabs and "text" in self.columns:
@@ -130,14 +132,18 @@ class Table:
         if not path or (odd and not is_url(path) and not paths.isfile(paths.join(root, path))):
             raise line_error(self.file, number, expected, line, 'If it is a remark, start it with "# ".')
 
+    def _path_end(self, line: str) -> re.Match[str] | None:
+        """A media file's suffix, or else a URL's query, which is slower to look for and the only group."""
+        return (self._suffix_or_query if "?" in line else self._suffix).search(line)
+
     def _is_filler(self, line: str) -> bool:
         """A comment, a spreadsheet's empty row, or its note of the separator."""
         if line[0] == "#":
-            return line.startswith("# ") or not self._suffix.search(line)
+            return line.startswith("# ") or not self._path_end(line)
         return not line.strip(',;|" \t') or (line.startswith("sep=") and len(line) <= 5)
 
     def _find_layout(self, start: list[tuple[int, str]]) -> None:
-        above = list(itertools.takewhile(lambda row: not self._suffix.search(row[1]), start))
+        above = list(itertools.takewhile(lambda row: not self._path_end(row[1]), start))
         lines = [line.strip() for _, line in start]
         if start:
             self.separator = self._separator_in(lines[len(above) :] or lines)
@@ -158,7 +164,7 @@ class Table:
             if is_certain and all(
                 len(row) == 2
                 and paths.has_suffix(row[1], self.suffixes)
-                and not self._suffix.search(row[0])
+                and not self._path_end(row[0])
                 and (is_number(row[0]) or separator == "\t" or not (separator == " " or "/" in row[0]))
                 for row in rows
             ):
@@ -170,11 +176,11 @@ class Table:
         return paths.may_be_read(paths.join(paths.without_query(paths.dirname(self.file)), name))
 
     def _separator_in(self, lines: list[str]) -> str:
-        signed = [found for found in map(self._suffix.search, lines) if found and found["query"]]
-        if signed and (separator := separator_after(signed)):
+        signed = [found for found in map(self._path_end, lines) if found and found.lastgroup]
+        if signed and (separator := separator_after(signed, self._rest == "label")):
             return separator
         for line in lines:
-            suffix = self._suffix.search(line)
+            suffix = self._path_end(line)
             after = line[suffix.end() :].lstrip("\"'") if suffix else line
             if suffix and after.strip(SEPARATORS + " "):
                 following = after.lstrip(" ")[0]
@@ -211,13 +217,13 @@ class Table:
         separator = self.separator
         if line[0] == '"' and (quoted := _QUOTED.match(line)):
             path, rest = quoted[1].replace('""', '"'), line[quoted.end() :]
-        elif line[0] == "'" and (suffix := self._suffix.search(line)) and line.startswith("'", suffix.end()):
+        elif line[0] == "'" and (suffix := self._path_end(line)) and line.startswith("'", suffix.end()):
             path, rest = line[1 : suffix.end()], line[suffix.end() + 1 :]
         elif separator == "\t" and "\t" in line:
             path, _, rest = line.partition("\t")
             return path.strip(), rest.strip()
-        elif suffix := self._suffix.search(line):
-            end = end_of_query(suffix, separator, self._rest == "label") if suffix["query"] else suffix.end()
+        elif suffix := self._path_end(line):
+            end = end_of_query(suffix, separator, self._rest == "label") if suffix.lastgroup else suffix.end()
             path, rest = line[:end], line[end:]
         else:
             path, *rests = line.rsplit(None, 1) if separator in " \t" else line.split(separator, 1)

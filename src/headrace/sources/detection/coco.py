@@ -39,7 +39,7 @@ def coco(
     Labels count the categories from 0 in the order of their ids, which are in `.info["category_ids"]`.
     """
     file = os.fspath(file)
-    if paths.isdir(file):
+    if paths.can_list(file) and paths.isdir(file):
         raise bad_input(file, 0, "is a folder: pass the JSON file, such as annotations/instances_train.json")
     reader, document = _Reader(file, bad_boxes), JsonReader(file, encoding)
     if document.peek() == "[":

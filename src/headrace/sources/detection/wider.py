@@ -29,7 +29,7 @@ def wider(
 ) -> Pipeline:
     """Faces from a WIDER FACE list, with their attributes. Those marked `invalid` are also `difficult`."""
     file = os.fspath(file)
-    if paths.isdir(file):
+    if paths.can_list(file) and paths.isdir(file):
         raise bad_input(
             file, 0, "is a folder: pass a list, such as wider_face_split/wider_face_val_bbx_gt.txt"
         )

@@ -107,7 +107,8 @@ def _images_in(
     """Absolute paths, with their lines. `records.root` is set to where a list's own paths start."""
     if paths.isdir(place):
         folder = paths.abspath(place)
-        folder = paths.join(folder, "images") if paths.isdir(paths.join(folder, "images")) else folder
+        if paths.can_list(folder) and paths.isdir(paths.join(folder, "images")):
+            folder = paths.join(folder, "images")
         yield from ((0, paths.join(folder, name)) for name in Listing(folder, IMAGE_SUFFIXES).walk())
         return
     table = Table(place, encoding, IMAGE_SUFFIXES, {}, "")
