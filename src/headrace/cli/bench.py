@@ -51,7 +51,7 @@ def bench(
         pipeline = chosen.map(load).batch(batch_size)
         allowed = max(100, total // 2)
         with hr.Loader(
-            pipeline, memory=memory, workers=workers, on_error="drop", max_failures=allowed
+            pipeline, memory=memory, workers=workers, world_size=1, on_error="drop", max_failures=allowed
         ) as loader:
             _drain(loader, total)
             stats = loader.stats()

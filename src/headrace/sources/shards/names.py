@@ -9,24 +9,23 @@ import re
 from collections.abc import Iterator
 
 from headrace.core.errors import printable
-from headrace.files.urls import is_http, is_url
+from headrace.files import paths
+from headrace.files.urls import is_url
+from headrace.sources.records import StrPath
 
 _SUFFIXES = ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz"
 _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
 _MOST_SHARDS = 10_000_000
 
 
-def shards_named(pattern: str) -> list[str]:
+def shards_named(pattern: str, root: StrPath | None) -> list[str]:
     if pattern.startswith("pipe:"):
-        raise ValueError(
-            "a pipe: command is never run. Name the shards themselves, such as s3://bucket/{000..099}.tar"
-        )
-    is_literal = not is_url(pattern) and os.path.exists(pattern)
-    shards = [shard for name in ([pattern] if is_literal else _expanded(pattern)) for shard in _found(name)]
-    if not shards:
-        raise ValueError(
-            f"{printable(pattern)} names no shards: no file there ends in {', '.join(_SUFFIXES)}"
-        )
+        raise ValueError("a pipe: command is never run. Name the shards, such as s3://bucket/{000..099}.tar")
+    start = "" if root is None else os.fspath(root)
+    whole = paths.join(start, pattern)
+    names = [pattern] if not is_url(whole) and os.path.exists(whole) else _expanded(pattern)
+    if not (shards := [shard for name in names for shard in _found(paths.join(start, name))]):
+        raise ValueError(f"{printable(whole)} names no shards: no file there ends in {', '.join(_SUFFIXES)}")
     return shards
 
 
@@ -47,37 +46,23 @@ def _expanded(pattern: str) -> Iterator[str]:
 
 
 def _found(name: str) -> list[str]:
-    if is_url(name):
-        return _found_remotely(name)
-    name = os.path.abspath(name)
-    if os.path.isdir(name):
-        return _archives_in(name, os.listdir(name), os.sep)
-    if os.path.exists(name):
-        return [name]
-    if "*" in name:
+    """A remote shard is not looked for yet: there may be a hundred thousand."""
+    if not is_url(name):
+        name = os.path.abspath(name)
+        if os.path.exists(name):
+            return _archives_in(name) if os.path.isdir(name) else [name]
+        if "*" not in name:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)
         return sorted(glob.glob(name, recursive=True))
-    raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)
-
-
-def _found_remotely(url: str) -> list[str]:
+    if "*" not in paths.without_query(name):
+        return [name] if paths.has_suffix(name, _SUFFIXES) or not paths.isdir(name) else _archives_in(name)
+    if not paths.can_list(name):
+        raise ValueError(f"HTTP cannot search for {printable(name)}: write a range, such as {{000..099}}")
     from headrace.files import objects
 
-    if is_http(url):
-        if "*" in url.partition("?")[0]:
-            raise ValueError(
-                f"HTTP has no folders to search for {printable(url)}: write a range, such as {{000..099}}"
-            )
-        return [url]
-    if "*" in url:
-        return objects.wait_for(objects.glob(url))
-    if url.lower().endswith(_SUFFIXES):
-        return [url]
-    return _archives_in(url.rstrip("/"), [name for name, _ in objects.wait_for(objects.entries(url))], "/")
+    return objects.wait_for(objects.glob(name))
 
 
-def _archives_in(folder: str, names: list[str], separator: str) -> list[str]:
-    return [
-        folder + separator + name
-        for name in sorted(names)
-        if name.lower().endswith(_SUFFIXES) and name[0] != "."
-    ]
+def _archives_in(folder: str) -> list[str]:
+    names = sorted(name for name, _ in paths.entries(folder) if not name.startswith("."))
+    return [paths.join(folder, name) for name in names if name.lower().endswith(_SUFFIXES)]

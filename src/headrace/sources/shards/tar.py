@@ -13,6 +13,7 @@ import numpy as np
 
 from headrace.core.context import current
 from headrace.core.keys import derive
+from headrace.files import paths
 from headrace.files.chunks import chunks_of_each
 from headrace.files.urls import is_url
 from headrace.plan.permutation import permute
@@ -32,16 +33,10 @@ def tar(shards: StrPath | Iterable[StrPath], root: StrPath | None = None) -> Str
     Any may be a URL, and relative ones start at `root`. `.shuffle(window)` shuffles the shards too.
     """
     patterns = [shards] if isinstance(shards, (str, os.PathLike)) else shards
-    files = tuple(file for pattern in patterns for file in shards_named(_under(root, os.fspath(pattern))))
+    files = tuple(file for pattern in patterns for file in shards_named(os.fspath(pattern), root))
     if not files:
         raise ValueError("tar needs at least one shard")
     return Stream(_TarShards(files, reads_ahead=any(map(is_url, files))))
-
-
-def _under(root: StrPath | None, pattern: str) -> str:
-    if root is None or is_url(pattern) or pattern.startswith("pipe:"):
-        return pattern
-    return f"{root.rstrip('/')}/{pattern}" if is_url(root) else os.path.join(root, pattern)
 
 
 @dataclass(frozen=True)
@@ -56,7 +51,7 @@ class _TarShards(Shards):
 
     def signature(self) -> str:
         """By the files' own names, so that a state outlives a move or a new signature."""
-        names = (os.path.basename(file.partition("?")[0] if is_url(file) else file) for file in self.files)
+        names = map(paths.basename, self.files)
         return f"tar({len(self.files)},{zlib.crc32(ascii(list(names)).encode())})"
 
     def __call__(self, context: StreamContext) -> Iterator[dict[str, Any]]:
