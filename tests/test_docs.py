@@ -3,27 +3,15 @@
 import re
 
 import pytest
-import soundfile
-from support import ROOT, photo, run_command, save, tone
+from pages import NEED_SERVERS, PAGES, lay_out, python_in
+from support import run_command
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def python_in(page):
-    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL))
+WITH_EXAMPLES = [page for page in PAGES if python_in(page) and page.name not in NEED_SERVERS]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if python_in(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
-    names = [f"{('cat', 'dog')[i % 2]}/{i}.jpg" for i in range(70)]
-    for i, name in enumerate(names):
-        save(tmp_path / "images" / name, photo(240, 260, i))
-    (tmp_path / "images/train.list").write_text("".join(f"{name}\t{i % 2}\n" for i, name in enumerate(names)))
-    (tmp_path / "images/boxes.list").write_text("".join(f"{name}\t1\t30,40,200,210\n" for name in names))
-    (tmp_path / "speech").mkdir()
-    soundfile.write(tmp_path / "speech/a.wav", tone(1), 16000)
-    (tmp_path / "speech/train.csv").write_text("a.wav,a tone\n" * 3)
-    (tmp_path / "page.py").write_text(python_in(page))
+    lay_out(tmp_path, page)
     result = run_command("page.py", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
 

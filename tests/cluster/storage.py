@@ -1,18 +1,30 @@
 import contextlib
 import functools
 import itertools
+import json
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.object_store import Relay
+from pages import lay_out
+from support import ROOT, run_command
+
+from benchmarks.object_store import Relay, s3_options
 
 
 class Storage(NamedTuple):
     folder: Path
     url: str
     relay: Relay
+
+    def run_page(self, name, **variables):
+        """Run a doc page's examples, with its files in this bucket."""
+        lay_out(self.folder, ROOT / "docs" / name)
+        options = json.dumps(s3_options(self.relay.port))
+        result = run_command("page.py", cwd=self.folder, env={"FSSPEC_S3": options, **variables})
+        assert result.returncode == 0, result.stderr
+        return result.stdout
 
     def misbehave(self, every):
         """Refuse, drop or cut off the first two tries of one request in `every`."""

@@ -8,7 +8,8 @@ import sys
 import numpy as np
 import pytest
 from cluster import train_ranks
-from support import finish, linux_only, run_script
+from pages import lay_out
+from support import ROOT, finish, linux_only, run_command, run_script
 
 from benchmarks.loopback import free_port
 
@@ -40,6 +41,15 @@ def test_two_ranks_train_to_the_weights_of_one_process(tmp_path, framework):
     launcher = [word.format(free_port()) for word in LAUNCHERS[framework]]
     for outcome in outcomes_of([["-m", *launcher, train_ranks.__file__, framework, tmp_path]], tmp_path):
         np.testing.assert_allclose(outcome["weights"], train_ranks.alone(10), rtol=1e-5)
+
+
+def test_the_docs_examples_run_under_torchrun(tmp_path):
+    lay_out(tmp_path, ROOT / "docs/scaling.md")
+    with open(tmp_path / "page.py", "a") as page:
+        page.write("distributed.barrier(); import os; os._exit(0)  # see train_ranks.py")
+    launcher = [word.format(free_port()) for word in LAUNCHERS["torch"]]
+    result = run_command("-m", *launcher, "page.py", cwd=tmp_path, env={"PYTHONUNBUFFERED": "1"})
+    assert result.returncode == 0 and "rank 1 of 2 made 5 steps" in result.stdout, result.stderr
 
 
 def test_jaxs_processes_divide_an_epoch(tmp_path):

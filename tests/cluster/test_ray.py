@@ -145,6 +145,11 @@ def test_a_cluster_without_a_free_cpu_is_an_error_and_no_hang(cluster, monkeypat
         ray.util.remove_placement_group(taken)
 
 
+def test_the_docs_example_runs(cluster, s3):
+    s3.run_page("ray.md", RAY_ADDRESS=cluster.address)
+    assert len(s3.relay.requests) > 70
+
+
 def test_batches_are_the_same_when_a_node_is_killed_in_mid_epoch(cluster, tmp_path, caplog):
     (doomed,) = cluster.worker_nodes
     doomed_id, sign = doomed.node_id, tmp_path / "at work"

@@ -163,3 +163,7 @@ def test_a_bad_remote_shard_is_an_error_after_those_before_it(storage, fault, me
     with pytest.raises(OSError, match=message):
         seen.extend(hr.Loader(hr.sources.tar(storage.url + "/{00..01}.tar"), on_error="drop"))
     assert np.array_equal([sample["label"] for sample in seen], range(5))
+
+
+def test_the_docs_examples_run(s3):
+    assert "s3://bucket/images/" in s3.run_page("storage.md")

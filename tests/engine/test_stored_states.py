@@ -2,7 +2,9 @@
 
 import itertools
 
+import numpy as np
 import pytest
+from support import write_shards
 
 import headrace as hr
 
@@ -27,3 +29,15 @@ def test_version_1(plan, position, order, batches):
     state = {"version": 1, "seed": 3, "epoch": 2, "position": position, "failures": 0, "order": order}
     loader.load_state_dict(state)
     assert [batch.tolist() for batch in itertools.islice(loader, 2)] == batches
+
+
+def test_version_1_of_shards_on_their_third_world_size(tmp_path):
+    write_shards(tmp_path, [8] * 5)
+    plan = hr.sources.tar(tmp_path).shuffle(4).map(lambda s: (s["label"], hr.rng().integers(1000))).batch(2)
+    loader = hr.Loader(plan, rank=1, world_size=2, steps=10)
+    state = {"version": 1, "seed": 3, "epoch": 2, "position": 2, "failures": 0, "order": "1a2b4edd71739704"}
+    loader.load_state_dict(state | {"stints": [[4, 5, 1], [3, 6, 2]]})
+    assert np.concatenate(list(loader), axis=1).tolist() == [
+        [29, 34, 38, 26, 5, 7, 39, 1, 35, 6, 17, 19],
+        [472, 735, 103, 805, 624, 551, 583, 844, 759, 109, 73, 558],
+    ]

@@ -20,8 +20,8 @@ class SampleContext:
 
     # Whether this is a good moment for work that only makes later epochs quicker.
     has_time = False
-    # Whether `recall` or `may_note` could be of any use.
-    keeps_notes = False
+    # Whether `recall` could find anything.
+    has_notes = False
     # Set by a cache, which has to know what its samples were made from.
     file_watcher: Callable[[str], None] | None = None
 

@@ -71,7 +71,7 @@ class Worker:
         # A first pass spends on later ones only the time in which the training loop does not need it.
         space.has_time = pool.passes > 1 or not queue.consumer_waiting
         space.has_room = pool.memo.has_room(queue.pace.peak)
-        space.keeps_notes = space.has_time or pool.memo.bytes > 0
+        space.has_notes = pool.memo.bytes > 0
         space.columns, outer = task.job.columns, active.context
         try:
             active.context = space

@@ -36,7 +36,7 @@ def decode_part(
         return None
     jpeg.file.read(jpeg.file.size)
     index, folder = b"", os.environ.get("HEADRACE_CACHE")
-    if (folder or context.keeps_notes) and _is_worth_an_index(jpeg, reduction, area):
+    if (folder or context.has_time or context.has_notes) and _is_worth_an_index(jpeg, reduction, area):
         began = perf_counter()
         index = _index_of(jpeg, _shelf(folder, os.getpid()) if folder else None, context) or b""
         context.spent("index", perf_counter() - began)

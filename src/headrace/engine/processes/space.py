@@ -74,7 +74,7 @@ class ChildSpace(Placement):
             self._memo_place = place
             self._memo = np.asarray(Mapping(self._arena, *place, owns=False)).data if place else None
         self.has_time, self.has_room, self.wanted_room = has_time, has_room, False
-        self.keeps_notes = has_time or place is not None
+        self.has_notes = place is not None
 
     def need(self, extra: int, for_batch: bool) -> None:
         """Have that much reserved beside the samples that are held."""
