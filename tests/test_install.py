@@ -9,7 +9,8 @@ from support import ROOT, photo, run_command, save
 
 
 def test_importing_loads_no_framework():
-    check = "import sys, headrace.cli, headrace.vision; print({'paddle', 'torch', 'jax'} & set(sys.modules))"
+    check = "import sys, headrace.cli, headrace.vision; from headrace import *\n"
+    check += "print({'paddle', 'torch', 'jax', 'ray', 'fsspec'} & set(sys.modules))"
     assert run_command("-c", check).stdout == "set()\n"
 
 

@@ -1,6 +1,8 @@
 """Feeds PaddlePaddle, PyTorch and JAX training within a memory budget."""
 
-from headrace import device, sources
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from headrace.core.context import rng
 from headrace.core.errors import BudgetError, TooManyFailures
 from headrace.core.pad import Pad
@@ -8,11 +10,14 @@ from headrace.engine.failures import Failure
 from headrace.engine.stats import Stats
 from headrace.files.opening import read_bytes
 from headrace.loader import Loader
-from headrace.ops.errors import OpError
-from headrace.ops.op import Op, op
-from headrace.ops.spec import Spec
 from headrace.plan.pipeline import Pipeline, concat
 from headrace.plan.stream import Stream, StreamContext
+
+if TYPE_CHECKING:
+    from headrace import device, sources
+    from headrace.ops.errors import OpError
+    from headrace.ops.op import Op, op
+    from headrace.ops.spec import Spec
 
 __version__ = "0.1.0"
 
@@ -36,3 +41,21 @@ __all__ = [
     "rng",
     "sources",
 ]
+
+# Imported at first use, since every worker process imports this package.
+_LATE_MODULES = "device", "sources"
+_LATE_NAMES = {"Op": "ops.op", "op": "ops.op", "OpError": "ops.errors", "Spec": "ops.spec"}
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in _LATE_MODULES:
+            return importlib.import_module(f"headrace.{name}")
+        if name in _LATE_NAMES:
+            return getattr(importlib.import_module(f"headrace.{_LATE_NAMES[name]}"), name)
+        raise AttributeError(f"module 'headrace' has no attribute {name!r}")

@@ -85,24 +85,58 @@ def _collate_detections(samples: Sequence[Any], path: Path) -> dict[Any, Any]:
 
 
 def _pad_rows(values: Sequence[Any], path: Path) -> Any:
-    if any(isinstance(value, list) and not holds_numbers(value) for value in values):
-        return list(values)
+    is_ragged = any(isinstance(value, list) and not holds_numbers(value) for value in values)
+    return list(values) if is_ragged else pad_per_box(values, path)[0]
+
+
+def pad_per_box(
+    values: Sequence[Any], path: Path, value: float | None = None, multiple: int = 1
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    arrays = [as_numpy(value) for value in values]
+    is_labels = path[-1] == "labels" and all(array.dtype.kind in "iuf" for array in arrays)
+    if is_labels:  # room for -1, and one dtype whether or not there are boxes
+        arrays = [a.astype(np.int64) if a.dtype.kind == "u" or not len(a) else a for a in arrays]
+    # An image without boxes may have any dtype and other axes, as an empty list has.
+    is_any_filled = any(map(len, arrays))
+    rows: list[Any] = (
+        [array if len(array) else [] for array in arrays] if is_any_filled else arrays[:1] * len(arrays)
+    )
+    return pad(rows, path, 0, -is_labels if value is None else value, multiple)
+
+
+def pad(
+    values: Sequence[Any], path: Path, axis: int, value: float, multiple: int = 1
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The batch, and each sample's length."""
     arrays = [as_numpy(value) for value in values]
     # An empty list has no dtype and no other axes of its own.
-    filled = [array for array in arrays if len(array)] or arrays[:1]
-    rows = [(array if len(array) else filled[0]).shape[1:] for array in arrays]
-    if len(set(rows)) > 1:
-        require_one_shape([array.shape for array in arrays], path, "collate")
-    dtype = np.result_type(*{array.dtype for array in filled})
-    if is_labels := path[-1] == "labels" and dtype.kind in "iuf":
-        dtype = np.dtype(np.int64) if dtype.kind == "u" or not np.size(filled[0]) else dtype
-    batch = np.zeros((len(arrays), max(map(len, arrays)), *rows[0]), dtype)
-    if is_labels:
-        batch[...] = -1
-    for row, array in zip(batch, arrays, strict=True):
-        if len(array):
-            row[: len(array)] = array
-    return batch
+    real = [i for i, value in enumerate(values) if not (isinstance(value, list) and not value)]
+    first = real[0] if real else 0
+    shape = arrays[first].shape
+    if not -len(shape) <= axis < len(shape):
+        raise ValueError(f"cannot pad axis {axis} of {field_name(path)}, which has shape {shape}")
+    axis %= len(shape)
+    lengths = np.zeros(len(arrays), np.int64)
+    for i in real:
+        found = arrays[i].shape
+        if len(found) != len(shape) or found[:axis] + found[axis + 1 :] != shape[:axis] + shape[axis + 1 :]:
+            problem = (
+                f"cannot pad {field_name(path)}: sample {first} has shape {shape}, sample {i} has {found}"
+            )
+            raise CollateError(
+                problem, first, i, f"Only axis {axis} may differ. Choose another with Pad(axis=)."
+            )
+        lengths[i] = found[axis]
+    longest = -(-int(lengths.max()) // multiple) * multiple
+    dtype = np.result_type(*{arrays[i].dtype for i in real}) if real else np.dtype(np.int64)
+    if dtype.kind in "biu" and np.array(value).astype(dtype) != value:
+        raise ValueError(f"{field_name(path)} is {dtype}, which cannot hold the padding value {value}")
+    batch = np.zeros((len(arrays), *shape[:axis], longest, *shape[axis + 1 :]), dtype)
+    if value:
+        batch[...] = value
+    for i in real:
+        batch[i][(*[slice(None)] * axis, slice(lengths[i]))] = arrays[i]
+    return batch, lengths
 
 
 def common_kind(values: Sequence[Any], path: Path) -> str:

@@ -5,14 +5,20 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from headrace.core.box_fields import has_boxes, per_box_fields
-from headrace.core.collate import CollateError, as_numpy, collate, common_kind, fields_of, holds_numbers
+from headrace.core.collate import (
+    collate,
+    common_kind,
+    fields_of,
+    holds_numbers,
+    pad,
+    pad_per_box,
+)
 from headrace.core.errors import whole_number
 from headrace.core.footprint import is_numeric
-from headrace.core.nest import Path, field_name, leaves, map_leaves
+from headrace.core.nest import Path, leaves, map_leaves
 from headrace.core.tensors import framework_of, from_array
 
 
@@ -54,13 +60,12 @@ class Pad:
     ) -> tuple[Any, NDArray[Any] | None]:
         """The field, and its lengths if it is one that is padded."""
         if all(_is_padded(value) for value in values):
-            axis, value = _setting(self._axis, path, None), _setting(self._value, path, 0)
             if per_box:
                 named = self._value if isinstance(self._value, Mapping) else {}
-                axis, value = 0, _setting(named, path, -1 if path[-1] == "labels" else 0)
-            return (
-                (collate(values, path), None) if axis is None else self._pad(values, path, int(axis), value)
-            )
+                return pad_per_box(values, path, _setting(named, path, None), self._multiple)
+            if (axis := _setting(self._axis, path, None)) is None:
+                return collate(values, path), None
+            return pad(values, path, int(axis), _setting(self._value, path, 0), self._multiple)
         kind = common_kind(values, path)
         if kind not in ("dict", "sequence") or (path and all(map(_is_list_of_text, values))):
             return collate(values, path) if kind == "array" else list(values), None
@@ -78,40 +83,6 @@ class Pad:
         if taken := lengths.keys() & padded.keys():
             raise ValueError(f"Pad would overwrite the field {min(taken)!r}: rename it or remove it")
         return padded | lengths, None
-
-    def _pad(
-        self, values: Sequence[Any], path: Path, axis: int, value: float
-    ) -> tuple[NDArray[Any], NDArray[Any]]:
-        arrays = [as_numpy(value) for value in values]
-        # An empty list has no dtype and no other axes of its own.
-        real = [i for i, value in enumerate(values) if not (isinstance(value, list) and not value)]
-        first = real[0] if real else 0
-        shape = arrays[first].shape
-        if not -len(shape) <= axis < len(shape):
-            raise ValueError(f"cannot pad axis {axis} of {field_name(path)}, which has shape {shape}")
-        axis %= len(shape)
-        lengths = np.zeros(len(arrays), np.int64)
-        for i in real:
-            found = arrays[i].shape
-            if (
-                len(found) != len(shape)
-                or found[:axis] + found[axis + 1 :] != shape[:axis] + shape[axis + 1 :]
-            ):
-                problem = (
-                    f"cannot pad {field_name(path)}: sample {first} has shape {shape}, sample {i} has {found}"
-                )
-                raise CollateError(
-                    problem, first, i, f"Only axis {axis} may differ. Choose another with Pad(axis=)."
-                )
-            lengths[i] = found[axis]
-        longest = -(-int(lengths.max()) // self._multiple) * self._multiple
-        dtype = np.result_type(*{arrays[i].dtype for i in real}) if real else np.dtype(np.int64)
-        if dtype.kind in "biu" and np.array(value).astype(dtype) != value:
-            raise ValueError(f"{field_name(path)} is {dtype}, which cannot hold the padding value {value}")
-        batch = np.full((len(arrays), *shape[:axis], longest, *shape[axis + 1 :]), value, dtype)
-        for i in real:
-            batch[i][(*[slice(None)] * axis, slice(lengths[i]))] = arrays[i]
-        return batch, lengths
 
 
 def _setting(setting: Any, path: Path, default: Any) -> Any:
