@@ -184,6 +184,35 @@ def test_steps_end_an_endless_stream_and_fill_in_for_a_rank_that_has_nothing(cap
         list(hr.Loader(hr.Stream(list), rank=1, world_size=3, steps=2))
 
 
+@pytest.mark.parametrize(
+    "plan",
+    [
+        hr.Stream(lambda: range(10)).map(record).batch(3).filter(bool),
+        hr.Stream(lambda: range(10)).map(record).batch(3).shuffle(2),
+        hr.Pipeline(range(10)).map(record).batch(3).filter(bool),
+    ],
+    ids=["filtered", "shuffled", "a pipeline's"],
+)
+def test_batches_that_a_stream_passes_on_have_a_flag_for_each_sample(plan):
+    steps = steps_of(ranks_of(plan, 2, steps=3))
+    assert all(batch["is_padding"].shape == batch["id"].shape for step in steps for batch in step)
+    assert sorted(real(steps)) == list(range(10))
+
+
+def test_a_single_samples_flag_can_be_inverted():
+    loader = hr.Loader(hr.Pipeline(range(3)).map(record), rank=1, world_size=2)
+    assert [bool(~sample["is_padding"]) for sample in loader] == [True, False]
+
+
+def test_flags_that_a_batch_already_has_are_kept():
+    inner = hr.Loader(hr.Pipeline(range(5)).map(record).batch(2), rank=1, world_size=2)
+    outer = hr.Loader(hr.Stream(lambda: inner), rank=1, world_size=2, steps=2)
+    assert [batch["is_padding"].tolist() for batch in outer] == [[False, False], [True]]
+    tokens = hr.Pipeline([{"is_padding": np.array([False, False, True])}] * 5).batch(2)
+    flags = [batch["is_padding"].tolist() for batch in hr.Loader(tokens, rank=1, world_size=2)]
+    assert flags == [[[False, False, True]] * 2, [[True] * 3]]
+
+
 def test_much_padding_is_logged(caplog):
     with caplog.at_level(logging.WARNING, "headrace"):
         list(hr.Loader(hr.Stream(lambda: range(95)).batch(5), steps=20))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from headrace.core.collate import as_numpy
 from headrace.core.errors import add_note
 from headrace.core.footprint import is_numeric, is_tensor
-from headrace.core.nest import Path, field_name, map_leaves, refill
+from headrace.core.nest import Path, field_name, map_leaves
+from headrace.engine import padding
 from headrace.engine.buffers import SMALLEST_POOLED, lease_of
 from headrace.engine.workspace import Workspace
 from headrace.plan.stages import REJECTED
@@ -62,16 +63,20 @@ class Courier:
     """Converts batches as they are delivered, and starts the next one's copy ahead of time."""
 
     def __init__(
-        self, handoff: Handoff | None, last_step: Callable[[Any], Any] | None, marks_padding: bool
+        self,
+        handoff: Handoff | None,
+        last_step: Callable[[Any], Any] | None,
+        mark: Callable[[Any, Any], Any] | None,
     ) -> None:
+        """`mark` flags padding in a result that the last station does not collate."""
         self._handoff = handoff
-        self.marks_padding = marks_padding
+        self.mark = mark
         self._ahead: _Transfer | None = None
         self.last_step: Callable[[Any, Workspace], Any] | None = None
         if last_step:
             self.last_step = lambda batch, _: last_step(batch)
-        elif marks_padding or (handoff and handoff.pins):
-            self.last_step = partial(_finish, marks_padding, bool(handoff and handoff.pins))
+        elif mark or (handoff and handoff.pins):
+            self.last_step = partial(_finish, bool(mark), bool(handoff and handoff.pins))
 
     def deliver(self, batch: Any, following: Callable[[], Any] | None = None) -> Any:
         handoff = self._handoff
@@ -130,13 +135,9 @@ def _plain(array: NDArray[Any]) -> NDArray[Any]:
     return np.array(array, array.dtype.newbyteorder("="), order="C")
 
 
-def with_padding_mark(value: Any, is_padding: Any) -> Any:
-    return refill(value, {**value, "is_padding": is_padding}) if isinstance(value, Mapping) else value
-
-
 def _finish(marks_padding: bool, pins: bool, batch: Any, space: Workspace) -> Any:
     if marks_padding:
-        batch = with_padding_mark(batch, space.job.padding_of_batch())
+        batch = padding.marked(batch, space.job.padding_of_batch())
     return _into_pool(batch, space) if pins else batch
 
 

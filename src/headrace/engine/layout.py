@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from headrace.core.keys import derive
+from headrace.engine import padding
 from headrace.engine.budget import Account
 from headrace.engine.cluster.cluster import Cluster
 from headrace.engine.failures import Ledger
@@ -52,8 +53,12 @@ class Plan:
     stints: tuple[Stint, ...] = ()
 
     @property
-    def marks_padding(self) -> bool:
-        return self.share.world_size > 1 or bool(self.stints)
+    def padding_mark(self) -> Callable[[Any, Any], Any] | None:
+        if self.share.world_size == 1 and not self.stints:
+            return None
+        is_batched = isinstance(self.origin, Node) and self.origin.batched
+        is_batched = is_batched or any(section.batching for section in self.sections)
+        return padding.marked_whole if is_batched else padding.marked
 
 
 class Upstream(NamedTuple):

@@ -60,7 +60,7 @@ class Run:
             self._meter = resources.meter if counted else Meter()
             history = resources.failures if counted else deque()
             self._ledger = Ledger(place.epoch, settings.max_failures, place.failures, history)
-        self._courier = Courier(handoff, plan.last_step, plan.marks_padding)
+        self._courier = Courier(handoff, plan.last_step, plan.padding_mark)
         self._inner: Run | None = None
         self._layout = Layout(plan, place, settings, resources, self._meter, self._ledger, self._courier)
         if upstream:

@@ -15,7 +15,7 @@ from headrace.engine.cluster.cluster import Cluster
 from headrace.engine.cluster.proxy import RayWorker
 from headrace.engine.failures import Ledger, Limit
 from headrace.engine.feeder import Feeder
-from headrace.engine.handoff import Courier, with_padding_mark
+from headrace.engine.handoff import Courier
 from headrace.engine.job import MOST_ATTEMPTS, Job
 from headrace.engine.processes.crew import Crew
 from headrace.engine.processes.proxy import ProcessWorker
@@ -126,10 +126,8 @@ class Station:
         tracked = courier and job.account.used >= _SMALLEST_TRACKED * len(results)
         troubled = job.failures or job.fault
         after = self.queue.planner.after if self.queue.planner else (1).__add__
-        if courier and courier.marks_padding:
-            results[:] = [
-                with_padding_mark(value, job.is_padding(slot)) for slot, value in enumerate(results)
-            ]
+        if courier and courier.mark:
+            results[:] = [courier.mark(value, job.is_padding(slot)) for slot, value in enumerate(results)]
         results.reverse()
         for slot, position in enumerate(job.work.positions):
             if troubled:

@@ -1,0 +1,33 @@
+"""The `is_padding` field, which tells the samples that only keep the ranks in step."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from headrace.core.collate import as_numpy
+from headrace.core.footprint import is_tensor
+from headrace.core.nest import refill
+
+_FIELD = "is_padding"
+
+
+def marked(value: Any, is_padding: Any) -> Any:
+    """With one flag, or one for each sample. What an inner loader or the user has flagged stays flagged."""
+    if not isinstance(value, Mapping):
+        return value
+    flags = np.asarray(is_padding)
+    if (own := value.get(_FIELD)) is not None:
+        own = as_numpy(own) if is_tensor(own) else np.asarray(own)
+        flags = np.logical_or(own.T, flags).T  # along the first axis
+    return refill(value, {**value, _FIELD: flags[()]})  # not Python's bool, for which ~False is true
+
+
+def marked_whole(batch: Any, is_padding: bool) -> Any:
+    """For a batch that an earlier station made, so that only its fields tell how many samples it has."""
+    fields = batch.values() if isinstance(batch, Mapping) else ()
+    lengths = Counter(len(field) for field in fields if isinstance(field, list) or getattr(field, "ndim", 0))
+    return marked(batch, np.full(lengths.most_common(1)[0][0] if lengths else (), is_padding))
