@@ -18,6 +18,7 @@ from headrace.engine.epoch import Epoch
 from headrace.engine.failures import Failure
 from headrace.engine.handoff import Handoff
 from headrace.engine.layout import Plan
+from headrace.engine.reader import enclosing_lane
 from headrace.engine.resources import Resources
 from headrace.engine.run import Run
 from headrace.engine.settings import Settings
@@ -99,7 +100,9 @@ class Loader:
     def __iter__(self) -> Iterator[Any]:
         """Start the next epoch."""
         self._latest = self._new_run(counted=True)
-        self._next_start, self._stints = Place(self._next_start.epoch + 1), ()
+        lane = enclosing_lane()
+        if not (lane and lane.lap):  # a pass for padding, which the other ranks do not make
+            self._next_start, self._stints = Place(self._next_start.epoch + 1), ()
         threaded = self._settings.executor == "threads" and not self._settings.inline
         return Epoch(self, self._latest, self._resources, watch_generators=threaded)
 
@@ -209,7 +212,7 @@ def _plan_of(source: Pipeline | Stream, has_gaps: bool, steps: int | None) -> tu
         plan = Plan(node_of(source))
     elif steps is not None:
         sections = ending_losslessly(sections_of(source, has_gaps), has_gaps)
-        return Plan(origin_of(source), sections), f"{signature_of(source)}.steps()", None
+        return Plan(origin_of(source), sections), signature_of(source) + state.WITH_STEPS, None
     elif (plan := Plan(origin_of(source), sections_of(source, has_gaps))).sections:
         return plan, signature_of(source), None
     assert isinstance(plan.origin, Node)

@@ -3,6 +3,8 @@
 import itertools
 import json
 import logging
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -227,6 +229,45 @@ def test_a_loader_inside_a_stream_is_not_divided_twice():
         return list(hr.Loader(hr.Stream(lambda: inner), rank=rank, world_size=2, steps=4))
 
     assert [rank_of(0), rank_of(1)] == [[0, 2, 4, 6], [1, 3, 5, 7]]
+
+
+@pytest.mark.parametrize("sizes", [(1,), (2,), (2, 3)])
+def test_a_loader_inside_a_stream_has_the_streams_ranks(monkeypatch, sizes):
+    monkeypatch.setenv("RANK", "5")
+    monkeypatch.setenv("WORLD_SIZE", "8")
+    plan, state, seen = hr.Stream(lambda: hr.Loader(SAMPLES[:23], executor="inline")).batch(2), None, []
+    for number, world_size in enumerate(sizes, 1):
+        loaders = ranks_of(plan, world_size, state, steps=12 // world_size)
+        seen += steps_of(loaders, 2 if number < len(sizes) else None)
+        state = loaders[0].state_dict()
+    assert sorted(real(seen)) == sorted(sample["id"] for sample in SAMPLES[:23])
+
+
+def test_padding_does_not_move_an_inner_loader_to_another_epoch_than_the_other_ranks():
+    def rank_of(rank):
+        inner = hr.Loader(SAMPLES, rank=rank, world_size=2, executor="inline")
+        kept = hr.Stream(lambda: inner).filter(lambda sample: rank == 0 or sample["luck"] < 0.5)
+        list(hr.Loader(kept, rank=rank, world_size=2, steps=52, executor="inline"))
+        return inner.epoch
+
+    assert [rank_of(0), rank_of(1)] == [1, 1]
+
+
+def test_printing_the_context_is_not_taken_for_dividing_the_data():
+    plan = hr.Stream(lambda context: f"{context}" and range(6))
+    assert steps_of(ranks_of(plan, 2, steps=3)) == [(0, 1), (2, 3), (4, 5)]
+
+
+@pytest.mark.parametrize("steps", [(None, 5), (5, None)])
+def test_a_state_says_when_only_steps_keeps_it_from_loading(steps):
+    before, after = (hr.Loader(STREAMS["shuffled"], steps=count) for count in steps)
+    with pytest.raises(ValueError, match=f"saved {'with' if steps[0] else 'without'} steps="):
+        after.load_state_dict(before.state_dict())
+
+
+def test_a_jax_that_cannot_say_whether_it_is_distributed_is_passed_over(monkeypatch):
+    monkeypatch.setitem(sys.modules, "jax", SimpleNamespace(distributed=SimpleNamespace()))
+    assert hr.Loader(SAMPLES).world_size == 1
 
 
 def test_a_generator_that_looks_at_its_rank_too_late_is_refused():

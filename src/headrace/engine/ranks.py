@@ -6,6 +6,7 @@ import os
 import sys
 
 from headrace.core.errors import whole_number
+from headrace.engine.reader import enclosing_lane
 
 _VARIABLES = ("RANK", "WORLD_SIZE"), ("PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM")
 
@@ -25,11 +26,14 @@ def checked(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
 
 
 def detect() -> tuple[int, int]:
+    if lane := enclosing_lane():  # which may be another rank's, for padding or after a resume
+        return lane.rank, lane.world_size
     torch = sys.modules.get("torch.distributed")
     if torch and torch.is_available() and torch.is_initialized():
         return torch.get_rank(), torch.get_world_size()
     jax = sys.modules.get("jax")
-    if jax and jax.distributed.is_initialized():
+    # Old versions lack the function, as does one that another thread is still importing.
+    if jax and getattr(getattr(jax, "distributed", None), "is_initialized", bool)():
         return jax.process_index(), jax.process_count()
     for names in _VARIABLES:
         rank, size = (os.environ.get(name, "") for name in names)

@@ -18,8 +18,8 @@ from headrace.plan.stream import WatchedContext, start_pass
 # The part of the budget for remote shards that are on their way.
 READER_SHARE = 1 / 8
 _TOO_LATE = (
-    "the stream's function first read context.rank after it had yielded, when its items were already being "
-    "divided among the ranks. Read it before the first yield."
+    "the stream's function first read context.rank, or started a loader, after it had yielded, when its "
+    "items were already being divided among the ranks. Do that before the first yield."
 )
 
 
@@ -28,6 +28,7 @@ class _ReaderContext(SampleContext):
         super().__init__(seed, epoch)
         self._account = account
         self.given: WatchedContext | None = None
+        self.lane = Lane()
 
     def divides_among_ranks(self) -> None:
         object.__setattr__(self.given, "saw_rank", True)
@@ -41,6 +42,11 @@ class _ReaderContext(SampleContext):
             if size > account.used:
                 account.use(size - account.used)
             return account.used
+
+
+def enclosing_lane() -> Lane | None:
+    """The pass that this thread is making, if it is inside a stream's function."""
+    return active.context.lane if isinstance(active.context, _ReaderContext) else None
 
 
 class Reader:
@@ -65,7 +71,7 @@ class Reader:
     def items(self, lane: Lane) -> Generator[Item, None, None]:
         """One pass. A function that does not look at its rank is taken to yield every rank's items."""
         context, seconds, end = self.context, self._seconds, object()
-        context.attempt, context.generator, context.dice = lane.lap, None, None
+        context.lane, context.attempt, context.generator, context.dice = lane, lane.lap, None, None
         given = context.given = WatchedContext(context.epoch, lane.rank, lane.world_size, context.rng())
         iterator: Iterator[Any] | None = None
         position, stride = lane.first_position, 1

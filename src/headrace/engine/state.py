@@ -10,6 +10,8 @@ from headrace.core.errors import whole_number
 from headrace.plan.laps import Stint
 
 VERSION = 1
+# Ends the signature of a stream that has `steps=`.
+WITH_STEPS = ".steps()"
 
 
 class Place(NamedTuple):
@@ -54,9 +56,13 @@ def decode(state: Mapping[str, Any], signature: str, length: int | None) -> tupl
     """The place and the seed."""
     check_version(state, VERSION, ("seed", "order", *Place._fields))
     if state["order"] != _digest(signature):
+        how = {
+            _digest(signature + WITH_STEPS): "with steps=, which this loader lacks",
+            _digest(signature.removesuffix(WITH_STEPS)): "without steps=, which this loader has",
+        }.get(str(state["order"]), "from a pipeline with another length or order")
         raise ValueError(
-            "the state was saved from a pipeline with another length or order, so resuming would repeat or "
-            f"skip samples. To start its epoch again on this one, call loader.set_epoch({state['epoch']})."
+            f"the state was saved {how}, so resuming would repeat or skip samples. "
+            f"To start its epoch again on this one, call loader.set_epoch({state['epoch']})."
         )
     place = Place(*(whole_number(f"the state's {name}", state[name]) for name in Place._fields))
     if length is not None and place.position > length:

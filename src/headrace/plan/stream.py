@@ -36,6 +36,11 @@ class WatchedContext(StreamContext):
             object.__setattr__(self, "saw_rank", True)
         return super().__getattribute__(name)
 
+    def __repr__(self) -> str:
+        """Logging it is no look at the rank."""
+        fields = vars(self)
+        return repr(StreamContext(fields["epoch"], fields["rank"], fields["world_size"], fields["rng"]))
+
 
 class Shards(ABC):
     """A stream's function that reads files, whose order `.shuffle` changes too."""
