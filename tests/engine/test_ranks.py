@@ -9,9 +9,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from plans import PLANS, read
-from support import notes, write_shards
+from support import notes, wait_until, write_shards
 
 import headrace as hr
+from headrace.engine.run import Run
 
 
 def record(x):
@@ -213,6 +214,23 @@ def test_flags_that_a_batch_already_has_are_kept():
     tokens = hr.Pipeline([{"is_padding": np.array([False, False, True])}] * 5).batch(2)
     flags = [batch["is_padding"].tolist() for batch in hr.Loader(tokens, rank=1, world_size=2)]
     assert flags == [[[False, False, True]] * 2, [[True] * 3]]
+
+
+def test_closing_while_a_pass_for_padding_starts_leaves_nothing_in_the_budget(monkeypatch):
+    def begin_late(run):
+        begun.append(run)
+        if len(begun) == 3:  # after the epoch's own, and the first pass
+            wait_until(lambda: run.closed and run._stations[0].queue.closed)
+        begin(run)
+
+    begun, begin = [], Run.begin
+    monkeypatch.setattr(Run, "begin", begin_late)
+    with hr.Loader(hr.Stream(lambda: [1]).filter(bool).batch(1), steps=2, memory="1MiB") as loader:
+        next(epoch := iter(loader))
+        wait_until(lambda: len(begun) == 3)
+        del epoch
+    wait_until(lambda: not any(run.has_threads for run in begun))
+    assert not loader._resources.pool.budget.tenants
 
 
 def test_much_padding_is_logged(caplog):

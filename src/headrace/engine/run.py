@@ -70,7 +70,10 @@ class Run:
         else:
             self._layout.lay_all()
         self._stations = self._layout.stations
-        resources.runs.add(self)
+        # The run that it feeds closes it, and keeps the time.
+        self._is_upstream = upstream is not None
+        if not upstream:
+            resources.runs.add(self)
         self._outputs = self._stations[-1].outputs()
         self._process = os.getpid()
         # Position and failures, as one value: a signal handler may read it at any moment.
@@ -140,6 +143,8 @@ class Run:
                 raise Cancelled
             inner.begin()
             yield from relay(inner._outputs)
+            if self.closed:  # which ends the outputs as if the pass were over
+                raise Cancelled
         finally:
             inner.close(wait=False)
 
@@ -152,16 +157,23 @@ class Run:
             feeder = first.threads.get(first.feeder) if first.feeder else None
             if run.closed and run._pool is self._pool and feeder and feeder is not threading.current_thread():
                 feeder.join(min(self._settings.timeout or _FEEDER_SECONDS, _FEEDER_SECONDS))
-        self._meter.epoch_began()
+        if not self._is_upstream:
+            self._meter.epoch_began()
         _running.difference_update([run for run in list(_running) if run.closed and not run.has_threads])
         _running.add(self)
         with self._pool.budget.lock:
+            if self.closed:  # from another thread, which has found nothing to undo
+                raise Cancelled
             self._pool.budget.tenants += [station.queue for station in self._stations]
         for station in self._stations:
             station.start()
+        if self._layout.to_discard:
+            self._discard(self._layout.to_discard)
+
+    def _discard(self, count: int) -> None:
         meter = self._meter
         delivered = meter.batches, meter.samples
-        if sum(1 for _ in itertools.islice(self._outputs, self._layout.to_discard)) < self._layout.to_discard:
+        if sum(1 for _ in itertools.islice(self._outputs, count)) < count:
             raise ValueError(ENDED_EARLY)
         meter.batches, meter.samples = delivered
 
@@ -178,7 +190,7 @@ class Run:
         self._pool.budget.soon(self._close_queues)
         if self._inner:
             self._inner.close(wait=False)
-        if self.started:
+        if self.started and not self._is_upstream:
             self._meter.epoch_ended()
         for station in self._stations:
             if station.crew and not station.crew.lasting:
