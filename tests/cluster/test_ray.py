@@ -4,6 +4,7 @@ import ctypes
 import json
 import logging
 import os
+import pickle
 import random
 import threading
 import time
@@ -11,7 +12,7 @@ import time
 import numpy as np
 import pytest
 from plans import PLANS, noisy, read
-from support import ROOT, MiB, notes, photo, plain, run_command, save
+from support import ROOT, MiB, notes, photo, plain, run_command, run_script, save
 
 import headrace as hr
 from benchmarks import ray_cluster
@@ -132,6 +133,73 @@ def test_a_sample_that_crashes_its_workers_is_the_one_blamed(cluster):
     assert "index 21: WorkerDied: 3 Ray workers died on this sample" in str(loader.failures[0])
 
 
+def test_a_crash_among_single_samples_costs_three_workers(cluster, monkeypatch):
+    """Its substitute's worker is lost once too, which is not held against that."""
+    import ray
+
+    def outcome(worker, result, job):
+        order = pickle.loads(sent[threading.get_ident()])
+        if 90 in order.positions and (not order.attempt or len(deaths) == 3):
+            deaths.append(order.attempt)
+            raise ray.exceptions.WorkerCrashedError
+        return wait_for(worker, result, job)._replace(seconds=0)  # so that tasks grow on any machine
+
+    def submit(self, order, submit=proxy.Cluster.submit):
+        sent[threading.get_ident()] = order
+        return submit(self, order)
+
+    sent, deaths, wait_for = {}, [], proxy.RayWorker._wait_for
+    monkeypatch.setattr(proxy.Cluster, "submit", submit)
+    monkeypatch.setattr(proxy.RayWorker, "_wait_for", outcome)
+    monkeypatch.setattr(proxy, "_PAUSE_SECONDS", 0)
+    loader = on_ray(hr.Pipeline(range(100)).map(abs), on_error="replace", workers=1)
+    assert len(list(loader)) == 100
+    assert [failure.index for failure in loader.failures] == [90]
+    assert deaths == [0, 0, 0, 1]
+
+
+def test_a_module_that_the_nodes_lack_is_explained(cluster, tmp_path, monkeypatch):
+    (tmp_path / "only_here.py").write_text("def same(x): return x")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(ModuleNotFoundError, match="only_here") as caught:
+        list(on_ray(hr.Pipeline(range(3)).map(__import__("only_here").same), on_error="drop"))
+    assert "working_dir" in notes(caught.value)
+
+
+def test_a_script_gets_its_own_classes_back_and_outlives_a_shutdown(cluster, tmp_path):
+    script = """
+    import ray
+
+    class Record:
+        pass
+
+    def load(x, sign=os.path.abspath("at work")):
+        if x == 1 and not os.path.exists(sign):
+            os.mkdir(sign)
+            time.sleep(60)
+        return Record()
+
+    def init(address=None, init=ray.init):
+        assert address, "this would start a cluster"
+        init(address)
+
+    ray.init = init
+    loader = hr.Loader(hr.Pipeline(range(2)).map(load), executor="ray", workers=1)
+    epoch = iter(loader)
+    kinds = [type(next(epoch))]
+    while not os.path.exists("at work"):
+        time.sleep(0.01)
+    ray.shutdown()
+    try:
+        next(epoch)
+    except ConnectionError as error:
+        kinds += map(type, loader)
+        answer(error=str(error), are_its_own=kinds == [Record] * 3)
+    """
+    figures = run_script(tmp_path, script, env=os.environ | {"RAY_ADDRESS": cluster.address})
+    assert figures["are_its_own"] and "ray.shutdown() was called" in figures["error"]
+
+
 def test_a_cluster_without_a_free_cpu_is_an_error_and_no_hang(cluster, monkeypatch):
     import ray
 
@@ -152,13 +220,16 @@ def test_the_docs_example_runs(cluster, s3):
 
 def test_batches_are_the_same_when_a_node_is_killed_in_mid_epoch(cluster, tmp_path, caplog):
     (doomed,) = cluster.worker_nodes
-    doomed_id, sign = doomed.node_id, tmp_path / "at work"
+    doomed_id, armed, sign = doomed.node_id, tmp_path / "armed", tmp_path / "at work"
 
     def linger(x):
         """Keeps a task on the doomed node, so that its death is sure to lose one."""
-        if node_here() == doomed_id and (tmp_path / "armed").exists():
+        if armed.exists() and node_here() == doomed_id:
             sign.touch()
             time.sleep(60)
+        # The other node waits, or it could finish the epoch while the doomed one starts a worker.
+        while armed.exists() and not sign.exists() and time.time() < armed.stat().st_mtime + 30:
+            time.sleep(0.02)
         time.sleep(0.005)
         return x
 
@@ -178,7 +249,7 @@ def test_batches_are_the_same_when_a_node_is_killed_in_mid_epoch(cluster, tmp_pa
             for batch in loader:
                 batches.append(plain(batch))
                 if len(batches) == 5:
-                    (tmp_path / "armed").touch()
+                    armed.touch()
     finally:
         done.set()
         killer.join()

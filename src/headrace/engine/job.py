@@ -238,12 +238,14 @@ class Job:
         assert self.work.order is not None
         self._substitutes[slot] = (attempt, *self.work.order.substitute(self.work.positions[slot], attempt))
         self.results[slot] = PENDING
+        self.deaths = [other for other in self.deaths if other != slot]  # they were another sample's
         self._handed_back.append((slot, slot + 1))
 
     def _cut(self, count: int) -> Job:
         rest = Job(self.work.cut(count), self._new_account(count), self._settings, self._name)
         del self.results[count:]
         self._unclaimed = count
+        rest.deaths = [slot - count for slot in self.deaths if slot >= count]
         self.unfinished -= rest.unfinished
         if self.input_sizes:
             rest.input_sizes, self.input_sizes = self.input_sizes[count:], self.input_sizes[:count]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import secrets
 import threading
@@ -50,25 +51,54 @@ class Cluster:
 
     def __init__(self, brief: Brief) -> None:
         self.route_numbers = {route: number for number, route in enumerate(brief.routes)}
-        code = pickled(replace(brief, routes=[remote_part(route) for route in brief.routes], endings=[]))
-        self.ray = connect()
-        self._name, self._code = secrets.token_hex(8), self.ray.put(code)
-        # Retries are ours, since they decide which sample is to blame.
-        self._run = self.ray.remote(num_cpus=1, max_retries=0)(node.run_task)
+        self._brief = replace(brief, routes=[remote_part(route) for route in brief.routes], endings=[])
+        self._session: tuple[str, str] | None = None
+        self._join()
         self.user: JobQueue | None = None
         # The bytes that a sample's result is expected to take.
         self.scratch: int | None = None
         self.last_answer = monotonic()
+        # The `last_answer` whose silence has been warned of.
+        self.warned_after: float | None = None
+
+    def _join(self) -> None:
+        """What was put in Ray's store does not outlast a `ray.shutdown()`."""
+        self._ray = connect()
+        context = self._ray.get_runtime_context()
+        if (session := (context.get_node_id(), context.get_job_id())) != self._session:
+            self._name, self._code = secrets.token_hex(8), self._ray.put(pickled(self._brief))
+            # Retries are ours, since they decide which sample is to blame.
+            self._run = self._ray.remote(num_cpus=1, max_retries=0)(node.run_task)
+            self._session, self.errors = session, self._ray.exceptions
+
+    def check_connection(self) -> None:
+        """After a shutdown, Ray's own functions would start a new cluster."""
+        if not self._ray.is_initialized():
+            raise ConnectionError("ray.shutdown() was called in the middle of this epoch")
 
     @property
     def is_free(self) -> bool:
         return self.user is None or self.user.closed
 
     def submit(self, order: bytes) -> Any:
+        self.check_connection()
         # In a list, so that only a worker which lacks the code fetches it.
         return self._run.remote(self._name, [self._code], order)
 
+    def cancel(self, result: Any) -> None:
+        with contextlib.suppress(Exception):
+            self.check_connection()
+            self._ray.cancel(result)
+
+    def free_cpus(self) -> str:
+        free, total = self._ray.available_resources(), self._ray.cluster_resources()
+        return (
+            f"A task needs one CPU, and {free.get('CPU', 0):g} of the cluster's {total.get('CPU', 0):g} "
+            "are free."
+        )
+
     def start(self) -> None:
+        self._join()
         self.last_answer = monotonic()
 
     def dismiss(self) -> None:

@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace.core.context import activated
+from headrace.core.errors import add_note
 from headrace.core.keys import derive
 from headrace.core.nest import Path
 from headrace.engine.buffers import SMALLEST_POOLED
@@ -32,6 +33,10 @@ LONGEST_TASK_SECONDS = 1.0
 # How long a sample that is past its timeout may stay deaf to signals, before its process is ended.
 GRACE_SECONDS = 5.0
 _KEPT_BRIEFS, _FILES_AHEAD = 8, 32
+NEEDS_THE_CODE = (
+    "headrace: every node needs this version of headrace, and what the maps import. "
+    'Send your own modules with ray.init(runtime_env={"working_dir": "."}).'
+)
 
 _briefs: dict[str, Brief] = {}
 
@@ -94,6 +99,7 @@ def run_task(name: str, code: list[Any], pickled_order: bytes) -> Reply:
     try:
         brief, order = _brief_for(name, code[0]), wire.load_in_child(pickled_order)
     except Exception as error:
+        add_note(error, NEEDS_THE_CODE)
         problem = Problem(*wire.dump_error(error, forked=False), "starting on the Ray worker", True)
         return Reply([], problem, {}, {}, set(), 0, 0)
     space, began, cpu = _NodeSpace(order), perf_counter(), process_time()

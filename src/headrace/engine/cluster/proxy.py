@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
+from concurrent import futures
 from time import monotonic
 from typing import Any
 
@@ -12,7 +12,14 @@ import numpy as np
 from headrace.core.errors import add_note, log
 from headrace.engine.budget import Cancelled
 from headrace.engine.cluster.cluster import Cluster
-from headrace.engine.cluster.node import GRACE_SECONDS, LONGEST_TASK_SECONDS, Order, Packed, Reply
+from headrace.engine.cluster.node import (
+    GRACE_SECONDS,
+    LONGEST_TASK_SECONDS,
+    NEEDS_THE_CODE,
+    Order,
+    Packed,
+    Reply,
+)
 from headrace.engine.failures import Fault, WorkerDied
 from headrace.engine.job import Job, Task
 from headrace.engine.processes import wire
@@ -20,9 +27,9 @@ from headrace.engine.queue import JobQueue
 from headrace.engine.stats import Meter
 from headrace.engine.worker import LastStep, Worker
 
-# A sample is to blame once this many workers have died with it alone. One or two may be a node's fault.
-_DEATHS_ALONE = 3
-_PAUSE_SECONDS = 0.2
+# A sample is to blame once this many workers have died with it. One or two may be a node's fault.
+_MOST_DEATHS = 3
+_PAUSE_SECONDS, _TICK_SECONDS = 0.2, 0.25
 # What a cluster may take to start a worker or a node, beyond a sample's timeout.
 _START_SECONDS, _WARNING_SECONDS = 120.0, 30.0
 
@@ -86,19 +93,13 @@ class RayWorker(Worker):
 
     def _outcome(self, task: Task, count: int, order: bytes) -> tuple[Reply | None, Fault | None]:
         """With neither a reply nor a fault, the task is tried again."""
-        errors = self._cluster.ray.exceptions
+        errors = self._cluster.errors
         try:
             return self._wait_for(self._cluster.submit(order), task.job), None
-        except (
-            errors.RayTaskError,
-            errors.RaySystemError,
-            errors.RuntimeEnvSetupError,
-            TimeoutError,
-        ) as error:
-            if not isinstance(error, TimeoutError):
-                add_note(
-                    error, "headrace: every node needs this version of headrace, and what the maps import"
-                )
+        except (errors.RayTaskError, errors.RaySystemError, errors.RuntimeEnvSetupError) as error:
+            add_note(error, NEEDS_THE_CODE)
+            return None, Fault(error, "running it on Ray", fatal=True)
+        except (TimeoutError, ConnectionError) as error:
             return None, Fault(error, "running it on Ray", fatal=True)
         except errors.RayError as error:
             return None, self._after_loss(task, count, error)
@@ -106,28 +107,27 @@ class RayWorker(Worker):
     def _wait_for(self, result: Any, job: Job) -> Reply:
         cluster, timeout, waited = self._cluster, self._queue.settings.timeout, 0.0
         limit = timeout and timeout + LONGEST_TASK_SECONDS + GRACE_SECONDS + _START_SECONDS
-        heard = cluster.last_answer
-        while not cluster.ray.wait([result], timeout=0.25)[0]:
+        # Not `ray.wait`: a thread that is inside it during `ray.shutdown()` ends the process.
+        heard, answer = cluster.last_answer, result.future()
+        while not futures.wait([answer], _TICK_SECONDS).done:
+            if job.account.closed:
+                cluster.cancel(result)
+                raise Cancelled
+            cluster.check_connection()
             # While others are answered, this one may only be queueing behind them.
-            waited, heard = waited + 0.25 if heard == cluster.last_answer else 0.0, cluster.last_answer
-            if waited == _WARNING_SECONDS and not self.number:
-                log.warning("headrace: Ray has answered no task for %d s. %s", waited, self._free_cpus())
-            if job.account.closed or (limit and waited > limit):
-                with contextlib.suppress(Exception):
-                    cluster.ray.cancel(result)
-                if job.account.closed:
-                    raise Cancelled
-                raise TimeoutError(f"Ray has answered no task for {waited:.0f} seconds. {self._free_cpus()}")
+            waited = waited + _TICK_SECONDS if heard == cluster.last_answer else 0.0
+            heard = cluster.last_answer
+            if waited >= _WARNING_SECONDS and cluster.warned_after != heard:
+                cluster.warned_after = heard
+                log.warning("headrace: Ray has answered no task for %d s. %s", waited, cluster.free_cpus())
+            if limit and waited > limit:
+                cluster.cancel(result)
+                raise TimeoutError(
+                    f"Ray has answered no task for {waited:.0f} seconds. {cluster.free_cpus()}"
+                )
         cluster.last_answer = monotonic()
-        reply: Reply = cluster.ray.get(result)
+        reply: Reply = answer.result()
         return reply
-
-    def _free_cpus(self) -> str:
-        ray = self._cluster.ray
-        free, total = (
-            figures.get("CPU", 0) for figures in (ray.available_resources(), ray.cluster_resources())
-        )
-        return f"A task needs one CPU, and {free:g} of the cluster's {total:g} are free."
 
     def _after_loss(self, task: Task, count: int, error: Exception) -> Fault | None:
         job = task.job
@@ -135,7 +135,7 @@ class RayWorker(Worker):
             # From now on each of these goes alone, which shows whether one of them kills its worker.
             job.deaths += range(task.start, task.start + count)
             deaths = job.deaths.count(task.start)
-        if count == 1 and deaths >= _DEATHS_ALONE:
+        if count == 1 and deaths >= _MOST_DEATHS:
             stages = ", ".join(stage.name for stage in task.stages[0] if not stage.is_lookup)
             death = WorkerDied(
                 f"{deaths} Ray workers died on this sample: it crashes them, takes more memory than a node "
