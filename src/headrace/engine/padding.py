@@ -29,5 +29,6 @@ def marked(value: Any, is_padding: Any) -> Any:
 def marked_whole(batch: Any, is_padding: bool) -> Any:
     """For a batch that an earlier station made, so that only its fields tell how many samples it has."""
     fields = batch.values() if isinstance(batch, Mapping) else ()
-    lengths = Counter(len(field) for field in fields if isinstance(field, list) or getattr(field, "ndim", 0))
+    sized = [field for field in fields if isinstance(field, list) or len(getattr(field, "shape", ())) > 0]
+    lengths = Counter(map(len, sized))
     return marked(batch, np.full(lengths.most_common(1)[0][0] if lengths else (), is_padding))
