@@ -3,13 +3,16 @@
 import itertools
 import json
 import logging
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from plans import PLANS, read
-from support import notes, write_shards
+from support import notes, wait_until, write_shards
 
 import headrace as hr
+from headrace.engine.run import Run
 
 
 def record(x):
@@ -184,6 +187,52 @@ def test_steps_end_an_endless_stream_and_fill_in_for_a_rank_that_has_nothing(cap
         list(hr.Loader(hr.Stream(list), rank=1, world_size=3, steps=2))
 
 
+@pytest.mark.parametrize(
+    "plan",
+    [
+        hr.Stream(lambda: range(10)).map(record).batch(3).filter(bool),
+        hr.Stream(lambda: range(10)).map(record).batch(3).shuffle(2),
+        hr.Pipeline(range(10)).map(record).batch(3).filter(bool),
+    ],
+    ids=["filtered", "shuffled", "a pipeline's"],
+)
+def test_batches_that_a_stream_passes_on_have_a_flag_for_each_sample(plan):
+    steps = steps_of(ranks_of(plan, 2, steps=3))
+    assert all(batch["is_padding"].shape == batch["id"].shape for step in steps for batch in step)
+    assert sorted(real(steps)) == list(range(10))
+
+
+def test_a_single_samples_flag_can_be_inverted():
+    loader = hr.Loader(hr.Pipeline(range(3)).map(record), rank=1, world_size=2)
+    assert [bool(~sample["is_padding"]) for sample in loader] == [True, False]
+
+
+def test_flags_that_a_batch_already_has_are_kept():
+    inner = hr.Loader(hr.Pipeline(range(5)).map(record).batch(2), rank=1, world_size=2)
+    outer = hr.Loader(hr.Stream(lambda: inner), rank=1, world_size=2, steps=2)
+    assert [batch["is_padding"].tolist() for batch in outer] == [[False, False], [True]]
+    tokens = hr.Pipeline([{"is_padding": np.array([False, False, True])}] * 5).batch(2)
+    flags = [batch["is_padding"].tolist() for batch in hr.Loader(tokens, rank=1, world_size=2)]
+    assert flags == [[[False, False, True]] * 2, [[True] * 3]]
+
+
+def test_closing_while_a_pass_for_padding_starts_leaves_nothing_in_the_budget(monkeypatch):
+    def begin_late(run):
+        begun.append(run)
+        if len(begun) == 3:  # after the epoch's own, and the first pass
+            wait_until(lambda: run.closed and run._stations[0].queue.closed)
+        begin(run)
+
+    begun, begin = [], Run.begin
+    monkeypatch.setattr(Run, "begin", begin_late)
+    with hr.Loader(hr.Stream(lambda: [1]).filter(bool).batch(1), steps=2, memory="1MiB") as loader:
+        next(epoch := iter(loader))
+        wait_until(lambda: len(begun) == 3)
+        del epoch
+    wait_until(lambda: not any(run.has_threads for run in begun))
+    assert not loader._resources.pool.budget.tenants
+
+
 def test_much_padding_is_logged(caplog):
     with caplog.at_level(logging.WARNING, "headrace"):
         list(hr.Loader(hr.Stream(lambda: range(95)).batch(5), steps=20))
@@ -198,6 +247,45 @@ def test_a_loader_inside_a_stream_is_not_divided_twice():
         return list(hr.Loader(hr.Stream(lambda: inner), rank=rank, world_size=2, steps=4))
 
     assert [rank_of(0), rank_of(1)] == [[0, 2, 4, 6], [1, 3, 5, 7]]
+
+
+@pytest.mark.parametrize("sizes", [(1,), (2,), (2, 3)])
+def test_a_loader_inside_a_stream_has_the_streams_ranks(monkeypatch, sizes):
+    monkeypatch.setenv("RANK", "5")
+    monkeypatch.setenv("WORLD_SIZE", "8")
+    plan, state, seen = hr.Stream(lambda: hr.Loader(SAMPLES[:23], executor="inline")).batch(2), None, []
+    for number, world_size in enumerate(sizes, 1):
+        loaders = ranks_of(plan, world_size, state, steps=12 // world_size)
+        seen += steps_of(loaders, 2 if number < len(sizes) else None)
+        state = loaders[0].state_dict()
+    assert sorted(real(seen)) == sorted(sample["id"] for sample in SAMPLES[:23])
+
+
+def test_padding_does_not_move_an_inner_loader_to_another_epoch_than_the_other_ranks():
+    def rank_of(rank):
+        inner = hr.Loader(SAMPLES, rank=rank, world_size=2, executor="inline")
+        kept = hr.Stream(lambda: inner).filter(lambda sample: rank == 0 or sample["luck"] < 0.5)
+        list(hr.Loader(kept, rank=rank, world_size=2, steps=52, executor="inline"))
+        return inner.epoch
+
+    assert [rank_of(0), rank_of(1)] == [1, 1]
+
+
+def test_printing_the_context_is_not_taken_for_dividing_the_data():
+    plan = hr.Stream(lambda context: f"{context}" and range(6))
+    assert steps_of(ranks_of(plan, 2, steps=3)) == [(0, 1), (2, 3), (4, 5)]
+
+
+@pytest.mark.parametrize("steps", [(None, 5), (5, None)])
+def test_a_state_says_when_only_steps_keeps_it_from_loading(steps):
+    before, after = (hr.Loader(STREAMS["shuffled"], steps=count) for count in steps)
+    with pytest.raises(ValueError, match=f"saved {'with' if steps[0] else 'without'} steps="):
+        after.load_state_dict(before.state_dict())
+
+
+def test_a_jax_that_cannot_say_whether_it_is_distributed_is_passed_over(monkeypatch):
+    monkeypatch.setitem(sys.modules, "jax", SimpleNamespace(distributed=SimpleNamespace()))
+    assert hr.Loader(SAMPLES).world_size == 1
 
 
 def test_a_generator_that_looks_at_its_rank_too_late_is_refused():
