@@ -1,10 +1,12 @@
 """Lists of URLs, as far as they need no request."""
 
 import json
+import time
 import traceback
 
 import pytest
 
+from headrace.core.errors import printable, without_credentials
 from headrace.files import paths
 from headrace.sources import audio_manifest, coco, image_list, kaldi
 
@@ -61,3 +63,30 @@ def test_text_that_is_cut_short_shows_no_credentials(tmp_path, source, text):
     with pytest.raises(ValueError, match="line") as caught:
         source(tmp_path / "list")
     assert SECRET not in "".join(traceback.format_exception(caught.value)) + repr(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("(http://h/a?name=UTF-8''a(1).jpg&sig=SECRET): no", "(http://h/a?***): no"),
+        ("['http://h/a b?a[]=1&sig=SECRET', 3]", "['http://h/a b?***', 3]"),
+        ("http://h/a?download&sig=SECRET=", "http://h/a?***"),
+        ("http://h?user=me@home&sig=SECRET", "http://h?***"),
+        ("http://h:80?user=me@home&sig=SECRET", "http://h:80?***"),
+        ("ftp://me@home:S/E?C=R@ET@h/a@2x.png", "ftp://***@h/a@2x.png"),
+        ("https://SECRET@h/a", "https://***@h/a"),
+        ("http://[::1]:80/a@2x.png", None),
+        ("http://h:80/a@2x.png", None),
+        ("zip://a.png::s3://bucket/b@2x.zip", None),
+        ("s3://bucket/what?.jpg: is it there?", None),
+    ],
+)
+def test_credentials_are_hidden_and_names_are_not(text, shown):
+    assert printable(text) == (shown or text)
+
+
+@pytest.mark.parametrize("part", ["a://b:", "?a", "a@", "?a=)", "://"])
+def test_hiding_takes_one_pass_over_a_long_line(part):
+    began = time.process_time()
+    without_credentials("a://" + part * 50_000)
+    assert time.process_time() - began < 2

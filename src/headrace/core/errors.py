@@ -11,9 +11,14 @@ from typing import Any
 
 log = logging.getLogger("headrace")
 
-# A URL's user and password, and its query, which is where a signature goes.
+# No part reaches past the next URL or query, which keeps a long line from being read again and again.
 _CREDENTIALS = re.compile(
-    r"""(?<=://)(?:[^\s/:@]*:(?!\d+/)[^\s@]*|[^\s/]+)(?:@[^\s/@]*(?=@))*(?=@)|(?<=\?)(?:[\w.%-]+=|\w{12})[^\s'")]*"""
+    r"""
+    (?<=://) (?: [^\s/:?\[]* : (?!//|\d+[/?]) (?:(?!://)[^\s@])* | [^\s/?@]+ )  # user:password, or a token
+    (?: @[^\s/?@]*(?=@) )* (?=@)
+    | (?<=\?) (?= [^\s?=]+= | \w{12} ) \S* [^\s'"\]),:;.]  # a query, less the punctuation that follows it
+    """,
+    re.VERBOSE,
 )
 
 
