@@ -3,7 +3,7 @@ import functools
 import itertools
 import json
 import threading
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,9 +39,27 @@ class Storage(NamedTuple):
         self.relay.fault = fault
 
 
-@contextlib.contextmanager
 def server_without_ranges(folder):
-    handler = functools.partial(SimpleHTTPRequestHandler, directory=folder)
+    return server_of(functools.partial(SimpleHTTPRequestHandler, directory=folder))
+
+
+def server_that_answers(answer):
+    """`answer` of a request's target gives the status, the headers and the body."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, headers, body = answer(self.path)
+            self.send_response(status)
+            for name, value in (headers | {"Content-Length": len(body)}).items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body)
+
+    return server_of(Handler)
+
+
+@contextlib.contextmanager
+def server_of(handler):
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         server.handle_error = lambda *_: None  # the client hangs up once it has the start
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()

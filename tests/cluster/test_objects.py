@@ -1,11 +1,12 @@
 """Reading one object, from rclone's S3 and HTTP servers and from Python's, which knows no ranges."""
 
+import gzip
 import os
 import traceback
 
 import fsspec
 import pytest
-from cluster.storage import server_without_ranges
+from cluster.storage import server_that_answers, server_without_ranges
 from support import KiB, MiB
 
 import headrace as hr
@@ -42,6 +43,20 @@ def test_a_server_that_ignores_ranges(tmp_path):
             assert hr.read_bytes(f"{url}/{name}") == content
 
 
+def test_an_object_that_is_stored_with_a_content_encoding_arrives_whole():
+    packed = gzip.compress(content := b"text " * 1000)
+    headers = {"Content-Encoding": "gzip", "Content-Range": f"bytes 0-{len(packed) - 1}/{len(packed)}"}
+    with server_that_answers(lambda target: (206, headers, packed)) as url:
+        assert hr.read_bytes(f"{url}/a.txt") == content
+
+
+def test_a_redirection_keeps_its_signature_as_it_is_spelled():
+    signed = "/b?name=UTF-8%27%27a%2Fb&sig=c%7E"
+    answers = {"/a": (302, {"Location": signed}, b""), signed: (200, {}, b"b")}
+    with server_that_answers(lambda target: answers.get(target, (403, {}, b""))) as url:
+        assert hr.read_bytes(f"{url}/a") == b"b"
+
+
 def test_a_part_of_a_large_object_costs_a_part(storage):
     (storage.folder / "large").write_bytes(content := os.urandom(20 * MiB))
     with RemoteFile(f"{storage.url}/large") as file:
@@ -73,6 +88,13 @@ def test_a_wrong_key_is_explained_and_not_shown(s3):
     fsspec.config.conf["s3"]["secret"] = "hunter" + "2"
     with pytest.raises(PermissionError, match=r"may not read s3://bucket/a .*fsspec\.config") as caught:
         hr.read_bytes("s3://bucket/a")
+    assert "hunter2" not in whole_report(caught.value)
+
+
+def test_a_key_in_an_s3_url_is_not_shown(s3):
+    url = "s3://me:" + "hunter" + "2@bucket/a"
+    with pytest.raises(OSError, match=r"s3://\*\*\*@bucket/a") as caught:
+        hr.read_bytes(url)
     assert "hunter2" not in whole_report(caught.value)
 
 

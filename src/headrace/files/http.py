@@ -46,6 +46,8 @@ async def read(system: Any, url: str, start: int, stop: int) -> tuple[bytes, int
     async with _get(system, url, {"Range": f"bytes={start}-{stop - 1}"}) as response:
         if response.status == _PAST_THE_END:
             return b"", None
+        if response.headers.get("Content-Encoding", "identity") != "identity":
+            raise NoRanges("the server counts the bytes of a compressed form")
         if response.status == _PARTIAL:
             size = response.headers.get("Content-Range", "").rpartition("/")[2]
             return await response.read(), int(size) if size.isdecimal() else None
@@ -55,7 +57,7 @@ async def read(system: Any, url: str, start: int, stop: int) -> tuple[bytes, int
         while missing and (piece := await response.content.read(missing)):
             pieces.append(piece)
             missing -= len(piece)
-        return b"".join(pieces), None if "Content-Encoding" in response.headers else response.content_length
+        return b"".join(pieces), response.content_length
 
 
 async def download(system: Any, url: str, file: IO[bytes]) -> None:

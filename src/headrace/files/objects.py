@@ -64,8 +64,9 @@ async def head(
     url: str, most: int = HEAD_BYTES, may_grow: Callable[[int], bool] = lambda size: False
 ) -> Head:
     """Up to `most` bytes, or the whole object if `may_grow` agrees to its size."""
-    data, size = await with_retries(url, lambda: _read(url, 0, most), _seconds_for(most))
+    data, size = b"", None
     with contextlib.suppress(NoRanges):
+        data, size = await with_retries(url, lambda: _read(url, 0, most), _seconds_for(most))
         if size is None:
             size = len(data) if len(data) < most else await size_of(url)
         if len(data) < size and may_grow(size):
@@ -163,17 +164,27 @@ def _system_for(url: str) -> tuple[Any, str]:
     import fsspec
 
     if is_http(url):
-        return fsspec.filesystem("http"), url
+        # A redirection's signature may cover its spelling, which aiohttp would change.
+        client = {"requote_redirect_url": False} | _configured("client_kwargs", "http", "https")
+        return fsspec.filesystem("http", client_kwargs=client), url
     if not url.startswith(("s3://", "s3a://")):
         system, path = fsspec.url_to_fs(url)
         return system, path
+    path = url.partition("://")[2]
+    if ":" in path.partition("/")[0] and not path.startswith("arn:"):  # botocore's error would show it
+        raise ValueError("keys and the endpoint come from the environment or fsspec.config.conf, not the URL")
     # botocore would open ten connections at most, and its retries would multiply ours.
     config = {"max_pool_connections": 2 * MOST_IN_FLIGHT, "retries": {"total_max_attempts": 1}}
-    system = fsspec.filesystem(
-        "s3", config_kwargs=config | fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
-    )
+    system = fsspec.filesystem("s3", config_kwargs=config | _configured("config_kwargs", "s3", "s3a"))
     system.retries = 1
-    return system, url.partition("://")[2]
+    return system, path
+
+
+def _configured(option: str, *protocols: str) -> dict[str, Any]:
+    """The user's part of an option, which passing ours would replace."""
+    from fsspec.config import conf
+
+    return {key: value for name in protocols for key, value in conf.get(name, {}).get(option, {}).items()}
 
 
 def _seconds_for(size: int) -> float:
