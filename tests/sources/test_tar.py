@@ -5,16 +5,19 @@ import json
 import os
 import subprocess
 import tarfile
+import tracemalloc
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import soundfile
 import webdataset
-from support import KiB, notes, pack, photo, save, tone, write_shards
+from support import KiB, MiB, notes, pack, photo, save, tone, write_shards
 
 import headrace as hr
 from headrace import audio, vision
+from headrace.sources.shards.samples import samples_in
 
 
 def read(*arguments, **keywords):
@@ -118,6 +121,7 @@ def test_a_damaged_header_is_never_misread(tmp_path):
         ([("0.jpg", b""), ("0.jpg", b"")], "twice"),
         ([("0.cls", b"cat")], r"holds 0\.cls, which cannot be read"),
         ([("0.npy", b"\x80\x04K\x01.")], r"holds 0\.npy, which cannot be read"),
+        ([("0.npy", b"PK\x05\x06" + bytes(18))], r"holds 0\.npy, which cannot be read"),
         ([("0.path", b"/etc")], "a second field 'path'"),
         ([("README", b"")], "holds no samples"),
     ],
@@ -166,3 +170,71 @@ def test_shuffle_mixes_the_shards_anew_and_a_state_outlives_a_move(tmp_path):
     assert taken + labels(resumed) == second
     with pytest.raises(ValueError, match="another length or order"):
         hr.Loader(hr.sources.tar(tmp_path / "b/0*.tar").shuffle(1)).load_state_dict(state)
+
+
+@pytest.mark.parametrize(
+    ("start", "stop"),
+    [(1500, None), (1024, 1536), (1024, 1024 + 2 * MiB)],
+    ids=["a download into a file of full size", "the header of an empty file", "a hole"],
+)
+def test_zeros_do_not_pass_for_an_end_mark(tmp_path, start, stop):
+    files = [("0.jpg", b"a" * 500), ("1.jpg", b""), ("2.jpg", b"c" * (2 * MiB - 1024)), ("3.jpg", b"d")]
+    whole = bytearray(Path(path := pack(tmp_path / "a.tar", files, format=0)).read_bytes())
+    whole[start:stop] = bytes(len(whole[start:stop]))
+    Path(path).write_bytes(whole)
+    with pytest.raises(OSError, match=r"is damaged: it has zeros"):
+        read(path)
+
+
+@pytest.mark.parametrize("options", ["-b 1", "-b 2048", "--format=v7", "-I 'bzip2 -1'", "-V label"])
+def test_what_gnu_tar_writes_with_options(tmp_path, options):
+    (tmp_path / "0.jpg").write_bytes(b"a")
+    subprocess.check_call(f"tar {options} -cf a.tar 0.jpg", shell=True, cwd=tmp_path)
+    assert [record["bytes"] for record in read(tmp_path)] == [b"a"]
+
+
+@pytest.mark.parametrize("field", ["GNU.sparse.size", "GNU.sparse.realsize"])
+def test_a_sparse_file_is_not_read_without_its_holes(tmp_path, field):
+    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+        entry = tarfile.TarInfo("0.npy")
+        entry.pax_headers = {field: "4096"}
+        archive.addfile(entry)
+    with pytest.raises(OSError, match=r"0\.npy, which is sparse\. Pack without --sparse"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gbk"])
+def test_text_however_it_was_saved(tmp_path, encoding):
+    texts = {"0.cls": "3.0\r\n", "0.txt": "a 中文\r\nsat \r\n\x1a", "0.json": '{"a": "猫"}', "1.cls": "4"}
+    path = pack(tmp_path / "a.tar", [(name, text.encode(encoding)) for name, text in texts.items()])
+    if encoding == "gbk":
+        with pytest.raises(ValueError, match=r"0\.txt, .*encoding="):
+            read(path)
+    first, second = read(path, encoding="gbk" if encoding == "gbk" else None)
+    assert (labels([first, second]), first["text"], first["json"]) == ([3, 4], "a 中文\nsat", texts["0.json"])
+
+
+def test_every_part_of_a_pattern_must_name_a_shard(tmp_path):
+    write_shards(tmp_path / "a", [2])
+    with pytest.raises(ValueError, match=r"b/\*\.tar names no shards"):
+        hr.sources.tar("{a,b}/*.tar", tmp_path)
+
+
+def test_a_root_is_no_pattern(tmp_path):
+    write_shards(tmp_path / "set [1]", [2])
+    assert labels(read("*.tar", tmp_path / "set [1]")) == labels(read(f"{tmp_path}/set [1]/*.tar")) == [0, 1]
+
+
+def test_a_long_shard_takes_no_more_memory_than_a_short_one():
+    def most_held(count):
+        members = ((f"{n}.jpg", b"") for n in range(count))
+        tracemalloc.start()
+        try:
+            assert (
+                sum(1 for _ in samples_in(SimpleNamespace(members=lambda: members, has_files=True))) == count
+            )
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert most_held(40_000) < 2 * MiB

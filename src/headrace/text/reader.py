@@ -30,10 +30,7 @@ def read_chunks(file: str, encoding: str | None = None) -> Iterator[tuple[int, s
     """The text in pieces, with "\\n" for every line ending, and the line that each piece starts in."""
     encoding, number, previous = encoding or detect_encoding(file), 1, ""
     note_reading(file)
-    try:
-        codecs.lookup(encoding)
-    except LookupError:
-        raise ValueError(f"encoding={encoding!r} is unknown: try 'gbk', 'cp1252' or 'utf-16'") from None
+    require_known(encoding)
     with paths.open_text(file, encoding, "headrace-mark") as text:
         while chunk := text.read(_CHUNK):
             for sign, expected, advice in (
@@ -92,15 +89,11 @@ def read_text(file: str, encoding: str | None = None, most: int = 1 << 26) -> st
 def detect_encoding(file: str) -> str:
     with paths.open_binary(file) as raw:
         start = raw.read(4096)
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
     for mark, what in _NOT_TEXT.items():
         if start.startswith(mark):
             raise bad_input(file, 0, f"is {what}, not text. Unpack it, or save it as CSV.")
-    even, odd = start[0::2].count(0), start[1::2].count(0)
-    if max(even, odd) > len(start) // 8 and 8 * min(even, odd) <= max(even, odd):
-        return "utf-16-le" if odd > even else "utf-16-be"
+    if encoding := evident_encoding(start):
+        return encoding
     if _decodes(file, "utf-8"):
         is_gbk = _mixes_scripts(start) and _decodes(file, "gb2312")
     else:
@@ -110,11 +103,28 @@ def detect_encoding(file: str) -> str:
     return "gb18030" if is_gbk else "utf-8"
 
 
+def evident_encoding(start: bytes) -> str | None:
+    """What a byte order mark says, or the zeros of UTF-16."""
+    for mark, encoding in _MARKS:
+        if start.startswith(mark):
+            return encoding
+    even, odd = start[0::2].count(0), start[1::2].count(0)
+    if max(even, odd) > len(start) // 8 and 8 * min(even, odd) <= max(even, odd):
+        return "utf-16-le" if odd > even else "utf-16-be"
+    return None
+
+
+def require_known(encoding: str) -> None:
+    try:
+        codecs.lookup(encoding)
+    except LookupError:
+        raise ValueError(f"encoding={encoding!r} is unknown: try 'gbk', 'cp1252' or 'utf-16'") from None
+
+
 def _warn_of_guess(file: str) -> None:
     """Once for a folder's files of one suffix, of which an annotated set has thousands."""
-    if (
-        kind := (paths.without_query(paths.dirname(paths.abspath(file))), paths.suffix(file))
-    ) not in _guessed:
+    kind = paths.without_query(paths.dirname(paths.abspath(file))), paths.suffix(file)
+    if kind not in _guessed:
         _guessed.add(kind)
         log.warning(
             "headrace: %s is read as GBK, which is a guess. Pass encoding='gbk' if it is right, or else the "

@@ -19,12 +19,14 @@ from headrace.core.sizes import MiB, format_size
 LARGEST_MEMBER = 2048 * MiB
 _BLOCK, _LARGEST_NOTE, _UNPACKED_CHUNK = 512, MiB, MiB // 4
 _END = bytes(_BLOCK)
+# An end mark, filled up to the largest record that is in use (tar -b 2048).
+_MOST_ZEROS = MiB + 2 * _BLOCK
 _UNPACKERS: dict[bytes, Any] = {
     b"\x1f\x8b\x08": gzip.open,
-    b"BZh91AY&SY": bz2.open,
+    **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
     b"\xfd7zXZ\x00": lzma.open,
 }
-_FILE, _FOLDER, _LINKS = b"0\x007", ord("5"), b"12"
+_FILE, _FOLDER_OR_LABEL, _LINKS, _SPARSE = b"0\x007", b"5V", b"12", ord("S")
 _PAX, _GLOBAL_PAX, _LONG_NAME, _LONG_LINK = b"xgLK"
 
 
@@ -74,13 +76,18 @@ class Archive:
         return bool(self._last)
 
     def members(self) -> Iterator[tuple[str, bytes]]:
-        read, has_ended = self._bytes.read, False
+        read, zeros = self._bytes.read, 0
         notes: dict[bytes, bytes] = {}
         # Archives that were joined with cat go on after an end mark.
         while header := read(_BLOCK):
-            if has_ended := header == _END:
+            if header == _END:
+                zeros += _BLOCK
+                if notes or zeros > _MOST_ZEROS:
+                    raise self._blanked()
                 continue
-            size, kind = self._size_in(header), header[156]
+            if zeros == _BLOCK == len(header):
+                raise self._blanked()
+            size, kind, zeros = self._size_in(header), header[156], 0
             if kind in (_PAX, _GLOBAL_PAX, _LONG_NAME, _LONG_LINK):
                 note = self._content(size, _LARGEST_NOTE)
                 if kind == _LONG_NAME:
@@ -89,15 +96,17 @@ class Archive:
                     notes |= self._fields_in(note)
                 continue
             self._last = name = (notes.get(b"path") or _name_in(header)).decode("utf-8", "surrogateescape")
-            if kind in _FILE and b"GNU.sparse.realsize" not in notes:
+            if kind == _SPARSE or b"GNU.sparse.realsize" in notes or b"GNU.sparse.size" in notes:
+                raise self.error(f"holds {printable(name)}, which is sparse. Pack without --sparse.")
+            if kind in _FILE:
                 yield name, self._content(int(notes.get(b"size", size)), LARGEST_MEMBER)
-            elif kind != _FOLDER:
+            elif kind not in _FOLDER_OR_LABEL:
                 what = "a link" if kind in _LINKS else "no ordinary file"
                 raise self.error(
                     f"holds {printable(name)}, which is {what}. Pack with tar -h --hard-dereference."
                 )
             notes = {}
-        if not has_ended:
+        if not zeros:
             raise self._cut_off() if self._bytes.tell() else self.error("is empty")
 
     def error(self, what: str) -> ShardError:
@@ -134,13 +143,13 @@ class Archive:
 
     def _fields_in(self, note: bytes) -> dict[bytes, bytes]:
         """Each is its own length, a space, name=value and a newline."""
-        fields = {}
-        while note:
-            digits = note.partition(b" ")[0]
-            if not (digits.isdigit() and len(digits) < 9 and len(digits) < int(digits) <= len(note)):
+        fields, start = {}, 0
+        while start < len(note):
+            digits = note[start : start + 9].partition(b" ")[0]
+            if not (digits.isdigit() and len(digits) < int(digits) <= len(note) - start):
                 raise self._damaged()
-            name, _, fields[name] = note[len(digits) + 1 : int(digits) - 1].partition(b"=")
-            note = note[int(digits) :]
+            name, _, fields[name] = note[start + len(digits) + 1 : start + int(digits) - 1].partition(b"=")
+            start += int(digits)
         if not fields.get(b"size", b"0").isdigit():
             raise self._damaged()
         return fields
@@ -158,6 +167,12 @@ class Archive:
     def _cut_off(self) -> ShardError:
         return self.error(
             f"is cut off: it ends at byte {self._bytes.tell():,}{self._place()}. Copy it again."
+        )
+
+    def _blanked(self) -> ShardError:
+        return self.error(
+            f"is damaged: it has zeros in place of files{self._place()}, as a download leaves that did not "
+            "finish. Copy it again."
         )
 
     def _damaged(self) -> ShardError:

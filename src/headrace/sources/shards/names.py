@@ -24,8 +24,13 @@ def shards_named(pattern: str, root: StrPath | None) -> list[str]:
     start = "" if root is None else os.fspath(root)
     whole = paths.join(start, pattern)
     names = [pattern] if not is_url(whole) and os.path.exists(whole) else _expanded(pattern)
-    if not (shards := [shard for name in names for shard in _found(paths.join(start, name))]):
-        raise ValueError(f"{printable(whole)} names no shards: no file there ends in {', '.join(_SUFFIXES)}")
+    shards = []
+    for name in (paths.join(start, name) for name in names):
+        if not (found := _found(name)):
+            raise ValueError(
+                f"{printable(name)} names no shards: no file there ends in {', '.join(_SUFFIXES)}"
+            )
+        shards += found
     return shards
 
 
@@ -34,8 +39,8 @@ def _expanded(pattern: str) -> Iterator[str]:
         yield pattern
         return
     first, last, choices = braces.groups()
-    if not choices and int(last) - int(first) > _MOST_SHARDS:
-        raise ValueError(f"{printable(pattern)} names more than {_MOST_SHARDS:,} shards")
+    if not choices and not 0 <= int(last) - int(first) <= _MOST_SHARDS:
+        raise ValueError(f"the range in {printable(pattern)} must rise, by at most {_MOST_SHARDS:,}")
     parts = (
         choices.split(",")
         if choices
@@ -53,9 +58,10 @@ def _found(name: str) -> list[str]:
             return _archives_in(name) if os.path.isdir(name) else [name]
         if "*" not in name:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)
-        return sorted(glob.glob(name, recursive=True))
+        return sorted(glob.glob("*".join(map(glob.escape, name.split("*"))), recursive=True))
     if "*" not in paths.without_query(name):
-        return [name] if paths.has_suffix(name, _SUFFIXES) or not paths.isdir(name) else _archives_in(name)
+        may_be_folder = paths.can_list(name) and not paths.has_suffix(name, _SUFFIXES)
+        return _archives_in(name) if name.endswith("/") or (may_be_folder and paths.isdir(name)) else [name]
     if not paths.can_list(name):
         raise ValueError(f"HTTP cannot search for {printable(name)}: write a range, such as {{000..099}}")
     from headrace.files import objects

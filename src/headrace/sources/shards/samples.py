@@ -11,12 +11,17 @@ import numpy as np
 
 from headrace.core.errors import printable
 from headrace.sources.shards.archive import Archive
+from headrace.text.findings import excerpt
+from headrace.text.numbers import as_integer
+from headrace.text.reader import BLANKS, evident_encoding
 from headrace.text.table import AUDIO_SUFFIXES, IMAGE_SUFFIXES
 
 # The first of these that a sample has is its `bytes`.
 _MEDIA = {suffix[1:]: rank for rank, suffix in enumerate((*IMAGE_SUFFIXES, *AUDIO_SUFFIXES))}
 _RENAMED = {"cls": "label", "class": "label", "txt": "text", "transcript": "text"}
 _OWN_FIELDS = ("path", "key", "bytes")
+# One archive may hold a whole set. If it was packed in no order, its first keys show that.
+_MOST_REMEMBERED = 10_000
 
 
 def samples_in(archive: Archive) -> Iterator[tuple[str, dict[str, tuple[str, bytes]]]]:
@@ -32,13 +37,16 @@ def samples_in(archive: Archive) -> Iterator[tuple[str, dict[str, tuple[str, byt
                 f"has the files of {printable(key)} in several places. They must follow one another: "
                 "pack with tar --sort=name."
             )
-        seen.add(key)
+        if len(seen) < _MOST_REMEMBERED:
+            seen.add(key)
         yield key, files
     if archive.has_files and not seen:
         raise archive.error("holds no samples: no file in it is named like 0001.jpg")
 
 
-def record_of(archive: Archive, key: str, files: dict[str, tuple[str, bytes]]) -> dict[str, Any]:
+def record_of(
+    archive: Archive, key: str, files: dict[str, tuple[str, bytes]], encoding: str | None
+) -> dict[str, Any]:
     media = [suffix for suffix in files if suffix in _MEDIA]
     if not media and len(named := [suffix for suffix in files if suffix.rpartition(".")[2] in _MEDIA]) == 1:
         media = named
@@ -50,8 +58,8 @@ def record_of(archive: Archive, key: str, files: dict[str, tuple[str, bytes]]) -
         if (field := _RENAMED.get(suffix, suffix)) in record or field in _OWN_FIELDS:
             raise archive.error(f"holds {printable(name)}, which would be a second field {field!r}")
         try:
-            record[field] = _value_of(field, content)
-        except (ValueError, EOFError) as error:
+            record[field] = _value_of(field, content, encoding)
+        except Exception as error:  # NumPy raises many types for a damaged header
             raise archive.error(
                 f"holds {printable(name)}, which cannot be read: {printable(error)}"
             ) from None
@@ -68,12 +76,24 @@ def _keyed(archive: Archive) -> Iterator[tuple[str, str, str, bytes]]:
             yield folder + slash + stem, suffix.lower(), name.removeprefix("./"), content
 
 
-def _value_of(field: str, content: bytes) -> Any:
+def _value_of(field: str, content: bytes, encoding: str | None) -> Any:
     kind = _RENAMED.get(last := field.rpartition(".")[2], last)
     if kind == "label":
-        return int(content.decode("utf-8-sig"))
-    if kind == "text":
-        return content.decode("utf-8-sig").rstrip("\r\n")
-    if kind == "json":  # as text, since samples' objects seldom have the same fields to be batched by
-        return content.decode("utf-8-sig")
-    return np.load(io.BytesIO(content), allow_pickle=False) if kind == "npy" else content
+        if content.isdigit() and len(content) < 19:
+            return int(content)
+        if (label := as_integer(text := _text_of(content, encoding))) is None:
+            raise ValueError(f"the label {excerpt(text, 40)!r} is no integer")
+        return label
+    if kind in ("text", "json"):  # samples' objects seldom have the same fields to be batched by
+        return _text_of(content, encoding)
+    return np.lib.format.read_array(io.BytesIO(content), allow_pickle=False) if kind == "npy" else content
+
+
+def _text_of(content: bytes, encoding: str | None) -> str:
+    """A caption is too short for GBK to be guessed, as it is for a list."""
+    encoding = evident_encoding(content[:4096]) or encoding or "utf-8"
+    try:
+        text = content.decode(encoding)
+    except UnicodeError:
+        raise ValueError(f"it is no {encoding} text. Pass encoding=, such as 'gbk' or 'cp1252'.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n").strip(BLANKS)

@@ -22,26 +22,33 @@ from headrace.sources.records import StrPath
 from headrace.sources.shards.archive import Archive
 from headrace.sources.shards.names import shards_named
 from headrace.sources.shards.samples import record_of, samples_in
+from headrace.text.reader import require_known
 
 _ORDER_SALT = 0x7A12
 
 
-def tar(shards: StrPath | Iterable[StrPath], root: StrPath | None = None) -> Stream:
+def tar(
+    shards: StrPath | Iterable[StrPath], root: StrPath | None = None, *, encoding: str | None = None
+) -> Stream:
     """Records {"path", "key", "bytes", "label", ...} from WebDataset shards.
 
     `shards` is a file, a folder, a pattern such as "train-{000..099}.tar" or "*.tar", or a list of those.
     Any may be a URL, and relative ones start at `root`. `.shuffle(window)` shuffles the shards too.
+    `encoding` is that of the samples' text, if it is not Unicode.
     """
+    if encoding:
+        require_known(encoding)
     patterns = [shards] if isinstance(shards, (str, os.PathLike)) else shards
     files = tuple(file for pattern in patterns for file in shards_named(os.fspath(pattern), root))
     if not files:
         raise ValueError("tar needs at least one shard")
-    return Stream(_TarShards(files, reads_ahead=any(map(is_url, files))))
+    return Stream(_TarShards(files, encoding, reads_ahead=any(map(is_url, files))))
 
 
 @dataclass(frozen=True)
 class _TarShards(Shards):
     files: tuple[str, ...]
+    encoding: str | None
     reads_ahead: bool = False
     is_shuffled: bool = False
     seed: int | None = None
@@ -62,7 +69,7 @@ class _TarShards(Shards):
                 archive = Archive(file, chunks)
                 for number, (key, members) in enumerate(samples_in(archive)):
                     if number % world_size in own:
-                        yield record_of(archive, key, members)
+                        yield record_of(archive, key, members, self.encoding)
 
     def _order(self, epoch: int) -> list[str]:
         if not self.is_shuffled:
