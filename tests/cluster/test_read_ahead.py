@@ -1,17 +1,24 @@
 """Samples and shards from real servers. Requests are counted, never timed."""
 
 import os
+import re
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import soundfile
 from cluster.storage import server_without_ranges
-from support import KiB, MiB, notes, photo, plain, run_script, save, wait_until, write_shards
+from support import KiB, MiB, notes, photo, plain, run_script, save, tone, wait_until, write_shards
 
 import headrace as hr
 from benchmarks.object_store import s3_options
-from headrace import vision
+from headrace import audio, vision
+from headrace.engine.budget import Budget
+from headrace.engine.buffers import Pool
+from headrace.engine.readahead import ReadAhead
+from headrace.plan.schedule import Work
 
 LOAD = vision.Load(vision.RandomResizedCrop(32), vision.Flip())
 
@@ -87,6 +94,39 @@ def test_cached_samples_are_not_fetched_again(s3, tmp_path):
     assert len(list(loader)) == 6 and not s3.relay.requests
 
 
+def test_another_file_of_a_sample_does_not_cost_it_its_own(http):
+    write_photos(http.folder, 2)
+    mask = f"{http.url}/1.jpg"
+    both = hr.Pipeline([f"{http.url}/0.jpg"] * 60).map(lambda url: [hr.read_bytes(u) for u in (mask, url)])
+    assert len(list(hr.Loader(both, executor="inline"))) == 60
+    assert len(http.relay.requests) == 120
+
+
+def test_a_long_recording_is_not_fetched_whole_for_each_segment(http):
+    soundfile.write(http.folder / "a.wav", tone(200), 16000)
+    asked = []
+    http.relay.fault = lambda request: asked.extend(re.findall(rb"bytes=(\d+)-(\d+)", request))
+    records = [{"path": f"{http.url}/a.wav", "offset": 10 * n, "duration": 1} for n in range(20)]
+    assert len(list(hr.Loader(hr.Pipeline(records).map(audio.Load()), memory="512MiB"))) == 20
+    assert sum(int(last) - int(first) for first, last in asked) < 20 * 600 * KiB
+
+
+def test_a_job_that_is_done_again_is_fetched_ahead_again(http):
+    write_photos(http.folder, 1)
+    url = f"{http.url}/0.jpg"
+    work = Work([url] * 20, [()] * 20, list(range(20)), None, ())
+    queue = SimpleNamespace(coming=lambda: ((work, n) for n in range(20)), plan_further=lambda: None)
+    queue.last_served = 0
+    ahead = ReadAhead(pool := Pool(Budget(64 * MiB)), queue)
+    for slot in range(20):
+        ahead.take(work, slot, url, bool)
+    with pool.budget.lock:
+        ahead.passed(range(20))
+    ahead.take(work, 0, url, bool)
+    assert wait_until(lambda: len(http.relay.requests) == 40)
+    pool.budget.soon(ahead.close)
+
+
 def test_an_abandoned_epoch_stops_fetching_and_gives_its_memory_back(http):
     write_photos(http.folder, 1)
     loader = hr.Loader(hr.Pipeline([f"{http.url}/0.jpg"] * 100_000).map(hr.read_bytes).map(len))
@@ -145,6 +185,13 @@ def test_shards_are_found_in_a_bucket_and_a_rank_fetches_only_its_own(s3):
     s3.relay.requests.clear()
     shard_contents(s3.url + "/train/{00..03}.tar", rank=1, world_size=2, steps=6)
     assert len({request.split()[1] for request in s3.relay.requests}) == 2
+
+
+def test_a_shard_without_a_suffix_is_not_fetched_to_see_what_it_is(http):
+    write_shards(http.folder, [3])
+    (http.folder / "00.tar").rename(http.folder / "shard-0")
+    shards = hr.sources.tar(f"{http.url}/shard-0")
+    assert not http.relay.requests and len(list(hr.Loader(shards))) == 3
 
 
 def test_shards_from_a_server_that_ignores_ranges(tmp_path):

@@ -6,6 +6,7 @@ needs to know nothing about the stages, and costs local data and cache hits noth
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
@@ -25,6 +26,8 @@ _MOST_AHEAD = 256
 _UNUSED_IN_A_ROW = 32
 # A request asks for this many times the usual size, since nothing tells an object's size beforehand.
 _MARGIN = 4
+# Of 48 kHz stereo. A recording that is larger than its segment could be is not fetched whole.
+_BYTES_A_SECOND = 192_000
 
 
 class Samples(Protocol):
@@ -42,6 +45,8 @@ class Samples(Protocol):
 @dataclass(eq=False)
 class _Fetch:
     url: str
+    # How much of the object its sample may need.
+    useful: float
     future: Future[Head] | None = None
     size: int = 0
     in_flight: bool = False
@@ -58,21 +63,21 @@ class ReadAhead:
         # By position, in the order of their samples.
         self._started: dict[int, _Fetch] = {}
         self._waiting: dict[int, _Fetch] = {}
+        self._taken: set[int] = set()
         self._in_flight = self._unused = 0
         self._usual_size = 0.0
 
     def take(self, work: Work, slot: int, url: str, is_unwanted: Callable[[], bool]) -> Head:
         from headrace.files import objects
 
+        position = work.positions[slot]
         with self._budget.lock:
-            fetch = self._started.get(position := work.positions[slot])
-            if fetch and fetch.url == url:
-                self._unused = 0
-            else:
-                fetch = None
-                self._waiting.pop(position, None)
-            future = fetch.future if fetch else None
-        future = future or objects.start(objects.head(url))
+            fetch = self._started.get(position) or self._waiting.get(position) or _fetch_for(work, slot)
+            if fetch and fetch.url != url:
+                fetch = None  # another file, such as a mask or a substitute's
+            if fetch and self.is_awake:
+                self._claim(position)
+        future = (fetch.future if fetch else None) or objects.start(objects.head(url))
         while future.cancelled() or not wait([future], 0.25).done or future.cancelled():
             if is_unwanted():
                 future.cancel()
@@ -80,22 +85,24 @@ class ReadAhead:
             if future.cancelled():  # it gave way
                 future = objects.start(objects.head(url))
         head = future.result()
-        with self._budget.lock:
-            self._drop(position)
-            self._usual_size += (len(head.data) - self._usual_size) / (32 if self._usual_size else 1)
-            if not self.is_awake and not self._account.closed and _url_of(work, slot) == url:
-                self._wake(position)
-            self._start_more()
+        if fetch:
+            with self._budget.lock:
+                self._drop(position)
+                self._usual_size += (len(head.data) - self._usual_size) / (32 if self._usual_size else 1)
+                if not self.is_awake and not self._account.closed:
+                    self._wake(position)
+                self._start_more()
         return head
 
     def offer(self, work: Work, slots: Iterable[int]) -> None:
         for slot in slots:
-            if url := _url_of(work, slot):
-                self._waiting.setdefault(work.positions[slot], _Fetch(url))
+            if fetch := _fetch_for(work, slot):
+                self._waiting.setdefault(work.positions[slot], fetch)
 
     def passed(self, positions: Iterable[int]) -> None:
         """Those samples are done with."""
         for position in positions:
+            self._taken.discard(position)
             self._unused += self._drop(position)
         if self._unused >= _UNUSED_IN_A_ROW:
             self._sleep()
@@ -117,17 +124,43 @@ class ReadAhead:
     def give_way(self, account: Account) -> bool:
         if account is self._account or not self._started:
             return False
+        self._put_back()
+        return True
+
+    def _put_back(self) -> None:
         position, fetch = next(reversed(self._started.items()))
         self._drop(position)
-        self._waiting = {position: _Fetch(fetch.url), **self._waiting}
-        return True
+        self._waiting = {position: _Fetch(fetch.url, fetch.useful), **self._waiting}
+
+    def _claim(self, position: int) -> None:
+        was_known = self._knows(position)
+        self._taken.add(position)
+        if position in self._started:
+            self._unused = 0
+        self._waiting.pop(position, None)
+        if not was_known:  # its job gave way and is done again, so the samples after it are missing too
+            self._offer_missing()
+            self._start_more()
+
+    def _knows(self, position: int) -> bool:
+        return position in self._started or position in self._waiting or position in self._taken
+
+    def _offer_missing(self) -> None:
+        """They go first, in place of the fetches that are needed last."""
+        missing = {
+            work.positions[slot]: fetch
+            for work, slot in self._samples.coming()
+            if not self._knows(work.positions[slot]) and (fetch := _fetch_for(work, slot))
+        }
+        for _ in range(min(len(missing), len(self._started))):
+            self._put_back()
+        self._waiting = missing | self._waiting
 
     def _wake(self, taken: int) -> None:
         self.is_awake, self._unused = True, 0
         self._budget.tenants.append(self)
-        for work, slot in self._samples.coming():
-            self.offer(work, [slot])
-        self._waiting.pop(taken, None)
+        self._taken = {taken}
+        self._offer_missing()
 
     def _sleep(self) -> None:
         if self.is_awake:
@@ -149,7 +182,8 @@ class ReadAhead:
                 self.offer(work, range(len(work.inputs)))
                 continue
             position, fetch = next(iter(self._waiting.items()))
-            most = max(objects.HEAD_BYTES, min(int(_MARGIN * self._usual_size), self._account.ceiling // 16))
+            most = int(min(_MARGIN * self._usual_size, self._account.ceiling // 16, fetch.useful))
+            most = max(most, objects.HEAD_BYTES)
             if not self._resize(fetch, most):
                 return
             self._drop_started(position)
@@ -159,8 +193,10 @@ class ReadAhead:
 
     async def _fetch(self, fetch: _Fetch, read_head: Callable[..., Any], most: int) -> Head:
         def may_grow(size: int) -> bool:
+            if size > min(self._account.ceiling // 4, fetch.useful):
+                return False
             with self._budget.lock:
-                return fetch.in_flight and size <= self._account.ceiling // 4 and self._resize(fetch, size)
+                return fetch.in_flight and self._resize(fetch, size)
 
         size = 0
         try:
@@ -205,11 +241,14 @@ class ReadAhead:
         return fetch is not None
 
 
-def _url_of(work: Work, slot: int) -> str | None:
+def _fetch_for(work: Work, slot: int) -> _Fetch | None:
     value, stages = work.inputs[slot], work.stages[slot]
     if stages and stages[0].is_lookup:
         try:
             value = stages[0].fn(value)
         except Exception:
             return None  # it is raised again, at its place in the order
-    return url_in(value)
+    if not (url := url_in(value)):
+        return None
+    seconds = value.get("duration") if isinstance(value, dict) and "offset" in value else None
+    return _Fetch(url, seconds * _BYTES_A_SECOND if isinstance(seconds, (int, float)) else math.inf)
