@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -210,6 +211,37 @@ def test_a_bad_remote_shard_is_an_error_after_those_before_it(storage, fault, me
     with pytest.raises(OSError, match=message):
         seen.extend(hr.Loader(hr.sources.tar(storage.url + "/{00..01}.tar"), on_error="drop"))
     assert np.array_equal([sample["label"] for sample in seen], range(5))
+
+
+@pytest.mark.parametrize("refused", ["size", "content"])
+def test_closing_in_an_outage_ends_the_thread_that_reads_shards(http, refused, monkeypatch):
+    monkeypatch.setenv("HEADRACE_RETRIES", "1000")
+    write_shards(http.folder, [3, 3])
+
+    def fault(request):
+        asked = "size" if b"bytes=0-0" in request else "content"
+        return "503" if b"01.tar" in request and asked == refused else None
+
+    http.relay.fault, before = fault, set(threading.enumerate())
+    with hr.Loader(hr.sources.tar(http.url + "/{00..01}.tar")) as loader:
+        batches = iter(loader)
+        next(batches)
+        threads = [thread for thread in set(threading.enumerate()) - before if "headrace" in thread.name]
+    assert threads and wait_until(lambda: not any(thread.is_alive() for thread in threads))
+
+
+def test_a_dataset_reads_a_url_under_a_drop_in_without_workers(http):
+    from headrace.torch import DataLoader
+
+    class Remote:
+        def __len__(self):
+            return 4
+
+        def __getitem__(self, index):
+            return len(hr.read_bytes(f"{http.url}/a.bin"))
+
+    (http.folder / "a.bin").write_bytes(b"abc")
+    assert [batch.tolist() for batch in DataLoader(Remote(), batch_size=2)] == [[3, 3]] * 2
 
 
 def test_the_docs_examples_run(s3):

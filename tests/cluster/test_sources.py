@@ -139,7 +139,7 @@ def watch_overlap(relay, stages):
         if stage:
             together[stage] = max(together[stage], relay.most_waiting)
         relay.most_waiting = 0
-        relay.delay = 0.25 if stage and together[stage] < TOGETHER else 0
+        relay.gathers = TOGETHER if stage and together[stage] < TOGETHER else 0
 
     relay.fault = fault
     return together

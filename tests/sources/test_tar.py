@@ -75,6 +75,13 @@ def test_a_bad_image_is_named_by_its_shard_and_can_be_dropped(tmp_path):
     assert [record["key"] for record in hr.Loader(plan, on_error="drop")] == ["0"]
 
 
+def test_a_sample_without_an_image_says_what_it_has(tmp_path):
+    plan = hr.sources.tar(pack(tmp_path / "a.tar", [("7.cls", b"1")])).map(vision.Load())
+    with pytest.raises(KeyError, match=r"has \['key', 'shard', 'label'\]") as caught:
+        list(hr.Loader(plan))
+    assert f"7 in {tmp_path}/a.tar" in notes(caught.value)
+
+
 @pytest.mark.parametrize("mode", ["w", "w:gz", "w:bz2", "w:xz"])
 @pytest.mark.parametrize("format", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
 def test_every_format_with_long_names_and_odd_sizes(tmp_path, mode, format):

@@ -83,6 +83,9 @@ class SampleContext:
         """For a stream's generator: as much of that as the budget gives it, until its pass ends."""
         return most
 
+    def leave_if_unwanted(self) -> None:
+        """For a stream's generator that waits: unwind it if its pass has been given up."""
+
     def recall(self, key: bytes) -> bytes | None:
         """What any of this loader's workers noted under that key, if it is still kept."""
         return None

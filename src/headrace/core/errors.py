@@ -55,6 +55,8 @@ def path_hint(sample: Any) -> str:
     """The sample's path in brackets, if it has one."""
     if isinstance(sample, Mapping) and "path" in sample:
         return f" ({printable(sample['path'])})"
+    if isinstance(sample, Mapping) and "shard" in sample and "key" in sample:
+        return f" ({printable(sample['key'])} in {printable(sample['shard'])})"
     return ""
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from headrace.core.context import SampleContext, active
 from headrace.core.errors import add_note
 from headrace.core.footprint import weigh
-from headrace.engine.budget import Account
+from headrace.engine.budget import Account, Cancelled
 from headrace.engine.stats import Meter
 from headrace.plan.laps import Item, Lane
 from headrace.plan.stream import WatchedContext, start_pass
@@ -42,6 +42,10 @@ class _ReaderContext(SampleContext):
             if size > account.used:
                 account.use(size - account.used)
             return account.used
+
+    def leave_if_unwanted(self) -> None:
+        if self._account.closed:
+            raise Cancelled
 
 
 def enclosing_lane() -> Lane | None:

@@ -57,9 +57,9 @@ class Workspace(Placement):
         return self.head_for(self.slot, url, lambda: self.abandoned)
 
     def head_for(self, slot: int, url: str, gave_up: Callable[[], bool]) -> tuple[bytes, int | None] | None:
-        job = self.job
         if self.fetcher is None or slot < 0:
             return None
+        job = self.job
         return self.fetcher.take(job.work, slot, url, lambda: job.account.closed or gave_up())
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:

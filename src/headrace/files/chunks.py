@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import IO, Any
 
 from headrace.core.context import current
@@ -33,6 +33,17 @@ def _chunks_in(file: IO[bytes]) -> Iterator[bytes]:
     return iter(lambda: file.read(_LOCAL_CHUNK), b"")
 
 
+def _awaited(request: Future[Any]) -> Future[Any]:
+    """In an outage, its retries would keep the thread for long after the loader has closed."""
+    try:
+        while not (request.done() or wait([request], 0.25).done):
+            current().leave_if_unwanted()
+    except BaseException:
+        request.cancel()
+        raise
+    return request
+
+
 class _Downloads:
     def __init__(self, urls: Sequence[str]) -> None:
         room = current().set_aside(_MOST_AHEAD) if urls else 0
@@ -53,7 +64,7 @@ class _Downloads:
         done = 0
         try:
             while request := self._next_request():
-                chunk = request.result()
+                chunk = _awaited(request).result()
                 del request
                 done += len(chunk)
                 yield chunk
@@ -84,7 +95,7 @@ class _Downloads:
             if not self._sizes or (self._requests and not self._sizes[0][1].done()):
                 return
             url, size = self._sizes[0]
-            if size.exception():
+            if _awaited(size).exception():
                 self._requests.append((size, 0))  # it is raised when that file's turn comes
             elif length := min(self._chunk, size.result() - self._asked):
                 start, self._asked, self._room = self._asked, self._asked + length, self._room - length

@@ -19,7 +19,7 @@ from headrace.text.table import AUDIO_SUFFIXES, IMAGE_SUFFIXES
 # The first of these that a sample has is its `bytes`.
 _MEDIA = {suffix[1:]: rank for rank, suffix in enumerate((*IMAGE_SUFFIXES, *AUDIO_SUFFIXES))}
 _RENAMED = {"cls": "label", "class": "label", "txt": "text", "transcript": "text"}
-_OWN_FIELDS = ("path", "key", "bytes")
+_OWN_FIELDS = ("path", "key", "bytes", "shard")
 # One archive may hold a whole set. If it was packed in no order, its first keys show that.
 _MOST_REMEMBERED = 10_000
 
@@ -50,10 +50,12 @@ def record_of(
     media = [suffix for suffix in files if suffix in _MEDIA]
     if not media and len(named := [suffix for suffix in files if suffix.rpartition(".")[2] in _MEDIA]) == 1:
         media = named
-    record: dict[str, Any] = {"path": f"{archive.name}/{key}", "key": key}
+    record: dict[str, Any] = {"key": key}
     if media:
         name, content = files.pop(min(media, key=lambda suffix: _MEDIA.get(suffix, 0)))
         record["path"], record["bytes"] = f"{archive.name}/{name}", content
+    else:  # `Load` would look for a `path` on disk
+        record["shard"] = archive.name
     for suffix, (name, content) in files.items():
         if (field := _RENAMED.get(suffix, suffix)) in record or field in _OWN_FIELDS:
             raise archive.error(f"holds {printable(name)}, which would be a second field {field!r}")
