@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 
@@ -17,3 +18,10 @@ class Described:
 
     def description(self) -> Any:
         return self._arguments
+
+    def outdates_cache_1(self, record: Mapping[str, Any]) -> bool:
+        """Whether what a cache of version 1 holds for this record was decoded otherwise than it is now.
+
+        It may read the record's file, but is much quicker than the op itself. It may raise what the op would.
+        """
+        return False
