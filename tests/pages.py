@@ -7,7 +7,7 @@ from support import ROOT, pack, photo, save, tone
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # tests/cluster runs these.
-NEED_SERVERS = "ray.md", "scaling.md", "storage.md"
+NEED_SERVERS = "ray.md", "scaling.md", "shards.md", "storage.md"
 
 
 def python_in(page):

@@ -48,7 +48,7 @@ def check(
     Exits with 0 if there are no errors, with 1 if there are, and with 2 if it could not run.
     """
     from headrace import audio
-    from headrace.check import clean, probes
+    from headrace.check import audio_probe, clean, image_probe
     from headrace.check.formats import open_sets
     from headrace.check.summary import Summary
     from headrace.check.survey import Survey
@@ -69,7 +69,9 @@ def check(
             clean.require_writable(str(out), surveys)
         with progress_bar("Checking", sum(len(survey.records) for survey in surveys)) as advance:
             for number, survey in enumerate(surveys):
-                probe = probes.AudioProbe(tokens, frame_ms) if survey.is_speech else probes.probe_image
+                probe = (
+                    audio_probe.AudioProbe(tokens, frame_ms) if survey.is_speech else image_probe.probe_image
+                )
                 survey.run(probe, memory, workers, advance)
                 for earlier in surveys[:number]:
                     survey.find_overlap(earlier)
