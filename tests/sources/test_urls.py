@@ -8,6 +8,7 @@ import pytest
 
 from headrace.core.errors import printable, without_credentials
 from headrace.files import paths
+from headrace.files.urls import has_secret
 from headrace.sources import audio_manifest, coco, image_list, kaldi
 
 SECRET = "hunter" + "2"
@@ -90,3 +91,9 @@ def test_hiding_takes_one_pass_over_a_long_line(part):
     began = time.process_time()
     without_credentials("a://" + part * 50_000)
     assert time.process_time() - began < 2
+
+
+def test_urls_that_hold_a_secret():
+    secret = SIGNED, "http://h/a?token", "ftp://me:a/b@h/c", "https://token@h/a", "zip://a::http://me:b@h/c"
+    plain = "a?b=c", "http://h:80/a@2x.png", "s3://bucket/what?.jpg", "zip://a@2x.png::s3://bucket/b@2x.zip"
+    assert [text for text in secret + plain if has_secret(text)] == list(secret)

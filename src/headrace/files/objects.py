@@ -7,11 +7,13 @@ import contextlib
 import errno
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
+from datetime import datetime
 from typing import IO, Any, NamedTuple, TypeVar
 
 from headrace.core.sizes import KiB, MiB
 from headrace.files import http
 from headrace.files.retries import NoRanges, with_retries
+from headrace.files.stamp import Stamp, stamp_from
 from headrace.files.urls import is_http
 
 T = TypeVar("T")
@@ -107,6 +109,45 @@ async def entries(url: str) -> list[tuple[str, bool]]:
         return [(name.rpartition("/")[2], is_folder) for name, is_folder in named if name != path.rstrip("/")]
 
     return await with_retries(url, request, None)
+
+
+async def stamp_of(url: str) -> Stamp | None:
+    async def request() -> Stamp | None:
+        system, path = _system_for(url)
+        return (
+            await http.stamp_of(system, url) if is_http(url) else _stamp_in(await _call(system, "info", path))
+        )
+
+    return await with_retries(url, request, _ATTEMPT_SECONDS)
+
+
+async def stamps_in(folder: str, start: str) -> tuple[list[tuple[str, Stamp | None]], str | None]:
+    """A page of the folder's files, and where the next starts. The first starts at ""."""
+
+    async def request() -> tuple[list[tuple[str, Stamp | None]], str | None]:
+        system, path = _system_for(folder)
+        if not folder.startswith(("s3://", "s3a://")):
+            found = await _call(system, "ls", path, detail=True)
+            system.invalidate_cache()
+            return [
+                (one["name"].rpartition("/")[2], _stamp_in(one)) for one in found if one["type"] == "file"
+            ], None
+        bucket, _, prefix = f"{path}/".partition("/")
+        more = {"ContinuationToken": start} if start else {}
+        page = await system._call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, Delimiter="/", **more)
+        files = [(one["Key"][len(prefix) :], _stamp_in(one)) for one in page.get("Contents", ())]
+        return files, page.get("NextContinuationToken")
+
+    return await with_retries(folder, request, None)
+
+
+def _stamp_in(info: dict[str, Any]) -> Stamp | None:
+    facts = {key.lower().replace("_", ""): value for key, value in info.items()}
+    date = facts.get("lastmodified") or facts.get("mtime")
+    seconds = (
+        date.timestamp() if isinstance(date, datetime) else date if isinstance(date, (int, float)) else None
+    )
+    return stamp_from(facts.get("etag"), facts.get("size"), seconds)
 
 
 async def glob(pattern: str) -> list[str]:

@@ -9,6 +9,9 @@ _URL = re.compile(r"(\w+::)*[a-zA-Z][\w+.-]+://")
 _HTTP_PARTS = re.compile(r"(\w+://[^/?#]*)([^?#]*)(.*)", re.DOTALL)
 # An archive's members, as in zip://a/b.jpg::s3://bucket/c.zip, have no host.
 _PARTS = re.compile(r"(.*?://(?:(?=.*::.*://)|[^/]*))(.*?)(::.*://.*|)", re.DOTALL)
+_LINKS = re.compile(r"^(?!https?://).*?::(?=[a-zA-Z][\w+.-]+://(?!.*::[\w+.-]+://))", re.DOTALL)
+# A password may hold a slash. Elsewhere than in HTTP, a question mark may be part of a name.
+_SECRET = re.compile(r"(?i:https?)://[^?]*\?.|.*\?[^?=]+=|[^:]*://(?:[^/]*|[^/:\[]*:(?!\d+/).*)@")
 
 
 def is_url(path: Any) -> TypeGuard[str]:
@@ -17,6 +20,16 @@ def is_url(path: Any) -> TypeGuard[str]:
 
 def is_http(url: str) -> bool:
     return url.startswith(("http://", "https://"))
+
+
+def has_secret(text: str) -> bool:
+    """Whether it is a URL with a user, a password or a query."""
+    return is_url(text) and _SECRET.match(outermost(text)) is not None
+
+
+def outermost(url: str) -> str:
+    """The URL that storage is asked for: of zip://a::s3://bucket/b.zip, the archive's."""
+    return _LINKS.sub("", url, count=1) if "::" in url else url
 
 
 def url_in(record: Any) -> str | None:

@@ -1,0 +1,83 @@
+"""The stamps of remote objects, each asked for once."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import sqlite3
+import threading
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+import xxhash
+
+from headrace.files import objects
+from headrace.files.stamp import Stamp
+from headrace.files.urls import is_http
+
+_UNKNOWN: Any = object()
+
+
+class Stamps:
+    """For the threads of one process, during one run."""
+
+    def __init__(self) -> None:
+        self._known = _Table()
+        # Of each folder, where its listing goes on; None once there is no more of it.
+        self._next_pages = _Table()
+        self._listing: dict[str, asyncio.Future[None]] = {}
+
+    def of(self, url: str) -> Stamp | None:
+        """None if the storage gives nothing to go by. Raises as reading the object would."""
+        if (stamp := self._known.get(url)) is _UNKNOWN:
+            stamp = objects.wait_for(self._find(url))
+        return Stamp(*stamp) if stamp else None
+
+    async def _find(self, url: str) -> Any:
+        # One page for each object that is not known yet: a vast folder is not listed for a few of its files.
+        if not is_http(url) and "::" not in url:
+            folder = url.rpartition("/")[0]
+            if folder not in self._listing:
+                self._listing[folder] = asyncio.ensure_future(self._list_more(folder))
+            await asyncio.shield(self._listing[folder])
+        if self._known.get(url) is _UNKNOWN:
+            self._known.add([(url, await objects.stamp_of(url))])
+        return self._known.get(url)
+
+    async def _list_more(self, folder: str) -> None:
+        try:
+            if (start := self._next_pages.get(folder, "")) is not None:
+                stamps, start = await objects.stamps_in(folder, start)
+                self._known.add((f"{folder}/{name}", stamp) for name, stamp in stamps if stamp)
+        except OSError:  # asking for the object itself says what is wrong, if anything is
+            start = None
+        finally:
+            del self._listing[folder]
+        self._next_pages.add([(folder, start)], replace=True)
+
+
+class _Table:
+    """SQLite's temporary database, which keeps 2 MB in memory. URLs are hashed, since they hold secrets."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._rows = sqlite3.connect("", check_same_thread=False)
+        self._rows.execute("CREATE TABLE rows (key BLOB PRIMARY KEY, value TEXT) WITHOUT ROWID")
+        weakref.finalize(self, self._rows.close)
+
+    def get(self, url: str, default: Any = _UNKNOWN) -> Any:
+        with self._lock:
+            row = self._rows.execute("SELECT value FROM rows WHERE key = ?", [_key(url)]).fetchone()
+        return json.loads(row[0]) if row else default
+
+    def add(self, items: Iterable[tuple[str, Any]], replace: bool = False) -> None:
+        rows = ((_key(url), json.dumps(value)) for url, value in items)
+        with self._lock, self._rows:
+            self._rows.executemany(
+                f"INSERT OR {'REPLACE' if replace else 'IGNORE'} INTO rows VALUES (?, ?)", rows
+            )
+
+
+def _key(url: str) -> bytes:
+    return xxhash.xxh3_128_digest(url.encode(errors="surrogatepass"))
