@@ -61,7 +61,7 @@ def test_every_fault_in_an_image_list_is_found_and_the_errors_can_be_left_out():
     bad = ["gone.jpg,0", "half.jpg,0", "empty.jpg,0", "text.jpg,0", "images/0.jpg,x"]
     odd = ["png.jpg,0", "grey.jpg,0", "turned.jpg,0", "images/1.jpg,0", "副本.jpg,3"]
     fine = [f"images/{number}.jpg,0" for number in range(2, 12)]
-    write("train.csv", before := "\r\n".join(["path,label", *bad, *odd, *fine]), "gbk")
+    write("train.csv", before := "\r\n".join(["path,label", *bad, *odd, *fine]), "utf-16")
     kinds = [
         "missing file",
         *["unreadable file"] * 3,
@@ -72,8 +72,8 @@ def test_every_fault_in_an_image_list_is_found_and_the_errors_can_be_left_out():
     ]
     expected = [(0, "class imbalance"), (0, "label gap"), *enumerate(kinds, 2), (11, "duplicate")]
     assert found("train.csv", "--write-clean", "clean.csv") == (1, "image_list", expected)
-    assert read("clean.csv", "gbk") == "\r\n".join(["path,label", *odd, *fine])
-    assert read("train.csv", "gbk") == before and found("clean.csv")[0] == 0
+    assert read("clean.csv", "utf-16") == "\r\n".join(["path,label", *odd, *fine])
+    assert read("train.csv", "utf-16") == before and found("clean.csv")[0] == 0
     text = check("train.csv", "--show", 1).stdout
     assert "train.csv line 3: " in text and "... and 2 more" in text and "nothing is labelled 1 to 2" in text
     assert "but is labelled otherwise" in text and "5 errors, 6 warnings" in text

@@ -42,6 +42,10 @@ class Dialect:
         file.write_bytes(text.getvalue().encode(self.encoding))
         return file
 
+    @property
+    def declared(self):
+        return None if self.encoding in ("utf-8", "utf-8-sig", "utf-16") else self.encoding
+
 
 dialects = st.builds(
     Dialect,
@@ -69,7 +73,9 @@ def rows(*columns):
 @seeded
 @given(dialects, rows(paths(".jpg"), st.integers(0, 999)) | rows(paths(".PNG"), quotations))
 def test_image_lists(tmp_path, dialect, records):
-    found = hr.sources.image_list(dialect.write(tmp_path / "list", ["path", "label"], records), root="/")
+    found = hr.sources.image_list(
+        dialect.write(tmp_path / "list", ["path", "label"], records), root="/", encoding=dialect.declared
+    )
     assert [(r["path"][1:], r.get("text", r["label"])) for r in found] == records
 
 
@@ -78,7 +84,7 @@ def test_image_lists(tmp_path, dialect, records):
 def test_manifests(tmp_path, dialect, records):
     dialect.above = dialect.above or 1
     file = dialect.write(tmp_path / "list", ["path", "text", "duration"], records)
-    found = hr.sources.audio_manifest(file, root="/")
+    found = hr.sources.audio_manifest(file, root="/", encoding=dialect.declared)
     assert [(r["path"][1:], r["text"], r["duration"]) for r in found] == records
 
 
@@ -86,7 +92,7 @@ def test_manifests(tmp_path, dialect, records):
 @given(dialects, rows(paths(".jpg"), texts, *[st.integers(0, 99)] * 2, *[st.integers(100, 900)] * 2))
 def test_box_lists(tmp_path, dialect, records):
     file = dialect.write(tmp_path / "list", ["path", "label", "x1", "y1", "x2", "y2"], records)
-    found = hr.sources.box_list(file, root="/")
+    found = hr.sources.box_list(file, root="/", encoding=dialect.declared)
     assert [(r["path"][1:], found.classes[r["labels"][0]], *r["boxes"][0]) for r in found] == records
 
 

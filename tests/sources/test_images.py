@@ -46,7 +46,7 @@ DIALECTS = {
     "comment": written(before="# made on Monday\n"),
     "savetxt labels": written("{} {:.18e}"),
     "float labels": written("{}\t{}.0"),
-    **{name: written().encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-16-le", "gbk")},
+    **{name: written(before="\ufeff").encode(name) for name in ("utf-8", "utf-16-be", "utf-16-le")},
 }
 
 
@@ -75,7 +75,10 @@ def test_a_bad_line_gives_the_file_the_line_and_what_was_expected(tmp_path, line
         ("a.jpg,1\nTotal,1\n", "line 2: expected an image's path"),
         ("a.jpg\nb.jpg 1\n", "line 2: expected a path alone"),
         ("a.jpg 1\ncafés.jpg 2\n".encode("cp1252"), "line 2: expected utf-8 text.*encoding="),
-        (b"\xff\xd8\xff\xe0\x00\x10JFIF", "Is this the list file"),
+        (
+            b"\xff\xd8\xff\xe0\x00\x10JFIF",
+            "line 1: expected utf-8 text, but found the byte 0xff. If this is a text",
+        ),
         ("x" * (2 << 20), "at most 1,048,576 characters"),
         ("a.jpg 1\n\x1b[2Jb.jpg x\n", r"\\x1b\[2J"),
         ("image,breed,split\na.jpg,pug,val\n", "line 1: the header .* names no label. Name its column label"),
@@ -93,13 +96,6 @@ def test_encoding_root_and_absolute_paths(tmp_path):
         ("r/cafés.jpg", -1),
         ("b.x", 2),
     ]
-
-
-def test_gbk_is_said_to_be_a_guess(tmp_path, caplog):
-    korean = "안녕.jpg 1\n".encode("cp949")
-    assert read(tmp_path, korean, encoding="cp949") == [("안녕.jpg", 1)] and not caplog.text
-    read(tmp_path, korean)
-    assert caplog.text.count("is read as GBK, which is a guess") == 1
 
 
 def test_paths_alone_have_no_labels(tmp_path):

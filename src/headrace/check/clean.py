@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import json
 import os
@@ -19,7 +20,7 @@ from headrace.sources.labels import are_numbers
 from headrace.sources.records import ImageRecords
 from headrace.text.findings import bad_input
 from headrace.text.json_file import JsonReader
-from headrace.text.reader import BLANKS, detect_encoding, read_lines
+from headrace.text.reader import BLANKS, read_lines
 from headrace.text.table import IMAGE_SUFFIXES
 
 # More texts than this are not printed as classes.
@@ -143,7 +144,7 @@ def _copy_lines(survey: Survey, good: list[int], out: str) -> None:
     if isinstance(records, DetectionRecords):
         pairs = zip(records.more_lines[::2], records.more_lines[1::2], strict=True)
         dropped |= {line for index, line in pairs if index not in indices} | set(records.failed_lines)
-    encoding, keeping = survey.opened.encoding or detect_encoding(source), False
+    encoding, keeping = _saved_as(source, survey.opened.encoding), False
     with paths.open_text(source, encoding, newline="") as lines, replacing(out, encoding) as file:
         for number, line in enumerate(lines, 1):
             if survey.opened.format != "wider":
@@ -152,6 +153,17 @@ def _copy_lines(survey: Survey, good: list[int], out: str) -> None:
                 keeping = number in kept
             if keeping:
                 file.write(line)
+
+
+def _saved_as(file: str, encoding: str | None) -> str:
+    """The codec that writes a file like this one, with its byte order mark."""
+    with paths.open_binary(file) as raw:
+        start = raw.read(4)
+    if start.startswith(codecs.BOM_UTF8):
+        return "utf-8-sig"
+    if start in (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE):
+        return "utf-32"
+    return "utf-16" if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else encoding or "utf-8"
 
 
 def _copy_coco(survey: Survey, good: list[int], out: str) -> None:

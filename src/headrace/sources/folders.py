@@ -49,6 +49,14 @@ class Listing:
                 self.others, self.first_other = self.others + 1, self.first_other or path
         return sorted(files), sorted(folders)
 
+    def folders(self, relative: str = "") -> list[str]:
+        """The names of the subfolders, sorted."""
+        found = paths.entries(paths.join(self._top, relative))
+        return sorted(name for name, is_folder in found if is_folder and not _is_litter(name))
+
+    def has_files(self, relative: str) -> bool:
+        return any(Listing(paths.join(self._top, relative), self._suffixes).walk())
+
     def walk(self, relative: str = "", ancestors: tuple[str, ...] = ()) -> Iterator[str]:
         self._list_ahead()
         folder = paths.join(self._top, relative)

@@ -1,8 +1,9 @@
-"""Classification and recognition sets: a list of paths and labels, or a folder for each class."""
+"""Classification and recognition sets, from a list of paths and labels."""
 
 from __future__ import annotations
 
 import os
+import re
 from typing import Literal
 
 import numpy as np
@@ -10,15 +11,18 @@ import numpy as np
 from headrace.core.errors import one_of, printable
 from headrace.files import paths
 from headrace.plan.pipeline import Pipeline
-from headrace.sources.folders import Listing, folder_of
+from headrace.sources.folders import folder_of
 from headrace.sources.labels import Classes, Labels, are_numbers, class_names
 from headrace.sources.plain_block import read_plain
 from headrace.sources.records import ImageRecords, StrPath
+from headrace.sources.splits import number_as_in_training
 from headrace.text.cells import LABEL_HEADINGS
-from headrace.text.findings import BadInput, excerpt, line_error, refuse, warn
+from headrace.text.findings import BadInput, excerpt, line_error, refuse
 from headrace.text.table import IMAGE_SUFFIXES, SEPARATORS, Table
 
-_HEADINGS = {"label": (*LABEL_HEADINGS, "text|words?|transcription|caption|文本")}
+_TEXT = "text|words?|transcription|caption|文本"
+_HEADINGS = {"label": (*LABEL_HEADINGS, _TEXT)}
+_FEW_CLASSES = 5
 
 
 @paths.remembering()
@@ -33,36 +37,65 @@ def image_list(
     """Records {"path", "label"} from lines of a path and a label.
 
     Relative paths start at `root`, by default the list's folder. A list of paths alone has no labels.
-    Labels that are no numbers are kept as "text", and numbered as in `classes` or else in sorted order.
-    `labels` says which they are, and gives only that field.
+    Labels that are no numbers are kept as "text", and numbered as in `classes`, or else as in the training
+    list beside this one, or else in sorted order. `labels` says which they are, and gives only that field.
     """
     file = os.fspath(file)
     if paths.can_list(file) and paths.isdir(file):
         raise IsADirectoryError(f"{printable(file)} is a folder, not a list: use hr.sources.image_folder")
     if labels is not None:
         one_of("labels", labels, ("numbers", "names", "text"))
-    records = ImageRecords(folder_of(file) if root is None else paths.abspath(root), file)
-    table = Table(file, encoding, IMAGE_SUFFIXES, _HEADINGS, "label")
-    table.require_rest("label", "label, class, category, target, text or caption")
-    _ListReader(table, records, labels, classes).read()
-    if not records:
+    reader = _ListReader(file, root, encoding, labels, class_names(classes, encoding=encoding))
+    if not (records := reader.read()):
         raise ValueError(f"{printable(file)} lists no images: expected lines of a path and a label")
+
+    def classes_of(training: str) -> tuple[str, ...]:
+        other = _ListReader(training, root, encoding, labels, ())
+        if not other.has_class_names:
+            return ()
+        known = other.read()
+        return () if labels is None and _are_texts(records, known) else known.classes
+
+    if classes is None and reader.has_class_names:
+        advice = 'If they are texts to recognise, pass labels="text".'
+        records.classes = number_as_in_training(file, records.classes, records.labels, classes_of, advice)
     return Pipeline(records)
 
 
+def _are_texts(own: ImageRecords, training: ImageRecords) -> bool:
+    """Many different words occur once each, whereas a class has several samples.
+
+    Taking the training set's numbers harms no text, so it takes more to keep a subset from them.
+    """
+    least = 0.9 if set(own.classes) <= set(training.classes) else 0.4
+    return len(training.classes) > _FEW_CLASSES and all(
+        np.mean(np.bincount(records.labels) == 1) >= least for records in (own, training)
+    )
+
+
 class _ListReader:
-    def __init__(self, table: Table, records: ImageRecords, kind: str | None, classes: Classes) -> None:
-        self._table = table
-        self._records = records
+    def __init__(
+        self,
+        file: str,
+        root: StrPath | None,
+        encoding: str | None,
+        kind: str | None,
+        classes: tuple[str, ...],
+    ) -> None:
+        self._records = ImageRecords(folder_of(file) if root is None else paths.abspath(root), file)
+        self._table = table = Table(file, encoding, IMAGE_SUFFIXES, _HEADINGS, "label")
+        table.require_rest("label", "label, class, category, target, text or caption")
         found = list(map(self._label_in, table.sample))
         self._unlabelled = kind is None and 2 * sum(map(bool, found)) <= len(found) and not any(found[:1])
         self._numeric = are_numbers(found) if kind is None else kind == "numbers"
         self._keeps_text = not self._numeric and kind != "names"
-        self._labels = None if kind == "text" else Labels(self._numeric, class_names(classes))
+        self._labels = None if kind == "text" else Labels(self._numeric, classes)
         self._may_be_plain = self._numeric and not (self._unlabelled or table.columns or classes)
         self._expected = "a path and an integer label" if self._numeric else "a path and a label"
+        is_text = kind == "text" or (kind is None and re.fullmatch(_TEXT, table.heading_of("label")))
+        self.has_class_names = not (self._numeric or self._unlabelled or is_text)
 
-    def read(self) -> None:
+    def read(self) -> ImageRecords:
         table, records = self._table, self._records
         for first, block in table.blocks():
             may_be_plain = self._may_be_plain and table.is_past_header(first)
@@ -78,6 +111,7 @@ class _ListReader:
                     refuse(error)
         if self._labels:
             records.classes = self._labels.settle(records.labels)
+        return records
 
     def _label_in(self, row: tuple[int, str]) -> str:
         try:
@@ -121,37 +155,3 @@ class _ListReader:
                 f'The label {excerpt(label, 40)!r} is no integer. To keep it, pass labels="names" or "text".'
             )
             raise line_error(self._table.file, number, self._expected, line, advice) from None
-
-
-@paths.remembering()
-def image_folder(folder: StrPath, root: StrPath | None = None) -> Pipeline:
-    """Records {"path", "label"} from a folder with one subfolder for each class.
-
-    Labels follow the sorted names, which are in `.classes`. A flat folder has no labels.
-    A relative `folder` starts at `root`, by default the working directory.
-    """
-    folder = paths.abspath(paths.join(os.fspath(root or ""), os.fspath(folder)))
-    if not paths.isdir(folder) and paths.isfile(folder):
-        raise NotADirectoryError(f"{printable(folder)} is a file, not a folder: use hr.sources.image_list")
-    records, listing = ImageRecords(folder), Listing(folder, IMAGE_SUFFIXES)
-    loose, classes = listing.entries()
-    for label, name in enumerate(classes):
-        for path in listing.walk(name):
-            records.add_path(path)
-            records.labels.append(label)
-    if records and loose:
-        raise ValueError(
-            f"{printable(folder)} has class folders, but also {len(loose)} image(s) in no class, such as "
-            f"{printable(loose[0])}. Move them into a class or away, or write a list for image_list."
-        )
-    records.classes = tuple(classes) if records else ()
-    for path in loose:
-        records.add_path(path)
-    if not records:
-        raise ValueError(f"{printable(folder)} holds no images: no name ends in {', '.join(IMAGE_SUFFIXES)}")
-    if listing.others:
-        warn(
-            f"left out {listing.others} file(s) in {folder} that are not named like images, "
-            f"such as {listing.first_other}"
-        )
-    return Pipeline(records)

@@ -26,14 +26,14 @@ def are_numbers(labels: Iterable[str]) -> bool:
     return 2 * sum(votes) >= len(votes)
 
 
-def class_names(classes: Classes, *folders: str) -> tuple[str, ...]:
+def class_names(classes: Classes, *folders: str, encoding: str | None = None) -> tuple[str, ...]:
     """From the user's list or file, or else from a file of a usual name in one of `folders`."""
     if classes is None:
         files = [paths.join(folder, name) for folder in folders for name in _CLASS_FILES]
         paths.fetch_ahead(files, guessed=True)
         classes = next(filter(paths.isfile, files), ())
     if isinstance(classes, (str, os.PathLike)):
-        file, names = os.fspath(classes), [line for _, line in read_lines(os.fspath(classes))]
+        file, names = os.fspath(classes), [line for _, line in read_lines(os.fspath(classes), encoding)]
         numbered = [line.split(None, 1) for line in names]
         if all(len(parts) == 2 and parts[0] == str(i) for i, parts in enumerate(numbered)):
             names = [name for _, name in numbered]

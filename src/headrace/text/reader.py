@@ -1,55 +1,70 @@
-"""Text, however the file was saved. Every source reads through here."""
+"""Text in pieces, lines or whole. Every source reads through here."""
 
 from __future__ import annotations
 
 import codecs
-import re
-import unicodedata
+import io
 from collections.abc import Iterator
 
-from headrace.core.errors import log, printable, without_credentials
+import webencodings
+
 from headrace.files import paths
-from headrace.text.findings import LONGEST_URL, bad_input, excerpt, line_error, note_reading
+from headrace.text.findings import BadInput, bad_input, excerpt, line_error, note_reading
 
 LONGEST_LINE = 1 << 20
 _CHUNK = 1 << 18
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
-_NOT_TEXT = {b"PK\x03\x04": "a zip archive or a workbook", b"\x1f\x8b": "compressed with gzip"}
+_PACKED = {b"PK\x03\x04": "a zip archive or a workbook", b"\x1f\x8b": "compressed with gzip"}
 # Joined files leave byte order marks in mid-file, and DOS editors a Ctrl-Z at the end.
 BLANKS = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\ufeff\x1a"
-_guessed: set[tuple[str, str]] = set()
+
+
+def decoder_for(encoding: str | None) -> webencodings.IncrementalDecoder | codecs.IncrementalDecoder:
+    """Strict: by the byte order mark, or else by this codec of Python's, or else as UTF-8."""
+    require_known(encoding := encoding or "utf-8")
+    codec = codecs.lookup(encoding)
+    if codec.name.startswith("utf-32"):  # the web knows no UTF-32, and would take its mark for UTF-16's
+        return codec.incrementaldecoder("strict")
+    return webencodings.IncrementalDecoder(webencodings.Encoding(codec.name, codec), errors="strict")
+
+
+def require_known(encoding: str) -> None:
+    try:
+        "".encode(encoding)
+    except (LookupError, ValueError):
+        raise ValueError(f"encoding={encoding!r} is unknown: try 'gbk', 'cp1252' or 'utf-16'") from None
 
 
 def read_chunks(file: str, encoding: str | None = None) -> Iterator[tuple[int, str]]:
     """The text in pieces, with "\\n" for every line ending, and the line that each piece starts in."""
-    encoding, number, previous = encoding or detect_encoding(file), 1, ""
+    decoder, endings, number = decoder_for(encoding), io.IncrementalNewlineDecoder(None, True), 1
     note_reading(file)
-    require_known(encoding)
-    with paths.open_text(file, encoding, "headrace-mark") as text:
-        while chunk := text.read(_CHUNK):
-            for sign, expected, advice in (
-                ("\0", "text", "Is this the list file?"),
-                (_UNDECODABLE, f"{encoding} text", "Pass the file's encoding=, such as 'cp1252'."),
-            ):
-                if (at := chunk.find(sign)) >= 0:
-                    line = _around(previous + chunk, len(previous) + at)
-                    raise line_error(file, number + chunk.count("\n", 0, at), expected, line, advice)
-            yield number, chunk
-            number, previous = number + chunk.count("\n"), chunk[-LONGEST_URL:]
+    with paths.open_binary(file) as raw:
+        at_end = False
+        while not at_end:
+            at_end = not (data := raw.read(_CHUNK))
+            try:
+                chunk = endings.decode(decoder.decode(data, at_end), at_end)
+            except UnicodeDecodeError as error:
+                number += endings.decode(
+                    error.object[: error.start].decode(error.encoding, "replace"), True
+                ).count("\n")
+                raise _not_text(file, number, encoding, data, error.object[error.start]) from None
+            except UnicodeError:  # "utf-16" without its mark
+                raise _not_text(file, number, encoding, data, data[0] if data else 0) from None
+            if (zero := chunk.find("\0")) >= 0:
+                raise _not_text(file, number + chunk.count("\n", 0, zero), encoding, data, 0)
+            if chunk:
+                yield number, chunk
+            number += chunk.count("\n")
 
 
-def _around(text: str, at: int) -> str:
-    """A little of the line that has a bad character there."""
-    before = text[max(at - LONGEST_URL, 0) : at].rpartition("\n")[2]
-    line = without_credentials(before + text[at : at + LONGEST_URL].partition("\n")[0])
-    end = line.find(text[at]) + 20 if text[at] in line else len(line)
-    return line[:end][-60:].replace(_UNDECODABLE, "\ufffd")
+def _not_text(file: str, line: int, encoding: str | None, data: bytes, byte: int) -> BadInput:
+    for mark, what in _PACKED.items():
+        if data.startswith(mark):
+            return bad_input(file, 0, f"is {what}, not text. Unpack it, or save it as CSV.")
+    examples = "'gbk', 'cp949', 'cp932' or 'cp1252'" if byte else "'utf-16-le' or 'utf-32'"
+    problem = f"expected {encoding or 'utf-8'} text, but found the byte {byte:#04x}."
+    return bad_input(file, line, f"{problem} If this is a text file, pass its encoding=, such as {examples}.")
 
 
 def read_blocks(file: str, encoding: str | None = None) -> Iterator[tuple[int, str]]:
@@ -78,92 +93,9 @@ def read_lines(file: str, encoding: str | None = None) -> Iterator[tuple[int, st
 
 def read_text(file: str, encoding: str | None = None, most: int = 1 << 26) -> str:
     """The whole of a file that is meant to be small."""
-    chunks = []
+    chunks, length = [], 0
     for _, chunk in read_chunks(file, encoding):
         chunks.append(chunk)
-        if len(chunks) * _CHUNK > most:
+        if (length := length + len(chunk)) > most:
             raise bad_input(file, 0, f"has more than {most:,} characters, the limit for a file of its kind")
     return "".join(chunks).lstrip("\ufeff")
-
-
-def detect_encoding(file: str) -> str:
-    with paths.open_binary(file) as raw:
-        start = raw.read(4096)
-    for mark, what in _NOT_TEXT.items():
-        if start.startswith(mark):
-            raise bad_input(file, 0, f"is {what}, not text. Unpack it, or save it as CSV.")
-    if encoding := evident_encoding(start):
-        return encoding
-    if _decodes(file, "utf-8"):
-        is_gbk = _mixes_scripts(start) and _decodes(file, "gb2312")
-    else:
-        is_gbk = _decodes(file, "gb18030") and not _looks_western(file)
-    if is_gbk:
-        _warn_of_guess(file)
-    return "gb18030" if is_gbk else "utf-8"
-
-
-def evident_encoding(start: bytes) -> str | None:
-    """What a byte order mark says, or the zeros of UTF-16."""
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    even, odd = start[0::2].count(0), start[1::2].count(0)
-    if max(even, odd) > len(start) // 8 and 8 * min(even, odd) <= max(even, odd):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
-
-
-def require_known(encoding: str) -> None:
-    try:
-        codecs.lookup(encoding)
-    except LookupError:
-        raise ValueError(f"encoding={encoding!r} is unknown: try 'gbk', 'cp1252' or 'utf-16'") from None
-
-
-def _warn_of_guess(file: str) -> None:
-    """Once for a folder's files of one suffix, of which an annotated set has thousands."""
-    kind = paths.without_query(paths.dirname(paths.abspath(file))), paths.suffix(file)
-    if kind not in _guessed:
-        _guessed.add(kind)
-        log.warning(
-            "headrace: %s is read as GBK, which is a guess. Pass encoding='gbk' if it is right, or else the "
-            "true one, such as 'cp949' for Korean, 'cp932' for Japanese or 'big5'.",
-            printable(file),
-        )
-
-
-def _decodes(file: str, encoding: str) -> bool:
-    try:
-        with paths.open_text(file, encoding, newline="") as text:
-            while text.read(_CHUNK):
-                pass
-    except UnicodeError:
-        return False
-    return True
-
-
-def _mixes_scripts(start: bytes) -> bool:
-    """A few words of GBK can be valid UTF-8 too, but then have letters of two alphabets side by side."""
-    runs = re.findall("[^\0-\x7f]+", start.decode("utf-8", "ignore"))
-    if any(max(run) > "\u07ff" for run in runs):
-        return False
-    scripts = ({unicodedata.name(c, "").split(" ")[0] for c in run if c.isalpha()} for run in runs)
-    return any(len(found & {"LATIN", "GREEK", "CYRILLIC", "ARMENIAN", "HEBREW"}) > 1 for found in scripts)
-
-
-def _looks_western(file: str) -> bool:
-    """An accented letter and the plain one after it pass for one character of GBK, but for a rare one."""
-    common = rare = 0
-    with paths.open_text(file, "gb18030") as text:
-        while common + rare < 1000 and (chunk := text.read(_CHUNK)):
-            for character in set(chunk):
-                if not character.isascii():
-                    is_common = bool(character.encode("gb2312", "ignore"))
-                    common, rare = common + is_common, rare + (not is_common)
-    return rare > common
-
-
-# No decoder gives a lone surrogate, whereas a transcript may really hold U+FFFD.
-_UNDECODABLE = "\udfff"
-codecs.register_error("headrace-mark", lambda error: (_UNDECODABLE, getattr(error, "end", 0)))

@@ -107,6 +107,11 @@ class Table:
             return self._cut(line)[0]
         return "".join(cells_of(line, self.separator)[self.columns["path"] :][:1])
 
+    def heading_of(self, column: str) -> str:
+        """Its plain name in the header, or "" if there is none."""
+        place = self.columns.get(column, -1) if self.columns else 1
+        return plain_name(self.header[place]) if 0 <= place < len(self.header) else ""
+
     def unknown_headings(self) -> list[str]:
         others = (name for i, name in enumerate(self.header) if i not in self.columns.values())
         return [name for name in others if not _ROW_NUMBER.fullmatch(plain_name(name))]

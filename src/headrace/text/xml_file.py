@@ -8,12 +8,11 @@ from xml.parsers import expat
 
 from headrace.files import paths
 from headrace.text.findings import bad_input
-from headrace.text.reader import BLANKS, detect_encoding, read_text
+from headrace.text.reader import BLANKS, read_text, require_known
 
 DEEPEST = 100
-_DECLARED = re.compile(
-    rb"<\?xml[^>]*encoding=[\"']((?:iso-8859|windows|latin|cp|big5|shift|euc)[\w-]*)", re.I
-)
+# A declaration that can be read as ASCII is in no other UTF than UTF-8, whatever it says.
+_DECLARED = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["'](?!utf|unicode)([\w.-]+)""", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -33,7 +32,7 @@ class Element:
 
 def read_xml(file: str, encoding: str | None = None) -> Element:
     """The root element. Tags are in lower case, and lose any prefix."""
-    text = read_text(file, encoding or _encoding_of(file))
+    text = read_text(file, encoding or _declared_encoding(file))
     body = text.lstrip(BLANKS)
     lines_before = text.count("\n", 0, len(text) - len(body))
     parser, open_elements = expat.ParserCreate(), [Element("", 0)]
@@ -66,10 +65,13 @@ def read_xml(file: str, encoding: str | None = None) -> Element:
     return open_elements[0].children[0]
 
 
-def _encoding_of(file: str) -> str:
-    """Editors change the encoding and leave the declaration, so that counts only as a last resort."""
+def _declared_encoding(file: str) -> str | None:
     with paths.open_binary(file) as raw:
-        data = raw.read(1 << 20)
-    if (declared := _DECLARED.match(data)) and "\ufffd" in data.decode("utf-8", "replace"):
-        return declared[1].decode()
-    return detect_encoding(file)
+        if not (declared := _DECLARED.match(raw.read(1024))):
+            return None
+    try:
+        require_known(name := declared[1].decode())
+    except ValueError:
+        problem = f"declares the unknown encoding {name!r}. Pass its encoding=, such as 'gbk' or 'cp1252'."
+        raise bad_input(file, 1, problem) from None
+    return name

@@ -13,7 +13,7 @@ from headrace.core.errors import printable
 from headrace.sources.shards.archive import Archive
 from headrace.text.findings import excerpt
 from headrace.text.numbers import as_integer
-from headrace.text.reader import BLANKS, evident_encoding
+from headrace.text.reader import BLANKS, decoder_for
 from headrace.text.table import AUDIO_SUFFIXES, IMAGE_SUFFIXES
 
 # The first of these that a sample has is its `bytes`.
@@ -92,10 +92,9 @@ def _value_of(field: str, content: bytes, encoding: str | None) -> Any:
 
 
 def _text_of(content: bytes, encoding: str | None) -> str:
-    """A caption is too short for GBK to be guessed, as it is for a list."""
-    encoding = evident_encoding(content[:4096]) or encoding or "utf-8"
     try:
-        text = content.decode(encoding)
+        text = decoder_for(encoding).decode(content, True)
     except UnicodeError:
-        raise ValueError(f"it is no {encoding} text. Pass encoding=, such as 'gbk' or 'cp1252'.") from None
+        advice = "Pass encoding=, such as 'gbk' or 'cp1252'."
+        raise ValueError(f"it is no {encoding or 'utf-8'} text. {advice}") from None
     return text.replace("\r\n", "\n").replace("\r", "\n").strip(BLANKS)
