@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
 from typing import Literal
 
 import numpy as np
@@ -17,12 +18,13 @@ from headrace.sources.plain_block import read_plain
 from headrace.sources.records import ImageRecords, StrPath
 from headrace.sources.splits import number_as_in_training
 from headrace.text.cells import LABEL_HEADINGS
-from headrace.text.findings import BadInput, excerpt, line_error, refuse
-from headrace.text.table import IMAGE_SUFFIXES, SEPARATORS, Table
+from headrace.text.findings import BadInput, bad_input, excerpt, line_error, refuse
+from headrace.text.table import IMAGE_SUFFIXES, SEPARATORS, Columns, Table
 
 _TEXT = "text|words?|transcription|caption|文本"
 _HEADINGS = {"label": (*LABEL_HEADINGS, _TEXT)}
 _FEW_CLASSES = 5
+_TEXT_BOXES = re.compile(r"""["']points["']+\s*:\s*\[\s*\[""")
 
 
 @paths.remembering()
@@ -33,24 +35,32 @@ def image_list(
     encoding: str | None = None,
     labels: Literal["numbers", "names", "text"] | None = None,
     classes: Classes = None,
+    columns: Columns = None,
 ) -> Pipeline:
     """Records {"path", "label"} from lines of a path and a label.
 
     Relative paths start at `root`, by default the list's folder. A list of paths alone has no labels.
     Labels that are no numbers are kept as "text", and numbered as in `classes`, or else as in the training
     list beside this one, or else in sorted order. `labels` says which they are, and gives only that field.
+    `columns` names the columns as a header would, such as ("path", "label", "split").
     """
     file = os.fspath(file)
     if paths.can_list(file) and paths.isdir(file):
         raise IsADirectoryError(f"{printable(file)} is a folder, not a list: use hr.sources.image_folder")
     if labels is not None:
         one_of("labels", labels, ("numbers", "names", "text"))
-    reader = _ListReader(file, root, encoding, labels, class_names(classes, encoding=encoding))
+
+    def reader_of(file: str, classes: tuple[str, ...]) -> _ListReader:
+        records = ImageRecords(folder_of(file) if root is None else paths.abspath(root), file)
+        table = Table(file, encoding, IMAGE_SUFFIXES, _HEADINGS, "label", columns)
+        return _ListReader(table, records, labels, classes)
+
+    reader = reader_of(file, class_names(classes, encoding=encoding))
     if not (records := reader.read()):
         raise ValueError(f"{printable(file)} lists no images: expected lines of a path and a label")
 
     def classes_of(training: str) -> tuple[str, ...]:
-        other = _ListReader(training, root, encoding, labels, ())
+        other = reader_of(training, ())
         if not other.has_class_names:
             return ()
         known = other.read()
@@ -60,6 +70,11 @@ def image_list(
         advice = 'If they are texts to recognise, pass labels="text".'
         records.classes = number_as_in_training(file, records.classes, records.labels, classes_of, advice)
     return Pipeline(records)
+
+
+def has_text_boxes(lines: Iterable[str]) -> bool:
+    """Whether a path is followed by a JSON list of words and their corners, as PaddleOCR has it."""
+    return any(map(_TEXT_BOXES.search, lines))
 
 
 def _are_texts(own: ImageRecords, training: ImageRecords) -> bool:
@@ -75,15 +90,13 @@ def _are_texts(own: ImageRecords, training: ImageRecords) -> bool:
 
 class _ListReader:
     def __init__(
-        self,
-        file: str,
-        root: StrPath | None,
-        encoding: str | None,
-        kind: str | None,
-        classes: tuple[str, ...],
+        self, table: Table, records: ImageRecords, kind: str | None, classes: tuple[str, ...]
     ) -> None:
-        self._records = ImageRecords(folder_of(file) if root is None else paths.abspath(root), file)
-        self._table = table = Table(file, encoding, IMAGE_SUFFIXES, _HEADINGS, "label")
+        self._table = table
+        self._records = records
+        if has_text_boxes(line for _, line in table.sample):
+            problem = "is one of PaddleOCR's detection lists, with boxes for labels: use hr.sources.box_list"
+            raise bad_input(table.file, 0, problem)
         table.require_rest("label", "label, class, category, target, text or caption")
         found = list(map(self._label_in, table.sample))
         self._unlabelled = kind is None and 2 * sum(map(bool, found)) <= len(found) and not any(found[:1])
@@ -129,7 +142,7 @@ class _ListReader:
                 raise line_error(table.file, number, "a path alone", line, advice)
             path = line if label else path
         elif "\t" in label and not table.columns:
-            advice = "More than two columns need a header that names them."
+            advice = "More than two columns need a header, or columns=, that names them."
             raise line_error(table.file, number, self._expected, line, advice)
         elif not path or (self._labels and not label):
             raise line_error(table.file, number, self._expected, line)

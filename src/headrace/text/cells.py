@@ -10,6 +10,8 @@ from collections.abc import Mapping, Sequence
 # Each column's names as patterns, the likeliest first, in lower case and without blanks or underscores.
 Headings = Mapping[str, Sequence[str]]
 
+QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+
 _MEDIA = "(image|img|photo|picture|audio|wav|clip|file)*"
 PATH_HEADINGS = (
     f"{_MEDIA}paths?|图片路径|音频路径|路径",

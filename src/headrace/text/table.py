@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 
 from headrace.files import paths
 from headrace.files.urls import is_url
-from headrace.text.cells import PATH_HEADINGS, Headings, cells_of, find_columns, plain_name
+from headrace.text.cells import PATH_HEADINGS, QUOTED, Headings, cells_of, find_columns, plain_name
+from headrace.text.extra_column import has_extra_column
 from headrace.text.findings import BadInput, bad_input, excerpt, line_error
 from headrace.text.numbers import is_number
 from headrace.text.queries import BEFORE_QUERY, QUERY, end_of_query, separator_after
@@ -21,21 +22,32 @@ IMAGE_SUFFIXES = (
 AUDIO_SUFFIXES = (".wav", ".wave", ".flac", ".mp3", ".opus", ".ogg", ".oga", ".sph", ".aif", ".aiff", ".au")
 SEPARATORS = "\t,;|"
 
-_HEADER_WITHIN, _SAMPLE = 10, 1000
+# The names that a header would give, as a sequence or with commas between them.
+Columns = Sequence[str] | None
+
+_HEADER_WITHIN, _SAMPLE, _FEW = 10, 1000, 5
 _BLANKS_BUT_TAB = BLANKS.replace("\t", "")
 _ROW_NUMBER = re.compile(r"|id|index|unnamed:0")
 _EXTENSION = re.compile(r"\.[A-Za-z]\w{0,5}$")
 _FIELD_ENDS = r"""(?=$|[\s,;|"'])"""
-_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
 class Table:
     """`columns` is set if a header puts them anywhere but "a path, then the rest"."""
 
     def __init__(
-        self, file: str, encoding: str | None, suffixes: Sequence[str], headings: Headings, rest: str
+        self,
+        file: str,
+        encoding: str | None,
+        suffixes: Sequence[str],
+        headings: Headings,
+        rest: str,
+        declared: Columns = None,
     ) -> None:
-        """`rest` is the one of `headings` that follows the path in a list of two columns."""
+        """`rest` is the one of `headings` that follows the path in a list of two columns.
+
+        `declared` is the user's `columns=`, which takes the place of a header.
+        """
         self.file = file
         self.suffixes = tuple(suffixes)
         self.separator = "\t"  # a space stands for any run of blanks
@@ -50,22 +62,24 @@ class Table:
         self._suffix = re.compile(f"(?:{ends}){_FIELD_ENDS}", re.IGNORECASE)
         self._suffix_or_query = re.compile(f"(?:{ends}|{BEFORE_QUERY}){QUERY}?{_FIELD_ENDS}", re.IGNORECASE)
         self._find_layout(list(itertools.islice(self.rows(), _HEADER_WITHIN)))
+        self._is_declared = declared is not None
+        if declared is not None:
+            self._declare(declared.split(",") if isinstance(declared, str) else list(declared))
         # Under a header, a tab at the start is an empty cell.
         self._keeps_tabs = bool(self.columns) and self.separator == "\t"
         self.sample = list(itertools.islice(self.rows(), _SAMPLE))
         lines = [line for _, line in self.sample]
         self._named_like_media = 2 * sum(bool(self._path_end(line)) for line in lines) >= len(lines)
-        if not self.columns and rest:
+        if not self.columns and rest and not self._is_declared:
             self._find_paths_last(lines)
         if self._keeps_tabs and "text" in self.columns:
             rests = ["".join(line.split("\t")[self.columns["text"] :][:1]) for line in lines]
         else:
             rests = [] if self.columns else [self._cut(line)[1] for line in lines]
-        self._all_quoted = len(rests) > 1 and all(_QUOTED.fullmatch(text) for text in rests)
-        # A transcript may well end in one comma.
-        trail = (
-            ",," if (rest, self.separator) == ("text", ",") and not self._header_trails else self.separator
-        )
+        self._all_quoted = len(rests) > 1 and all(QUOTED.fullmatch(text) for text in rests)
+        # A few transcripts may well all end in one comma.
+        is_prose = (rest, self.separator) == ("text", ",") and not self._header_trails and len(rests) < _FEW
+        trail = ",," if is_prose else self.separator
         self._all_trail = len(rests) > 1 and all(text.endswith(trail) for text in rests)
 
     def blocks(self) -> Iterator[tuple[int, str]]:
@@ -90,6 +104,8 @@ class Table:
             path, rest = self._cut(line)
             return {"path": path, self._rest: self._as_written(rest, line)}
         fields = cells_of(line, self.separator)
+        if len(fields) > self.width and self._is_declared and not self.columns["path"]:
+            fields = self._around_rest(line) or fields
         if len(fields) > self.width:
             advice = f"Put quotes round a field that holds {self.separator!r}."
             raise line_error(self.file, number, f"the header's {self.width} columns", line, advice)
@@ -121,10 +137,20 @@ class Table:
         return bad_input(self.file, self._header_line, f"the header ({shown}) {problem}. {advice}")
 
     def require_rest(self, what: str, understood: str) -> None:
-        """Among several columns, one of an unknown name may be it."""
+        """A column of an unknown name may be it, and one without a name must not become part of it."""
         if len(self.header) > 2 and self._rest not in self.columns and self.unknown_headings():
-            advice = f"Name its column {understood}. If there is none, remove the unknown columns."
+            advice = (
+                f"Name its column {understood}, there or in columns=. If there is none, remove the others."
+            )
             raise self.header_error(f"names no {what}", advice)
+        if not (self.columns or self._is_declared) and self._has_extra_column():
+            number, line = next(row for row in self.sample if self.separator in self._cut(row[1])[1])
+            names = f'"path", "{self._rest}"'
+            advice = (
+                f"The list has more columns. Name them all, in a header or as in columns=({names}, "
+                f'"other"). If all that follows the path is the {what}, pass columns=({names}).'
+            )
+            raise line_error(self.file, number, f"a path and a {what}", line, advice)
 
     def split(self, line: str) -> tuple[str, list[str]]:
         """The path, and each field after it."""
@@ -136,6 +162,51 @@ class Table:
         odd = self._named_like_media and not _EXTENSION.search(path)
         if not path or (odd and not is_url(path) and not paths.isfile(paths.join(root, path))):
             raise line_error(self.file, number, expected, line, 'If it is a remark, start it with "# ".')
+
+    def _has_extra_column(self) -> bool:
+        separator, lines = self.separator, [line for _, line in self.sample]
+        is_padded = all(f"{separator} {self._cut(line)[1]}" in line for line in lines)
+
+        trails = all(line.endswith(separator) for line in lines)
+
+        def rest_of(line: str) -> str:
+            rest = self._cut(line)[1]
+            return rest.rstrip(separator) if trails else rest
+
+        # Tabs part columns for certain, so sources refuse those line by line.
+        if separator == "\t" or not has_extra_column(list(map(rest_of, lines)), separator, is_padded):
+            return False
+        # A sorted list may start with thousands of lines of one class.
+        rests: dict[str, None] = {}
+        for _, line in self.rows():
+            rests[rest_of(line)] = None
+            if len(rests) == _SAMPLE:
+                break
+        # In "grade 1" and "grade 2", the number is all that names the class.
+        is_one_name = separator == " " and len({rest.rpartition(" ")[0] for rest in rests}) == 1
+        return not is_one_name and has_extra_column(list(rests), separator, is_padded)
+
+    def _declare(self, names: list[str]) -> None:
+        columns = find_columns(names, self._headings)
+        if "path" not in columns:
+            raise ValueError(f'columns= names each column in turn, one of them "path", but is {names!r}')
+        is_plain = columns == {"path": 0, self._rest: 1} and len(names) == 2
+        self.header, self.columns, self.width = names, {} if is_plain else columns, len(names)
+        if columns["path"] and (start := list(itertools.islice(self.rows(), 2))):
+            (number, first), (_, last) = start[0], start[-1]
+            found = (s for s in (self.separator, *SEPARATORS, " ") if len(cells_of(last, s)) >= len(names))
+            self.separator = next(found, self.separator)
+            is_header = self._path_end(last) and not self._path_end(first)
+            if is_header and len(cells_of(first, self.separator)) == len(names):
+                self._header_line = number
+
+    def _around_rest(self, line: str) -> list[str] | None:
+        """The fields of a line whose path, label or text holds the separator without quotes."""
+        if not (place := self.columns.get(self._rest)) or self.separator == "\t":
+            return None
+        separator, (path, rest) = None if self.separator == " " else self.separator, self._cut(line)
+        *before, rest = rest.split(separator, place - 1) or [""]
+        return [path, *map(str.strip, (*before, *rest.rsplit(separator, self.width - 1 - place)))]
 
     def _path_end(self, line: str) -> re.Match[str] | None:
         """A media file's suffix, or else a URL's query, which is slower to look for and the only group."""
@@ -220,7 +291,7 @@ class Table:
     def _cut(self, line: str) -> tuple[str, str]:
         """The path may hold the separator, or blanks, without quotes."""
         separator = self.separator
-        if line[0] == '"' and (quoted := _QUOTED.match(line)):
+        if line[0] == '"' and (quoted := QUOTED.match(line)):
             path, rest = quoted[1].replace('""', '"'), line[quoted.end() :]
         elif line[0] == "'" and (suffix := self._path_end(line)) and line.startswith("'", suffix.end()):
             path, rest = line[1 : suffix.end()], line[suffix.end() + 1 :]
@@ -243,7 +314,7 @@ class Table:
     def _as_written(self, rest: str, line: str) -> str:
         """Quotes are part of a text, unless they are of the kind that a CSV writer adds."""
         rest = rest.rstrip(self.separator) if self._all_trail else rest
-        if rest[:1] == '"' and (quoted := _QUOTED.fullmatch(rest.rstrip(self.separator))):
+        if rest[:1] == '"' and (quoted := QUOTED.fullmatch(rest.rstrip(self.separator))):
             inner = quoted[1]
             if self._all_quoted or line[0] == '"' or '"' in inner or self.separator in inner:
                 return inner.replace('""', '"')

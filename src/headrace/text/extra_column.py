@@ -1,0 +1,52 @@
+"""Whether what follows the paths of a list is one field that holds the separator, or several columns."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from headrace.text.cells import QUOTED, cells_of
+from headrace.text.numbers import is_number
+
+_SPLIT = re.compile(r"train(ing|val)?|val(id(ation)?)?|dev|eval|test(ing)?", re.IGNORECASE)
+_YEAR = re.compile(r"(19|20)\d\d")
+# A word, an id or a path, but not the end of a sentence.
+_TOKEN = re.compile(r"[\w/\\:.-]*\w", re.ASCII)
+_NEARLY_ALL = 0.9
+
+
+def has_extra_column(rests: Sequence[str], separator: str, is_padded: bool) -> bool:
+    """`is_padded` is whether a blank follows the separator after the path, as it does in prose."""
+    rests = [rest for rest in rests if rest]
+    marks = [QUOTED.sub("_", rest) for rest in rests]
+
+    def nearly_all(test: Callable[[str], object], texts: Sequence[str]) -> bool:
+        return sum(bool(test(text)) for text in texts) >= _NEARLY_ALL * len(texts)
+
+    if not rests or not nearly_all(lambda text: separator in text, marks):
+        return False
+    rows = [cells_of(rest, separator) for rest in rests]
+    edges = [row[0] for row in rows], [row[-1] for row in rows]
+    if separator == " " and all(is_number(cell) for row in rows for cell in row):
+        return False  # spoken digits, or labels whose lines are refused one by one
+    if separator == "|" or any(
+        nearly_all(test, edge) for edge in edges for test in (_SPLIT.fullmatch, _is_figure)
+    ):
+        return True
+    if separator == " ":
+        return False
+    if is_padded and nearly_all(_TOKEN.fullmatch, edges[1]):
+        return True
+    # Prose has a blank after its commas, or else now more of them and now fewer.
+    counts = Counter(len(re.findall(rf"{separator}(?! )", text)) for text in marks)
+    if counts[0] > (1 - _NEARLY_ALL) * len(rests):
+        return False
+    return max(counts.values()) >= _NEARLY_ALL * len(rests) or any(
+        nearly_all(_TOKEN.fullmatch, edge) or 2 * len(set(edge)) <= len(set(rests)) for edge in edges
+    )
+
+
+def _is_figure(cell: str) -> bool:
+    """The names of cars and wines end in a year."""
+    return is_number(cell) and not _YEAR.fullmatch(cell)
