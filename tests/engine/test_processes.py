@@ -246,19 +246,30 @@ TREE = """
 
 def test_concurrency_drops_when_scratch_would_not_fit(tmp_path):
     script = """
+    import os
+
+    os.mkdir("running")
+
     def greedy(x):
-        began, scratch = time.time(), np.ones(400_000_000, np.uint8)
-        time.sleep(0.1)
-        return began, time.time(), scratch[:1000].copy()
+        scratch, most = np.ones(400_000_000, np.uint8), 0
+        open(f"running/{x}", "w").close()
+        # The first batch runs alone. The others wait for company, so that no timing can hide it.
+        for look in range(1000):
+            if (most := max(most, len(os.listdir("running")))) > 1:
+                open("met", "w").close()
+            if look >= 10 and (x < 2 or os.path.exists("met")):
+                break
+            time.sleep(0.01)
+        os.remove(f"running/{x}")
+        return most, scratch[:1000].copy()
 
     plan = hr.Pipeline(range(8)).map(greedy).batch(2)
     with hr.Loader(plan, executor="processes", workers=4, memory="1GiB") as loader:
-        spans = [span for batch in loader for span in zip(batch[0], batch[1])]
-    at_once = max(sum(int(a <= began < b) for a, b in spans) for began, _ in spans)
+        at_once = max(int(batch[0].max()) for batch in loader)
     answer(at_once=at_once, counted=loader.stats().peak_bytes)
     """
     figures = run_script(tmp_path, script)
-    assert figures["at_once"] <= 2
+    assert figures["at_once"] == 2
     assert 380 * MiB < figures["counted"] <= 1024 * MiB
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import warnings
 import weakref
 from collections.abc import Iterator
-from time import perf_counter
 from typing import Any
 
 from headrace.core import generators
@@ -36,13 +35,13 @@ class Epoch(Iterator[Any]):
                 raise RuntimeError("this loader is closed")
             raise StopIteration
         before = generators.snapshot() if self._is_first and self._watch_generators else None
-        began = perf_counter()
+        began = meter.seconds
         try:
             batch = run.next()
         except Cancelled:
             raise RuntimeError("this loader is closed") from None
         finally:
-            meter.wait_seconds += (waited := perf_counter() - began)
+            meter.wait_seconds += (waited := meter.seconds - began)
         if self._is_first:
             self._is_first = False
             meter.is_inner = active.context is not None

@@ -77,6 +77,11 @@ class Meter:
         self.notices: dict[str, bool] = {}
         self._since = 0.0
 
+    @property
+    def seconds(self) -> float:
+        """A clock that runs only inside epochs."""
+        return self._past_seconds + (perf_counter() - self._since if self._running else 0.0)
+
     def epoch_began(self) -> None:
         if not self._running:
             self._since = perf_counter()
@@ -102,7 +107,7 @@ class Meter:
         space.blocked_seconds = 0.0
 
     def read(self, pool: Pool, workers: int) -> Stats:
-        seconds = self._past_seconds + (perf_counter() - self._since if self._running else 0.0)
+        seconds = self.seconds
         stages, parts = dict(self.stage_seconds), dict(self._part_seconds)
         table = {}
         for stage, spent in stages.items():
