@@ -48,6 +48,7 @@ static Window window_in(int width, int height) {
 static Bytes index_of(Bytes file) {
     Bytes index = {0};
     Jpeg *jpeg = jpeg_open(file.bytes, file.size);
+    if (jpeg && below(8) == 0) jpeg->stray_bytes = 16;
     if (jpeg && jpeg_index(jpeg, &index) == 0) indexed++;
     else index.size = 0;
     jpeg_close(jpeg);
@@ -92,7 +93,9 @@ static void use(Bytes file, Bytes index) {
         Window w = window_in(jpeg->width, jpeg->height);
         Image image = {NULL, w.bottom - w.top, w.right - w.left, 3 * (w.right - w.left)};
         image.pixels = malloc((size_t)image.height * image.stride);
-        if (jpeg_decode(jpeg, index.bytes, below(3) ? index.size : 0, w, image.pixels) == 0) decoded++, transform(image);
+        Bytes made = {0};
+        if (jpeg_decode(jpeg, index.bytes, below(3) ? index.size : 0, w, image.pixels, &made) == 0) decoded++, transform(image);
+        free(made.bytes);
         free(image.pixels);
     }
     jpeg_close(jpeg);

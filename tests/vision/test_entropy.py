@@ -39,14 +39,14 @@ def check_windows(data, count):
         return False
     buffer = np.empty(jpeg.buffer_bytes(1), np.uint8)
     for reduction in (1, 2, 4, 8) if jpeg.can_reduce else (1,):
-        whole = jpeg.decode(buffer, reduction, jpeg.height).copy()
+        whole = jpeg.decode(buffer, reduction).copy()
         for number, area in enumerate(random_areas(rng, *whole.shape[:2], count)):
             expected = whole[area.top : area.bottom, area.left : area.right]
             pixels, _, (top, left) = indexed.decode_area(jpeg, index, reduction, area, buffer)
             found = pixels[area.top - top : area.bottom - top, area.left - left : area.right - left]
             assert np.array_equal(found, expected), (reduction, area)
-            if reduction == 1 and number < 8 and (skipped := indexed.decode_area(jpeg, b"", 1, area, buffer)):
-                assert np.array_equal(skipped.pixels, expected), area
+            if reduction == 1 and number < 8 and (made := entropy.decode(jpeg.file.data, b"", area, buffer)):
+                assert made == index and np.array_equal(buffer[: expected.size], expected.ravel()), area
     return True
 
 
@@ -74,7 +74,7 @@ def resampled(pixels, sampling, **options):
 @pytest.fixture(params=["as it comes", "always through libjpeg"])
 def either_way(request, monkeypatch):
     if request.param != "as it comes":
-        monkeypatch.setattr(entropy, "decode", lambda *_: False)
+        monkeypatch.setattr(entropy, "decode", lambda *_: None)
 
 
 @pytest.mark.usefixtures("either_way")

@@ -93,7 +93,7 @@ def with_long_header(data):
     [
         lambda data: data[:-2],
         lambda data: data + b"trailing bytes" * 100,
-        lambda data: data[:-2] + bytes(40) + data[-2:],
+        lambda data: data[:-2] + bytes(16) + data[-2:],
         lambda data: data.replace(b"\xff\xdb", b"junk\xff\xdb", 1),
         lambda data: data.replace(b"\xff\xdb", b"\xff\xff\xff\xdb", 1),
         lambda data: data.replace(b"JFIF\0\1", b"JFIF\0\7"),
@@ -177,9 +177,15 @@ def test_every_odd_public_image_comes_out_as_upright_rgb(real_data):
     for path in paths:
         with Image.open(path) as image:
             if image.mode.startswith("I"):
-                expected = np.dstack([np.asarray(image) >> 8] * 3)
+                values = np.asarray(image)
+                expected = np.dstack(
+                    [np.where(values == image.info.get("transparency"), 255, values >> 8)] * 3
+                )
             else:
-                expected = ImageOps.exif_transpose(image).convert("RGB")
+                drawing = ImageOps.exif_transpose(image).convert("RGBA")
+                expected = Image.alpha_composite(Image.new("RGBA", drawing.size, "white"), drawing).convert(
+                    "RGB"
+                )
         assert largest_difference(Load()(path)["image"], expected) <= 1, path
     for reference in (odd / "jpeg_variants/reference").iterdir():
         found = Load()(odd / "jpeg_variants" / f"{reference.stem}.jpg")["image"]

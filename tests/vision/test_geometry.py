@@ -258,7 +258,7 @@ def test_real_photos_resize_within_one_level_of_pillow(real_data):
         (lambda: Load(Normalize(), Flip()), "must be Load's last op"),
         (lambda: Load(Flip), r"such as Flip\(\)"),
         (lambda: hr.Pipeline(["a"]).map(Flip())[0], "works inside Load"),
-        (lambda: apply(lambda image: image / 2), "<lambda> returned float64"),
+        (lambda: apply(lambda image: image / 2), "the result of <lambda> is float64"),
         (lambda: apply(image=np.zeros((3, 8, 8), "f4")), "the record's image is float32"),
         (lambda: Load()({"file": "a.jpg"}), "needs 'path', 'bytes' or 'image'"),
         (lambda: Load()(("a.jpg", 1)), "takes a path, or a dict"),

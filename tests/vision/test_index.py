@@ -1,8 +1,10 @@
 """The entropy index in a loader: when it is built, where it is kept, and that it changes nothing."""
 
 import os
-import time
+import platform
+from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -22,19 +24,35 @@ def records(tmp_path):
 
 
 def without_index(pipeline, epoch):
+    """All through libjpeg."""
     loader = hr.Loader(pipeline, executor="inline")
     loader.set_epoch(epoch)
-    batches = plain(list(loader))
+    with mock.patch.object(entropy, "AVAILABLE", False):
+        batches = plain(list(loader))
     assert loader.stats().index_bytes == 0
     return batches
 
 
+@contextmanager
+def walks():
+    """Grows with each walk through a whole file in this process."""
+    calls, build, decode = [], entropy.build, entropy.decode
+
+    def counted_decode(*arguments):
+        made = decode(*arguments)
+        calls.extend(["while decoding"] * bool(made))
+        return made
+
+    with mock.patch.multiple(
+        entropy, build=lambda data: calls.append("alone") or build(data), decode=counted_decode
+    ):
+        yield calls
+
+
 @pytest.fixture
-def built(monkeypatch):
-    """Grows with each index that this process builds."""
-    calls, build = [], entropy.build
-    monkeypatch.setattr(entropy, "build", lambda data: calls.append(1) or build(data))
-    return calls
+def built():
+    with walks() as calls:
+        yield calls
 
 
 @pytest.mark.parametrize("executor", ["threads", "processes"])
@@ -55,26 +73,18 @@ def test_batches_are_the_same_with_it_and_without(records, ops, executor):
 
 def test_worker_processes_share_what_any_of_them_built(records):
     def count_builds(record):
-        calls, build = [], entropy.build
-        entropy.build = lambda data: calls.append(1) or build(data)
-        CROP(record)
-        entropy.build = build
+        with walks() as calls:
+            CROP(record)
         return len(calls)
 
     with hr.Loader(records.shuffle().map(count_builds), executor="processes", workers=3) as loader:
         assert sum(sum(loader) for _ in range(5)) == 9
 
 
-def test_a_first_pass_builds_only_while_the_training_loop_is_busy(records, built):
-    with hr.Loader(hr.concat(*[records] * 50).map(CROP).batch(1)) as loader:
-        for _ in loader:
-            time.sleep(0.05)
-            if built:
-                break
-    assert built
-    built.clear()
+def test_the_first_pass_builds_it_in_the_walk_that_decodes(records, built):
     inline = hr.Loader(records.map(CROP), executor="inline")
-    assert [(len(list(inline)), len(built)) for _ in range(3)] == [(12, 0), (12, 9), (12, 9)]
+    assert [(len(list(inline)), len(built)) for _ in range(3)] == [(12, 9)] * 3
+    assert set(built) == {"while decoding" if platform.machine() == "x86_64" else "alone"}
 
 
 def test_images_that_are_used_whole_get_none(records):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import closing
 from typing import Any
 
 import xxhash
@@ -12,30 +13,32 @@ from headrace.check.probes import Facts
 from headrace.core.context import current
 from headrace.files import paths
 from headrace.files.opening import open_raw
+from headrace.plan.examples import Examples
+from headrace.plan.nodes import Source
+from headrace.vision.decoder import Decoder
 from headrace.vision.files import Encoded
-from headrace.vision.formats import header_of, open_image
-from headrace.vision.indexed import decode_part
-from headrace.vision.jpeg import Jpeg, UnusualJpeg
-from headrace.vision.kernels.types import Area
-from headrace.vision.load import MAX_PIXELS
-from headrace.vision.pillow import PillowImage
+from headrace.vision.formats import Header, header_of
 
 
-def probe_image(record: Mapping[str, Any], facts: Facts) -> None:
+class ImageProbe:
+    def __init__(self, records: Any, **keywords: Any) -> None:
+        """The keywords are `Load`'s."""
+        self._decoder = Decoder(**keywords).in_set(Examples(Source(records)))
+
+    def __call__(self, record: Mapping[str, Any], facts: Facts) -> None:
+        context = current()
+        with closing(Encoded(record["path"])) as file:
+            source = self._decoder.open(file)
+            header = header_of(source)
+            outcome = self._decoder.try_whole(source, context)
+        self._decoder.require_known_depth(outcome, file.name, context)
+        facts.scratch = source.buffer_bytes(1) + source.unseen_bytes()
+        facts.measures, facts.digest = header.upright, _digest_of(file)
+        _find_oddities(record, header, facts)
+
+
+def _find_oddities(record: Mapping[str, Any], header: Header, facts: Facts) -> None:
     path = record["path"]
-    file = Encoded(path)
-    try:
-        source = open_image(file)
-        header = header_of(source)
-        if source.height * source.width > MAX_PIXELS:
-            raise file.error(f"has {source.width}x{source.height} pixels, past the limit of {MAX_PIXELS:,}")
-        try:
-            facts.scratch = _decode(source)
-        except UnusualJpeg:
-            facts.scratch = _decode(PillowImage(file))
-    finally:
-        file.close()
-    facts.measures, facts.digest = header.upright, _digest_of(file)
     named = _image_format_by_suffix(paths.suffix(path))
     if named and named != header.format.replace("MPO", "JPEG"):
         facts.problems.append(("misnamed file", f"{path} is really {header.format}"))
@@ -47,15 +50,6 @@ def probe_image(record: Mapping[str, Any], facts: Facts) -> None:
     if min(stated) > 0 and stated not in (header.stored, header.upright):
         sizes = "{1}x{0}, but its annotation says {3}x{2}".format(*header.stored, *stated)
         facts.problems.append(("wrong size", f"{path} is {sizes}"))
-
-
-def _decode(source: Jpeg | PillowImage) -> int:
-    size, unseen = source.buffer_bytes(1), source.unseen_bytes()
-    with current().scratch(size, unseen) as buffer:
-        whole = Area(0, source.height, 0, source.width)
-        if not (isinstance(source, Jpeg) and decode_part(source, buffer, 1, whole, current())):
-            source.decode(buffer, 1, source.height)
-    return size + unseen
 
 
 def _image_format_by_suffix(suffix: str) -> str | None:

@@ -10,6 +10,7 @@ from typing import Any
 from headrace.core.errors import BudgetError, printable
 from headrace.files import paths
 from headrace.files.urls import is_url
+from headrace.vision.decoder import UnknownDepth
 
 
 @dataclass
@@ -34,6 +35,8 @@ def examine(probe: Probe, record: Mapping[str, Any]) -> Facts:
         probe(record, facts)
     except (FileNotFoundError, IsADirectoryError):
         facts.problems.append(("missing file", f"there is no file {path}"))
+    except UnknownDepth as error:
+        raise ValueError(f"{error} To this command, pass --bits.") from None
     except BudgetError as error:
         problem = f"{printable(path)} needs a larger budget to be checked: pass --memory. ({error})"
         raise BudgetError(problem) from None

@@ -70,7 +70,9 @@ def check(
         with progress_bar("Checking", sum(len(survey.records) for survey in surveys)) as advance:
             for number, survey in enumerate(surveys):
                 probe = (
-                    audio_probe.AudioProbe(tokens, frame_ms) if survey.is_speech else image_probe.probe_image
+                    audio_probe.AudioProbe(tokens, frame_ms)
+                    if survey.is_speech
+                    else image_probe.ImageProbe(survey.records)
                 )
                 survey.run(probe, memory, workers, advance)
                 for earlier in surveys[:number]:

@@ -18,10 +18,6 @@ from headrace.core.keys import Draws, derive
 class SampleContext:
     """The sample being processed. The engine's subclass charges memory to a budget."""
 
-    # Whether this is a good moment for work that only makes later epochs quicker.
-    has_time = False
-    # Whether `recall` could find anything.
-    has_notes = False
     # Set by a cache, which has to know what its samples were made from.
     file_watcher: Callable[[str], None] | None = None
 
@@ -89,10 +85,6 @@ class SampleContext:
     def recall(self, key: bytes) -> bytes | None:
         """What any of this loader's workers noted under that key, if it is still kept."""
         return None
-
-    def may_note(self) -> bool:
-        """Whether there is time to work out a note, and room to keep it."""
-        return False
 
     def note(self, key: bytes, data: bytes) -> None:
         """Keep it for later epochs, for as long as the budget can spare it."""

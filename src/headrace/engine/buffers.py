@@ -105,7 +105,6 @@ class Pool:
         self.budget = budget
         self.used = self.idle_bytes = self.peak = 0
         self.memo = Memo(budget)
-        self.passes = 0
         self._busiest = 0
         self._idle: list[Block] = []
         self._closed = False

@@ -75,12 +75,11 @@ class Placement(SampleContext, ABC):
     def stacked(self, values: Sequence[Any]) -> NDArray[Any] | None:
         return self.columns.stacked(values) if self.columns and self.columns.arrays else None
 
-    def may_note(self) -> bool:
-        self.wanted_room = self.wanted_room or (self.has_time and not self.has_room)
-        return self.has_time and self.has_room
-
     def note(self, key: bytes, data: bytes) -> None:
-        self.new_notes.append((key, data))
+        if self.has_room:
+            self.new_notes.append((key, data))
+        else:
+            self.wanted_room = True
 
     def field_only_read_next(self) -> str | None:
         following = self._stages[self._stages.index(self.stage) + 1 :] if self.stage in self._stages else ()

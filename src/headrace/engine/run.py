@@ -51,7 +51,6 @@ class Run:
         self._pool = resources.pool
         self._plan = plan
         self._resources = resources
-        self._pool.passes += counted
         self._start = place
         self._replays = bool(plan.sections)
         if upstream:

@@ -67,11 +67,7 @@ class Worker:
     def do(self, task: Task) -> None:
         space = self.space
         self._task, space.job, space.attempt = task, task.job, task.attempt
-        queue, pool = self._queue, self._queue.pool
-        # A first pass spends on later ones only the time in which the training loop does not need it.
-        space.has_time = pool.passes > 1 or not queue.consumer_waiting
-        space.has_room = pool.memo.has_room(queue.pace.peak)
-        space.has_notes = pool.memo.bytes > 0
+        space.has_room = self._queue.pool.memo.has_room(self._queue.pace.peak)
         space.columns, outer = task.job.columns, active.context
         try:
             active.context = space

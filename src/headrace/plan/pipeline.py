@@ -18,6 +18,7 @@ from headrace.plan import nodes
 from headrace.plan.buckets import Buckets, Limits
 from headrace.plan.cached import Cached
 from headrace.plan.evaluate import evaluate
+from headrace.plan.examples import Examples
 from headrace.plan.metadata import length_reader, over_records
 from headrace.plan.permutation import Indices, permute
 from headrace.plan.schedule import POSITIONS_PER_STEP
@@ -107,7 +108,8 @@ class Pipeline:
 
     def map(self, fn: Callable[[Any], Any]) -> Pipeline:
         """Transform each sample or, after `.batch`, each batch."""
-        return Pipeline(nodes.Map(self._node, Stage.of("map", fn, self._node.last_stage_number + 1)))
+        stage = Stage.of("map", fn, self._node.last_stage_number + 1, Examples(self._node))
+        return Pipeline(nodes.Map(self._node, stage))
 
     def cache(self, folder: str | os.PathLike[str], *, key: Any = None) -> Pipeline:
         """Keep each sample, as the maps so far make it, in files under `folder`. None may be random.

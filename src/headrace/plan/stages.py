@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from headrace.core.collate import collate
 from headrace.core.context import SampleContext
+from headrace.core.described import Described
 from headrace.core.errors import whole_number
+from headrace.core.transforms import OnTensors, ignores_arrays
 
 
 class _Rejected:
@@ -37,10 +39,15 @@ class Stage:
     stacks_in_place: bool = False
 
     @classmethod
-    def of(cls, verb: str, fn: Callable[[Any], Any], number: int) -> Stage:
+    def of(cls, verb: str, fn: Any, number: int, examples: Callable[[], Iterable[Any]] = tuple) -> Stage:
         if not callable(fn):
             raise TypeError(f".{verb}() takes a function, not {type(fn).__name__}")
-        return cls(fn, number, f"{verb} {number} ({function_name(fn)})", verb == "filter")
+        name = f"{verb} {number} ({function_name(fn)})"
+        if isinstance(fn, Described):
+            fn = fn.in_set(examples)
+        elif ignores_arrays(fn):
+            fn = OnTensors(fn)
+        return cls(fn, number, name, verb == "filter")
 
     def apply(self, value: Any, context: SampleContext) -> Any:
         context.stage_number = self.number

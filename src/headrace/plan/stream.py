@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from headrace.core.errors import whole_number
+from headrace.plan.examples import Examples
 from headrace.plan.nodes import Map, Node
 from headrace.plan.stages import Batching, Stage, Window
 
@@ -89,7 +90,9 @@ class Stream:
 
     def map(self, fn: Callable[[Any], Any]) -> Stream:
         """Transform each sample or, after `.batch`, each batch."""
-        return self._then(Stage.of("map", fn, self._next_number()))
+        origin = self._origin
+        examples = Examples(origin) if isinstance(origin, Node) else tuple
+        return self._then(Stage.of("map", fn, self._next_number(), examples))
 
     def filter(self, predicate: Callable[[Any], Any]) -> Stream:
         """Keep the samples for which `predicate` is true."""

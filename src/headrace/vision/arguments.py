@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
+from PIL import ImageColor
+
 from headrace.core.errors import one_of, whole_number
 from headrace.vision.kernels.types import FILTERS
 
@@ -65,5 +67,12 @@ def probability(p: Any) -> float:
     return number("p", p, 0, 1, "a probability")
 
 
-def colour(fill: Any) -> tuple[int, ...]:
-    return tuple(round(number("fill", level, 0, 255, "a level")) for level in channels("fill", fill))
+def colour(value: Any, name: str = "fill") -> tuple[int, ...]:
+    if isinstance(value, str):
+        try:
+            return ImageColor.getrgb(value)[:3]
+        except ValueError:
+            raise ValueError(
+                f"{name} must be a level, three levels or a colour's name, not {value!r}"
+            ) from None
+    return tuple(round(number(name, level, 0, 255, "a level")) for level in channels(name, value))

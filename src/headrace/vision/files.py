@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import io
+import os
+from collections.abc import Mapping
 from typing import Any
 
 from headrace.core.errors import printable
@@ -48,6 +50,17 @@ class Encoded:
         if have == self.size:
             self.close()
 
+    def part(self, start: int, size: int) -> bytes | bytearray:
+        """Those bytes, or as many as there are. It does not disturb a reader of `as_file`."""
+        if self._file is None or start + size <= len(self.data):
+            return self.data[start : start + size]
+        place = self._file.tell()
+        self._file.seek(start)
+        try:
+            return self._file.read(size) or b""
+        finally:
+            self._file.seek(place)
+
     def as_file(self) -> io.BufferedReader | io.BytesIO:
         if self._file is None:
             return io.BytesIO(self.data)
@@ -66,3 +79,12 @@ class Encoded:
         if self._file:
             self._file.close()
             self._file = None
+
+
+def encoded_in(record: Any) -> Encoded | None:
+    """A record's `bytes`, or else the file that it names or is."""
+    fields = record if isinstance(record, Mapping) else {"path": record}
+    if fields.get("bytes") is not None:
+        return Encoded(fields.get("path", "the image"), fields["bytes"])
+    path = fields.get("path")
+    return Encoded(os.fspath(path)) if isinstance(path, (str, bytes, os.PathLike)) else None

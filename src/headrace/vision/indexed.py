@@ -31,34 +31,52 @@ _CHROMA_REACH = 2
 def decode_part(
     jpeg: Jpeg, buffer: Pixels, reduction: int, area: Area, context: SampleContext
 ) -> Source | None:
-    """Pixels that cover `area` of the reduced image, or None if that takes the ordinary path."""
+    """Pixels that cover `area` of the reduced image, or None if libjpeg is to decode and judge all of it.
+
+    A file without an index is walked to its end, so only a sound one gets pixels or an index.
+    """
     if not (entropy.AVAILABLE and jpeg.is_plain):
         return None
     jpeg.file.read(jpeg.file.size)
-    index, folder = b"", os.environ.get("HEADRACE_CACHE")
-    if (folder or context.has_time or context.has_notes) and _is_worth_an_index(jpeg, reduction, area):
-        began = perf_counter()
-        index = _index_of(jpeg, _shelf(folder, os.getpid()) if folder else None, context) or b""
-        context.spent("index", perf_counter() - began)
-    return decode_area(jpeg, index, reduction, area, buffer)
+    if not _is_worth_an_index(jpeg, reduction, area):
+        return _decode_natively(jpeg, b"", reduction, area, buffer)[0]
+    began, folder = perf_counter(), os.environ.get("HEADRACE_CACHE")
+    # The key is the file's content, so no change goes unnoticed.
+    key, shelf = xxhash.xxh3_128_digest(jpeg.file.data), _shelf(folder, os.getpid()) if folder else None
+    stored = shelf.get(key) if shelf else None
+    index = context.recall(key) if stored is None else bytes(stored)
+    context.spent("index", perf_counter() - began)
+    if index is None:
+        part, index = _decode_natively(jpeg, b"", reduction, area, buffer)
+        index = index or entropy.build(jpeg.file.data) or b""
+        _keep(key, index, shelf, context)
+        if part:
+            return part
+    return decode_area(jpeg, index, reduction, area, buffer) if index else None
 
 
 def decode_area(jpeg: Jpeg, index: bytes, reduction: int, area: Area, buffer: Pixels) -> Source | None:
-    if reduction == 1 and entropy.decode(jpeg.file.data, index, area, buffer):
-        height, width = area.bottom - area.top, area.right - area.left
-        return Source(buffer[: 3 * height * width].reshape(height, width, 3), 1, (area.top, area.left))
-    if not index:
-        return None
+    if decoded := _decode_natively(jpeg, index, reduction, area, buffer)[0]:
+        return decoded
     grid = jpeg.mcu_grid()
     mcus = _window_of(grid, reduction, area)
     part = entropy.cut(jpeg.file.data, index, mcus)
     return _decode_window(part, jpeg, grid, mcus, reduction, buffer) if part else None
 
 
+def _decode_natively(
+    jpeg: Jpeg, index: bytes, reduction: int, area: Area, buffer: Pixels
+) -> tuple[Source | None, bytes]:
+    """With the index that the same walk made, if it was given none."""
+    if reduction > 1 or (made := entropy.decode(jpeg.file.data, index, area, buffer)) is None:
+        return None, b""
+    height, width = area.bottom - area.top, area.right - area.left
+    return Source(buffer[: 3 * height * width].reshape(height, width, 3), 1, (area.top, area.left)), made
+
+
 def _is_worth_an_index(jpeg: Jpeg, reduction: int, area: Area) -> bool:
-    """Without one, everything down to the area's last row is walked through."""
-    wanted = (area.right - area.left) * reduction * (area.bottom - area.top)
-    return jpeg.file.size >= _SMALLEST_FILE and wanted < (1 - _LEAST_SAVING) * jpeg.width * area.bottom
+    wanted = (area.right - area.left) * (area.bottom - area.top) * reduction**2
+    return jpeg.file.size >= _SMALLEST_FILE and wanted < (1 - _LEAST_SAVING) * jpeg.width * jpeg.height
 
 
 def _window_of(grid: McuGrid, reduction: int, area: Area) -> Mcus:
@@ -87,27 +105,17 @@ def _decode_window(
     return Source(pixels, reduction, (top // reduction, left // reduction))
 
 
-def _index_of(jpeg: Jpeg, shelf: Shelf | None, context: SampleContext) -> bytes | None:
-    """Its key is the file's content, so no change goes unnoticed. It is empty if none can be made."""
-    key = xxhash.xxh3_128_digest(jpeg.file.data)
-    stored = shelf.get(key) if shelf else None
-    if stored is not None:
-        return bytes(stored)
-    if shelf and not shelf.trouble:
-        if not context.has_time:
-            return None
-        index = entropy.build(jpeg.file.data) or b""
+def _keep(key: bytes, index: bytes, shelf: Shelf | None, context: SampleContext) -> None:
+    """An empty one says that none can be made."""
+    if shelf:
         shelf.put(key, [index])
-        return index
-    if shelf and shelf.trouble:
+        if not shelf.trouble:
+            return
         context.notice(
             f"cannot write to HEADRACE_CACHE, {printable(os.path.dirname(shelf.folder))} "
             f"({shelf.trouble.strerror}). Training goes on, and keeps what fits of the JPEG index in memory."
         )
-    known = context.recall(key)
-    if known is None and context.may_note():
-        context.note(key, known := entropy.build(jpeg.file.data) or b"")
-    return known
+    context.note(key, index)
 
 
 @functools.lru_cache(maxsize=2)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,15 +12,20 @@ from PIL import Image
 
 from headrace.vision.exif import orientation_in
 from headrace.vision.files import Encoded
+from headrace.vision.jpeg_damage import damage_behind, walk_fails
 from headrace.vision.kernels.types import Pixels
 
-_SEQUENTIAL, _PROGRESSIVE = (0xC0, 0xC1), 0xC2
-_START_OF_SCAN, _RESTART_INTERVAL, _JFIF, _EXIF = 0xDA, 0xDD, 0xE0, 0xE1
+_SEQUENTIAL = 0xC0, 0xC1
+# Also progressive ones, and those with arithmetic codes.
+_FRAMES = *_SEQUENTIAL, 0xC2, 0xC9, 0xCA
+_NO_SEGMENT = frozenset({0, 1, *range(0xD0, 0xD8)})
+_START_OF_SCAN, _JFIF, _EXIF, _ADOBE = 0xDA, 0xE0, 0xE1, 0xEE
 _END = b"\xff\xd9"
+_XMP = b"http://ns.adobe.com/xap/1.0/\0"
 # Below this width, several of libjpeg's scales give the same size, and simplejpeg picks by size.
 NARROWEST_REDUCED = 64
-# The warnings after which libjpeg would carry on with made-up pixels.
-_DAMAGE = ("premature end", "bad huffman", "instead of rst", "bad arithmetic")
+# libjpeg decodes any sampling, but the interface that simplejpeg uses names only the usual ones.
+_NO_SAMPLING = "Could not determine subsampling"
 
 
 class McuGrid(NamedTuple):
@@ -37,16 +43,14 @@ class UnusualJpeg(Exception):
 
 
 class Jpeg:
-    """Raises UnusualJpeg for anything but an 8-bit Huffman JPEG."""
+    """Raises UnusualJpeg for anything but an 8-bit, lossy JPEG."""
 
     height = width = 0
-    orientation = 1
     format = "JPEG"
 
     def __init__(self, file: Encoded) -> None:
         self.file = file
-        self._frame = self._scan = 0
-        self.restarts = False
+        self._frame = self._scan = self._colour_transform = 0
         self._read_header()
         data, frame = file.data, self._frame
         self.height, self.width = (
@@ -87,36 +91,29 @@ class Jpeg:
     def buffer_bytes(self, reduction: int) -> int:
         return self._channels * -(-self.height // reduction) * -(-self.width // reduction)
 
-    def decode(self, buffer: Pixels, reduction: int, rows: int) -> Pixels:
-        """At least the first `rows` rows of the image made `reduction` times smaller."""
-        file, height = self.file, self.height
+    def decode(self, buffer: Pixels, reduction: int) -> Pixels:
+        """The whole image, made `reduction` times smaller."""
+        file = self.file
         file.read(file.size)
         data = file.data
-        ends = data.rfind(_END, self._scan) >= 0
-        # An interrupted download can leave zeros, which decode without complaint.
-        if not ends and (not self._one_scan or data.endswith(bytes(16))):
-            raise file.error("is cut off: the JPEG data stop before their end")
-        if not ends:
+        if data.rfind(_END, self._scan) < 0:
+            # An interrupted download can leave zeros, which decode without complaint.
+            if not self._one_scan or data.endswith(bytes(16)):
+                raise file.error("is cut off: the JPEG data stop before their end")
             data += _END  # some writers leave out just this; a real cut still fails below
-        elif self._one_scan and not self.restarts:
-            # Told that the image is shorter, libjpeg stops there. Chroma upsampling looks two rows ahead.
-            height = min(height, (rows + 2) * reduction)
-        shape = -(-height // reduction), -(-self.width // reduction), self._channels
+        shape = -(-self.height // reduction), -(-self.width // reduction), self._channels
         colours = "RGB" if self._channels == 3 else "CMYK"
-        height_field = slice(self._frame + 5, self._frame + 7)
-        data[height_field] = height.to_bytes(2, "big")
+        decode = partial(
+            simplejpeg.decode_jpeg, data, colours, min_height=shape[0], min_width=shape[1], buffer=buffer
+        )
         try:
-            simplejpeg.decode_jpeg(data, colours, min_height=shape[0], min_width=shape[1], buffer=buffer)
+            decode()
         except ValueError as error:
-            message = str(error)
-            if any(sign in message.lower() for sign in _DAMAGE):
-                raise file.error(f"is cut off or damaged ({message})") from None
-            # Bytes left before the end marker are found only once every row has been written.
-            left_over = message.endswith("extraneous bytes before marker 0xd9")
-            if not (left_over and self._one_scan):
-                raise UnusualJpeg from None
-        finally:
-            data[height_field] = self.height.to_bytes(2, "big")
+            if _NO_SAMPLING in str(error):
+                raise (file.error("is cut off or damaged") if walk_fails(data) else UnusualJpeg()) from None
+            if damage := damage_behind(str(error), data, self._scan):
+                raise file.error(f"is cut off or damaged ({damage})") from None
+            decode(strict=False)
         pixels = buffer[: math.prod(shape)].reshape(shape)
         if colours == "CMYK":  # stored inverted, as Adobe's programs do
             return np.asarray(
@@ -125,37 +122,46 @@ class Jpeg:
         return pixels
 
     def _read_header(self) -> None:
-        file, at, oriented = self.file, 2, False
+        """Harmless faults are mended, as libjpeg's warning about one would hide a later one about damage."""
+        file, at = self.file, 2
+        exif = xmp = b""
         while not self._scan:
             if at + 4 > len(file.data):
                 self._read_to(at + 4)
             data = file.data
             marker, end = data[at + 1], at + 2 + (data[at + 2] << 8 | data[at + 3])
-            # Harmless faults are mended, as libjpeg's warning about one would hide a later one about damage.
-            if data[at] != 0xFF or marker == 0xFF:
-                data[at] = 0xFF  # stray bytes become padding
-                at += 1
+            if data[at] != 0xFF or marker == 0xFF or marker in _NO_SEGMENT:
+                stray = 2 if data[at] == 0xFF != marker else 1
+                data[at : at + stray] = b"\xff" * stray  # now padding
+                at += stray
                 continue
-            if marker < 0xC0 or 0xD0 <= marker <= 0xD9:
+            if marker < 0xC0 or marker in (0xD8, 0xD9):
                 raise UnusualJpeg
             if end > len(data):
                 self._read_to(end)
                 data = file.data
-            if marker in _SEQUENTIAL or marker == _PROGRESSIVE:
+            if marker in _FRAMES:
                 if self._frame or end - at < 13:
                     raise UnusualJpeg
                 self._frame = at
             elif marker == _START_OF_SCAN:
                 if not self._frame or end - at < 10:
                     raise UnusualJpeg
+                if data[self._frame + 1] in _SEQUENTIAL:
+                    data[end - 3 : end] = b"\0\x3f\0"  # all the coefficients, whatever it says
                 self._scan = at
-            elif marker == _RESTART_INTERVAL:
-                self.restarts = any(data[at + 4 : end])
             elif marker == _JFIF and data.startswith(b"JFIF\0", at + 4) and end - at > 9:
                 data[at + 9] = 1  # the only major version
-            elif marker == _EXIF and not oriented and data.startswith(b"Exif\0\0", at + 4):
-                self.orientation, oriented = orientation_in(data[at + 4 : end]), True
+            elif marker == _ADOBE and data.startswith(b"Adobe", at + 4) and end - at > 15:
+                self._colour_transform = at + 15
+            elif marker == _EXIF and data.startswith(b"Exif\0\0", at + 4):
+                exif = exif or bytes(data[at + 4 : end])
+            elif marker == _EXIF and data.startswith(_XMP, at + 4):
+                xmp = xmp or bytes(data[at + 4 : end])
             at = end
+        if self._colour_transform and data[self._colour_transform]:
+            data[self._colour_transform] = 2 if data[self._frame + 9] == 4 else 1  # as libjpeg assumes
+        self.exif, self.orientation = exif, orientation_in(exif, xmp)
 
     def _read_to(self, end: int) -> None:
         if end > self.file.size:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from time import perf_counter
 from typing import Any
@@ -14,24 +15,23 @@ from PIL import Image
 
 from headrace.core.context import SampleContext, current
 from headrace.core.described import Described
-from headrace.core.errors import whole_number
 from headrace.core.keys import Draws
+from headrace.core.transforms import ignores_arrays
 from headrace.plan.stages import function_name
 from headrace.vision import kernels
 from headrace.vision.boxes import Boxes
+from headrace.vision.cache_1 import decodes_otherwise
+from headrace.vision.conversion import WHITE
+from headrace.vision.decoder import MAX_PIXELS, Decoder
 from headrace.vision.detection_ops import Letterbox
 from headrace.vision.drawing import Source, resampling
-from headrace.vision.files import Encoded
-from headrace.vision.formats import open_image
+from headrace.vision.files import encoded_in
 from headrace.vision.geometry import View
-from headrace.vision.indexed import decode_part
 from headrace.vision.jpeg import Jpeg, UnusualJpeg
 from headrace.vision.kernels.types import Levels, Pixels
 from headrace.vision.ops import Normalize, Op
-from headrace.vision.pillow import PillowImage, to_rgb
+from headrace.vision.pillow import PillowImage
 from headrace.vision.recipe import Recipe
-
-MAX_PIXELS = 250_000_000
 
 ImageFunction = Callable[[Pixels], Any]
 
@@ -41,7 +41,8 @@ class Load(Described):
 
     The result is upright uint8 HWC RGB, or float32 CHW if the last op is `Normalize`. Any function of
     a uint8 image may stand between the ops. `full_decode` forbids decoding at reduced scale, and a
-    file of more than `max_pixels` is refused before it is decoded.
+    file of more than `max_pixels` is refused before it is decoded. Transparent parts get the `background`,
+    unless that is None. `bits` says how many are in use in 16-bit files that do not say so themselves.
 
     A record's `boxes` follow the pixels. So do `labels` and, unless `box_fields` names them, all other
     arrays and lists of that length. `upright_boxes` says that they were drawn after EXIF rotation.
@@ -55,12 +56,14 @@ class Load(Described):
         *ops: Op | ImageFunction,
         full_decode: bool = False,
         max_pixels: int = MAX_PIXELS,
+        background: int | str | Sequence[int] | None = WHITE,
+        bits: int | None = None,
         box_fields: Sequence[str] | None = None,
         upright_boxes: bool = False,
         invertible: bool = False,
     ) -> None:
         self._full_decode = full_decode
-        self._max_pixels = whole_number("max_pixels", max_pixels, 1)
+        self._decoder = Decoder(background, bits, max_pixels)
         self.levels = ops[-1].levels if ops and isinstance(ops[-1], Normalize) else None
         self._box_fields = (box_fields,) if isinstance(box_fields, str) else box_fields
         self._upright_boxes = upright_boxes
@@ -77,8 +80,18 @@ class Load(Described):
             elif isinstance(op, type) or not callable(op):
                 raise TypeError(f"Load takes ops such as Flip() and functions of an image, not {op!r}")
             else:
-                self._functions.append(op)
+                self._functions.append(_OnPillow(op) if ignores_arrays(op) else op)
                 self._passes.append([])
+
+    def in_set(self, examples: Callable[[], Iterable[Any]]) -> Load:
+        load = copy.copy(self)
+        load._decoder = self._decoder.in_set(examples)
+        return load
+
+    def outdates_cache_1(self, record: Mapping[str, Any]) -> bool:
+        if any(isinstance(function, _OnPillow) for function in self._functions):
+            return True
+        return decodes_otherwise(record, self._decoder, current())
 
     def __call__(self, sample: Mapping[str, Any] | str | os.PathLike[str]) -> dict[str, Any]:
         record = self._record(sample)
@@ -87,12 +100,14 @@ class Load(Described):
             upright = record.pop("upright_boxes", False) or self._upright_boxes
             boxes = Boxes(record, self._box_fields, upright, context)
         if "image" in record:
-            image = self._redraw(_as_pixels(record["image"], "the record's image is"), 0, boxes, context)
+            image = self._redraw(
+                self._as_pixels(record["image"], "the record's image", context), 0, boxes, context
+            )
         else:
             image = self._read(record, boxes, context)
         for number, function in enumerate(self._functions, 1):
             began, shape, name = perf_counter(), image.shape, function_name(function)
-            image = _as_pixels(function(image), f"{name} returned")
+            image = self._as_pixels(function(image), f"the result of {name}", context)
             if boxes and image.shape != shape:
                 raise ValueError(f"{name} changed the image's size, and boxes cannot follow a function")
             context.spent(name, perf_counter() - began)
@@ -115,20 +130,13 @@ class Load(Described):
 
     def _read(self, record: dict[str, Any], boxes: Boxes | None, context: SampleContext) -> NDArray[Any]:
         began = perf_counter()
-        if (data := record.pop("bytes", None)) is None:
+        if record.get("bytes") is None:
             context.opens(record["path"])
-        file = (
-            Encoded(os.fspath(record["path"]))
-            if data is None
-            else Encoded(record.get("path", "the image"), data)
-        )
+        if (file := encoded_in(record)) is None:
+            raise TypeError(f"the record's 'path' is {type(record['path']).__name__}, and no path")
+        record.pop("bytes", None)
         try:
-            source = open_image(file)
-            if source.height * source.width > self._max_pixels:
-                raise file.error(
-                    f"has {source.width}x{source.height} pixels, past the limit of {self._max_pixels:,}. "
-                    "If it is meant to, pass max_pixels= to Load."
-                )
+            source = self._decoder.open(file)
             context.spent("read", perf_counter() - began)
             recipe = self._plan(0, (source.height, source.width), source.orientation, boxes, context)
             out, levels = self._output(recipe, 0, context)
@@ -155,12 +163,12 @@ class Load(Described):
         unseen = source.unseen_bytes() + recipe.scratch_bytes(size // 3)
         with context.scratch(size, unseen, _own_bytes(out)) as buffer:
             began = perf_counter()
-            part = decode_part(source, buffer, reduction, area, context) if isinstance(source, Jpeg) else None
-            pixels = part or Source(source.decode(buffer, reduction, area.bottom), reduction)
+            pixels, outcome = self._decoder.decode(source, buffer, reduction, area, context)
             decoded = perf_counter()
             recipe.render(pixels, out, levels)
             context.spent("decode", decoded - began)
             context.spent("transform", perf_counter() - decoded)
+        self._decoder.require_known_depth(outcome, source.file.name, context)
 
     def _redraw(
         self, image: Pixels, number: int, boxes: Boxes | None, context: SampleContext
@@ -200,7 +208,7 @@ class Load(Described):
         self, recipe: Recipe, number: int, context: SampleContext
     ) -> tuple[NDArray[Any], Levels | None]:
         size = recipe.view.size
-        if size[0] * size[1] > self._max_pixels:
+        if size[0] * size[1] > self._decoder.max_pixels:
             raise ValueError(f"the ops would make this image {size[1]}x{size[0]}, past max_pixels")
         if number < len(self._functions):
             return np.empty((*size, 3), np.uint8), None
@@ -208,20 +216,31 @@ class Load(Described):
             return context.output(self, "image", (3, *size), np.float32), self.levels
         return context.output(self, "image", (*size, 3), np.uint8), None
 
+    def _as_pixels(self, image: Any, subject: str, context: SampleContext) -> Pixels:
+        if isinstance(image, Image.Image):
+            return self._decoder.converted(image, subject, context)
+        if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.size:
+            if image.shape[2:] == (3,) and image.flags.c_contiguous:
+                return image
+            channels = image[..., None] if image.ndim == 2 else image
+            if channels.ndim == 3 and channels.shape[2] in (1, 3):
+                return np.ascontiguousarray(np.broadcast_to(channels, (*channels.shape[:2], 3)))
+        found = (
+            f"{image.dtype} of shape {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__
+        )
+        raise TypeError(f"{subject} is {found}, but Load works on uint8 arrays of shape (height, width, 3)")
+
+
+class _OnPillow:
+    """A transform that ignores arrays acts on a Pillow image."""
+
+    def __init__(self, func: Callable[[Any], Any]) -> None:
+        self.func = func
+
+    def __call__(self, image: Pixels) -> Any:
+        return self.func(Image.fromarray(image))
+
 
 def _own_bytes(out: NDArray[Any]) -> int:
     """A row of the batch is counted already."""
     return out.nbytes if out.base is None else 0
-
-
-def _as_pixels(image: Any, subject: str) -> Pixels:
-    if isinstance(image, Image.Image):
-        image = to_rgb(image)
-    if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.size:
-        if image.shape[2:] == (3,) and image.flags.c_contiguous:
-            return image
-        channels = image[..., None] if image.ndim == 2 else image
-        if channels.ndim == 3 and channels.shape[2] in (1, 3):
-            return np.ascontiguousarray(np.broadcast_to(channels, (*channels.shape[:2], 3)))
-    found = f"{image.dtype} of shape {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__
-    raise TypeError(f"{subject} {found}, but Load works on uint8 arrays of shape (height, width, 3)")

@@ -2,92 +2,106 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
 
-import numpy as np
 from PIL import Image, UnidentifiedImageError
 
+from headrace.vision import png
+from headrace.vision.conversion import STRIP_PIXELS, Conversion, Outcome, Unconvertible
+from headrace.vision.depth import depth_of
 from headrace.vision.exif import orientation_in
 from headrace.vision.files import Encoded, ImageError
 from headrace.vision.kernels.types import Pixels
 
-# Converting in strips keeps Pillow's copies small.
-_STRIP_PIXELS = 1 << 16
 # Bytes a pixel that these decoders hold at their fullest, where that is more than the image itself.
 _DECODER_BYTES = {"WEBP": 16, "AVIF": 12, "JPEG2000": 20, "JPEG": 12, "MPO": 12, "TIFF": 8}
+# And that narrowing 16 bits takes for each band.
+_NARROWING_BYTES = 8
 
 
 class PillowImage:
     can_reduce = False
 
     def __init__(self, file: Encoded) -> None:
-        self._file = file
+        self.file = file
+        stream = file.as_file()
         with self._naming_the_file():
-            self._image = image = Image.open(file.as_file())
+            self._image = image = Image.open(stream)
+            self.depth = depth_of(image, file, stream)
+            self.exif, self.orientation = self._orientation()
         if image.format == "EPS":
             raise file.error("is PostScript, which is a program and is never run. Convert it to PNG.")
         self.width, self.height = image.size
         self.format, self.mode = image.format or "", image.mode
-        exif = image.info.get("exif")
-        # Pillow turns a TIFF upright itself.
-        self.orientation = orientation_in(exif) if isinstance(exif, bytes) and image.format != "TIFF" else 1
+        self.has_alpha = image.has_transparency_data
 
     def unseen_bytes(self) -> int:
         pixels = self.height * self.width
-        decoder = _DECODER_BYTES.get(self.format, 4)
-        return self._file.size + decoder * pixels + 16 * min(pixels, _STRIP_PIXELS)
+        narrowing = _NARROWING_BYTES * Image.getmodebands(self.mode) if self.depth else 0
+        each = _DECODER_BYTES.get(self.format, 4) + narrowing
+        return self.file.size + each * pixels + 24 * min(pixels, STRIP_PIXELS)
 
     def buffer_bytes(self, reduction: int) -> int:
         return 3 * self.height * self.width
 
-    def decode(self, buffer: Pixels, reduction: int, rows: int) -> Pixels:
-        image, width = self._image, self.width
-        pixels = buffer[: 3 * rows * width].reshape(rows, width, 3)
-        step = max(1, _STRIP_PIXELS // width)
+    def decode(self, buffer: Pixels, conversion: Conversion) -> tuple[Pixels, Outcome]:
+        image: Any = self._image
+        pixels = buffer[: self.buffer_bytes(1)].reshape(self.height, self.width, 3)
         with self._naming_the_file():
             try:
+                if self.format == "PNG":
+                    png.require_sound(self.file)
+                read = getattr(image, "load_read", lambda size: image.fp.read(size))
+                image.load_read = partial(_more, read)
                 image.load()
-                if image.size != (width, self.height):
-                    raise ValueError(f"its header says {width}x{self.height}, but it is {image.size}")
+                if image.size != (self.width, self.height):
+                    raise ValueError(f"its header says {self.width}x{self.height}, but it is {image.size}")
                 if image.mode == "I" and image.format not in ("PNG", "PPM"):
                     raise ValueError("signed and 32-bit values have no one scale; use a function of your own")
-                for top in range(0, rows, step):
-                    pixels[top : top + step] = to_rgb(image.crop((0, top, width, min(top + step, rows))))
+                return pixels, conversion.write(image, self.depth, pixels)
             finally:
+                vars(image).pop("load_read", None)
                 image.close()
-        return pixels
+
+    def _orientation(self) -> tuple[bytes, int]:
+        """With the EXIF block that precedes the pixels."""
+        info, format = self._image.info, self._image.format
+        if format == "TIFF":  # Pillow turns it upright itself
+            return b"", 1
+        exif, xmp = (value if isinstance(value := info.get(name), bytes) else b"" for name in ("exif", "xmp"))
+        late_exif, late_xmp = png.late_metadata(self.file) if format == "PNG" and not exif else (b"", b"")
+        with suppress(ValueError):  # ImageMagick writes it as three lines of heading, and then in hex
+            late_exif = late_exif or bytes.fromhex(info.get("Raw profile type exif", "").split("\n", 3)[-1])
+        return exif, orientation_in(exif or late_exif, xmp or late_xmp)
 
     @contextmanager
     def _naming_the_file(self) -> Iterator[None]:
         try:
             yield
         except UnidentifiedImageError:
-            start = bytes(self._file.data[:16])
-            raise self._file.error(
+            start = bytes(self.file.data[:16])
+            raise self.file.error(
                 f"is no image, or its header is damaged: it starts with {start!r}"
             ) from None
         except Image.DecompressionBombError as error:
-            raise self._file.error(
-                f"is past Pillow's pixel limit, Image.MAX_IMAGE_PIXELS ({error})"
-            ) from None
+            raise self.file.error(f"is past Pillow's pixel limit, Image.MAX_IMAGE_PIXELS ({error})") from None
+        except Unconvertible as error:
+            raise self.file.error(str(error)) from None
         except (MemoryError, ImageError):
             raise
         except Exception as error:  # Pillow's decoders raise many types
-            raise self._file.error(f"is cut off, damaged or unsupported ({error})") from error
+            raise self.file.error(f"is cut off, damaged or unsupported ({error})") from error
         finally:
-            self._file.raise_storage_failure()
+            self.file.raise_storage_failure()
 
 
-def to_rgb(image: Image.Image) -> Pixels:
-    """Pixels that broadcast to (height, width, 3). Alpha is dropped."""
-    if image.mode.startswith(("I", "F")):
-        values, white = np.asarray(image), 1 if image.mode == "F" else 65535
-        if not (values.min() >= 0 and values.max() <= white):
-            raise ValueError(f"its values lie outside 0 to {white}; scale them in a function of your own")
-        return np.asarray(values * 255 + 0.5 if image.mode == "F" else values >> 8).astype(np.uint8)[
-            ..., None
-        ]
-    if "transparency" in image.info:
-        image = image.convert("RGBA")  # going straight to RGB makes Pillow warn
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+def _more(read: Callable[[int], bytes], size: int) -> bytes:
+    """Many libraries set Pillow's LOAD_TRUNCATED_IMAGES, which would fill what is missing with black."""
+    with suppress(IndexError, struct.error):
+        if data := read(size):
+            return data
+    raise EOFError("it ends before its last pixel")

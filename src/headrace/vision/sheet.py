@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import colorsys
+import functools
 import itertools
 import math
 import os
@@ -10,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
 
 from headrace.core.collate import as_numpy
 from headrace.core.errors import printable, whole_number
@@ -19,7 +20,7 @@ from headrace.plan.pipeline import Pipeline, node_of
 from headrace.vision.kernels.types import Levels, Pixels
 from headrace.vision.load import Load
 
-_GAP, _CAPTION = 6, 16
+_GAP, _CAPTION, _TAG = 6, 16, 14
 _MOST_NAMED_BOXES = 12
 
 
@@ -52,7 +53,7 @@ def show(
     for number, (picture, caption) in enumerate(tiles):
         cell = Image.new("RGB", (size, size + _CAPTION), "white")
         cell.paste(picture, ((size - picture.width) // 2, size - picture.height))
-        ImageDraw.Draw(cell).text((0, size + 2), caption, "black")
+        ImageDraw.Draw(cell).text((0, size + 1), caption, "black", _font())
         sheet.paste(cell, (_GAP + number % columns * across, _GAP + number // columns * down))
     if file is not None:
         sheet.save(file)
@@ -67,14 +68,34 @@ def thumbnail(
     picture = picture.resize((max(round(picture.width * scale), 1), max(round(picture.height * scale), 1)))
     boxes = as_numpy(sample.get("boxes", [])).reshape(-1, 4)[: sample.get("boxes_lengths")] * scale
     pen = ImageDraw.Draw(picture)
-    for box, label in zip(boxes.tolist(), sample.get("labels", itertools.repeat(0)), strict=False):
-        hue = label * 0.618 % 1 if isinstance(label, (int, np.integer)) else 0
-        colour = tuple(round(255 * level) for level in colorsys.hsv_to_rgb(hue, 0.8, 1))
-        pen.rectangle([*map(min, box[:2], box[2:]), *map(max, box[:2], box[2:])], outline=colour, width=2)
-        if "labels" in sample and len(boxes) <= _MOST_NAMED_BOXES:
-            name = _name(label, classes)
-            pen.text((box[0] + 3, box[1] + 1), name, colour, stroke_width=1, stroke_fill="black")
+    labelled = list(zip(boxes.tolist(), sample.get("labels", itertools.repeat(0)), strict=False))
+    for box, label in labelled:
+        corners = [*map(min, box[:2], box[2:]), *map(max, box[:2], box[2:])]
+        pen.rectangle(corners, outline=_colour_of(label), width=2)
+    if "labels" in sample and len(boxes) <= _MOST_NAMED_BOXES:
+        for box, label in labelled:
+            _draw_name(picture, box[0], box[1], _name(label, classes), _colour_of(label))
     return picture
+
+
+def _colour_of(label: Any) -> tuple[int, ...]:
+    """Light enough for black text."""
+    hue = label * 0.618 % 1 if isinstance(label, (int, np.integer)) else 0
+    return tuple(round(255 * level) for level in colorsys.hsv_to_rgb(hue, 0.55, 1))
+
+
+def _draw_name(picture: Image.Image, left: float, top: float, name: str, colour: tuple[int, ...]) -> None:
+    """On a filled tag above the box's corner, moved into the picture if need be."""
+    pen, font = ImageDraw.Draw(picture), _font()
+    width = math.ceil(font.getlength(name)) + 4
+    x, y = max(min(round(left), picture.width - width), 0), max(round(top) - _TAG + 2, 0)
+    pen.rectangle((x, y, x + width - 1, y + _TAG - 1), colour)
+    pen.text((x + 2, y - 1), name, "black", font)
+
+
+@functools.cache
+def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(12)
 
 
 def _samples_in(item: Any) -> Iterator[Mapping[str, Any]]:
@@ -121,4 +142,6 @@ def _caption(sample: Mapping[str, Any], classes: Sequence[str]) -> str:
 
 def _name(label: Any, classes: Sequence[str]) -> str:
     is_known = isinstance(label, (int, np.integer)) and 0 <= label < len(classes)
-    return printable(classes[label] if is_known else label)[:60]
+    name = printable(classes[label] if is_known else label)[:60]
+    # The font has little beyond ASCII, and would draw every other name as the same row of boxes.
+    return name if name.isascii() or not is_known else f"{label} {name}"

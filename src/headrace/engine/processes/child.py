@@ -125,7 +125,7 @@ class _Child:
             order.attempt,
             order.allowance,
         )
-        space.use_memo(order.memo, *order.note_taking)
+        space.use_memo(order.memo, order.has_room)
         samples, size, problem = self._load(order)
         if space.deferred:
             space.run_deferred()

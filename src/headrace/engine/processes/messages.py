@@ -49,7 +49,7 @@ class Order(NamedTuple):
     ending: tuple[int, int] | None  # its number and position, if the batch is to be made after these
     allowance: int  # the scratch that is already reserved
     most_bytes: int
-    note_taking: tuple[bool, bool]  # whether there is time for it, and room
+    has_room: bool  # for notes
     memo: tuple[int, int] | None  # its place in the arena
 
 

@@ -209,7 +209,7 @@ class ProcessWorker(Worker):
                 ending=ending,
                 allowance=allowance,
                 most_bytes=self._queue.pace.run_bytes if job.owner is None else sys.maxsize,
-                note_taking=(self.space.has_time, self.space.has_room),
+                has_room=self.space.has_room,
                 memo=self._queue.pool.memo.place,
             )
             return wire.dump_for_child(order, by_value=crew.context is None), None

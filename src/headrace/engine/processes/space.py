@@ -67,14 +67,13 @@ class ChildSpace(Placement):
     def recall(self, key: bytes) -> bytes | None:
         return look_up(self._memo, key) if self._memo else None
 
-    def use_memo(self, place: tuple[int, int] | None, has_time: bool, has_room: bool) -> None:
+    def use_memo(self, place: tuple[int, int] | None, has_room: bool) -> None:
         if self._arena is None:
             return
         if place != self._memo_place:
             self._memo_place = place
             self._memo = np.asarray(Mapping(self._arena, *place, owns=False)).data if place else None
-        self.has_time, self.has_room, self.wanted_room = has_time, has_room, False
-        self.has_notes = place is not None
+        self.has_room, self.wanted_room = has_room, False
 
     def need(self, extra: int, for_batch: bool) -> None:
         """Have that much reserved beside the samples that are held."""

@@ -5,6 +5,7 @@ try:
 except ImportError:
     AVAILABLE = False
 else:
-    build, cut, decode, AVAILABLE = _native.build, _native.cut, _native.decode, True
+    AVAILABLE = True
+    build, cut, decode, finds_damage = _native.build, _native.cut, _native.decode, _native.finds_damage
 
-__all__ = ["AVAILABLE", "build", "cut", "decode"]
+__all__ = ["AVAILABLE", "build", "cut", "decode", "finds_damage"]

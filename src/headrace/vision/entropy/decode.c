@@ -6,9 +6,6 @@
 
 #ifdef HAVE_AVX2
 
-static int least(int a, int b) { return a < b ? a : b; }
-static int most(int a, int b) { return a > b ? a : b; }
-
 /* Grey, or YCbCr at 4:4:4, 4:2:2 or 4:2:0. libjpeg does not smooth the chroma of very narrow pictures. */
 static int is_usual(const Jpeg *jpeg) {
     const int across = jpeg->across[0], down = jpeg->down[0];
@@ -70,7 +67,7 @@ static void write_line(const Jpeg *jpeg, const Decoder *decoder, Window mcus, Wi
     samples_to_rgb(lines[0], lines[1], lines[2], area.right - area.left, out);
 }
 
-int jpeg_decode(Jpeg *jpeg, const uint8_t *index, size_t index_size, Window area, uint8_t *out) {
+int jpeg_decode(Jpeg *jpeg, const uint8_t *index, size_t index_size, Window area, uint8_t *out, Bytes *made) {
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("bmi2") || !is_usual(jpeg)) return -1;
     if (area.left < 0 || area.left >= area.right || area.right > jpeg->width) return -1;
     if (area.top < 0 || area.top >= area.bottom || area.bottom > jpeg->height) return -1;
@@ -82,7 +79,7 @@ int jpeg_decode(Jpeg *jpeg, const uint8_t *index, size_t index_size, Window area
         least((area.right - 1 + beside) / jpeg->mcu_width + 1, jpeg->columns),
         least((area.bottom - 1 + below) / jpeg->mcu_height + 1, jpeg->rows),
     };
-    if (index_size ? index_open(jpeg, index, index_size, mcus.bottom) < 0 : scan_open(jpeg, SIZE_MAX) < 0) return -1;
+    if (index_size ? index_open(jpeg, index, index_size, mcus.bottom) < 0 : index_begin(jpeg, made) < 0) return -1;
     Decoder *decoder = new_decoder(jpeg, mcus.right - mcus.left);
     Cursor cursor = {0};
     int failed = !decoder, reached = 0, y = area.top;
@@ -97,9 +94,12 @@ int jpeg_decode(Jpeg *jpeg, const uint8_t *index, size_t index_size, Window area
             write_line(jpeg, decoder, mcus, area, row, y, out);
     }
     free(decoder);
-    return -failed;
+    if (failed) return -1;
+    return index_size ? 0 : index_finish(jpeg, &cursor, reached);
 }
 
 #else
-int jpeg_decode(Jpeg *jpeg, const uint8_t *index, size_t index_size, Window area, uint8_t *out) { return -1; }
+int jpeg_decode(Jpeg *jpeg, const uint8_t *index, size_t index_size, Window area, uint8_t *out, Bytes *made) {
+    return -1;
+}
 #endif

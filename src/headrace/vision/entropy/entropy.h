@@ -39,6 +39,8 @@ typedef struct {
     uint8_t *bits;
     size_t bit_count;
     size_t *restarts; /* where each marker was, if they are to be checked */
+    uint8_t *checkpoints; /* the index that this walk makes, if it makes one */
+    size_t stray_bytes;   /* how many may stand before a restart marker; no index can pass them */
 } Jpeg;
 
 /* The decoder's state between two MCUs. */
@@ -57,6 +59,9 @@ typedef struct {
     size_t size;
 } Bytes;
 
+static inline int least(int a, int b) { return a < b ? a : b; }
+static inline int most(int a, int b) { return a > b ? a : b; }
+
 /* Returns NULL for anything but a one-scan, 8-bit Huffman JPEG of one or three components. */
 Jpeg *jpeg_open(const uint8_t *data, size_t size);
 void jpeg_close(Jpeg *jpeg);
@@ -70,8 +75,14 @@ int jpeg_zigzag(int k);
 int jpeg_index(Jpeg *jpeg, Bytes *out);
 /* A JPEG of just those MCUs, for libjpeg. */
 int jpeg_cut(Jpeg *jpeg, const uint8_t *index, size_t index_size, Window mcus, Bytes *out);
-/* Those pixels as RGB. The index may be empty. */
-int jpeg_decode(Jpeg *jpeg, const uint8_t *index, size_t index_size, Window area, uint8_t *out);
+/* Those pixels as RGB. With an empty index it walks the whole scan, and makes one in `made`. */
+int jpeg_decode(Jpeg *jpeg, const uint8_t *index, size_t index_size, Window area, uint8_t *out, Bytes *made);
+
+/* Opens the whole scan. From here on, `scan_enter` notes each checkpoint that it passes. */
+int index_begin(Jpeg *jpeg, Bytes *out);
+void index_write(const Jpeg *jpeg, const Cursor *cursor, int mcu);
+/* Walks on from that MCU to the scan's end. */
+int index_finish(const Jpeg *jpeg, Cursor *cursor, int mcu);
 
 /* Opens the scan as far as that many rows of MCUs. */
 int index_open(Jpeg *jpeg, const uint8_t *index, size_t size, int rows);
@@ -84,7 +95,7 @@ int table_prepare(Table *table);
 int scan_open(Jpeg *jpeg, size_t most_bytes);
 /* Call it before reading from this MCU on: it passes a restart. Calling it twice does no harm. */
 int scan_enter(const Jpeg *jpeg, Cursor *cursor, int mcu);
-/* The next MCU that starts a restart interval, or `limit` if that comes first. */
+/* The next MCU that starts a restart interval or has a checkpoint to note, or `limit` if that comes first. */
 int scan_run_end(const Jpeg *jpeg, int mcu, int limit);
 int scan_skip(const Jpeg *jpeg, Cursor *cursor, int first, int end);
 int scan_dc(const Jpeg *jpeg, Cursor *cursor, int component);

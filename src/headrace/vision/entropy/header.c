@@ -124,6 +124,7 @@ Jpeg *jpeg_open(const uint8_t *data, size_t size) {
     if (!jpeg) return NULL;
     memset(jpeg, 0, offsetof(Jpeg, strides));
     jpeg->data = data, jpeg->size = size, jpeg->bits = NULL, jpeg->restarts = NULL, jpeg->bit_count = 0;
+    jpeg->checkpoints = NULL, jpeg->stray_bytes = 0;
     int failed = read_header(jpeg) < 0;
     for (int c = 0; !failed && c < jpeg->components; c++) {
         Table *dc = jpeg->dc + jpeg->dc_table[c];

@@ -1,4 +1,4 @@
-/* The Python face of the entropy index. Each function lets go of the GIL, and refuses with None or False. */
+/* The Python face of the entropy index. Each function lets go of the GIL, and refuses with None. */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
@@ -12,19 +12,26 @@ static PyObject *result_of(int status, Bytes *out) {
     return result;
 }
 
-static PyObject *build(PyObject *self, PyObject *args) {
+static PyObject *walk(PyObject *args, int gives_index) {
     Py_buffer file;
     Bytes out = {0};
-    int status;
-    if (!PyArg_ParseTuple(args, "y*", &file)) return NULL;
+    unsigned short stray_bytes = 0;
+    int status = -1;
+    if (!PyArg_ParseTuple(args, gives_index ? "y*" : "y*H", &file, &stray_bytes)) return NULL;
     Py_BEGIN_ALLOW_THREADS
     Jpeg *jpeg = jpeg_open(file.buf, (size_t)file.len);
-    status = jpeg ? jpeg_index(jpeg, &out) : -1;
+    if (jpeg) jpeg->stray_bytes = stray_bytes, status = jpeg_index(jpeg, &out);
+    else if (!gives_index) status = 0;
     jpeg_close(jpeg);
     Py_END_ALLOW_THREADS
     PyBuffer_Release(&file);
-    return result_of(status, &out);
+    if (gives_index) return result_of(status, &out);
+    free(out.bytes);
+    return PyBool_FromLong(status < 0);
 }
+
+static PyObject *build(PyObject *self, PyObject *args) { return walk(args, 1); }
+static PyObject *finds_damage(PyObject *self, PyObject *args) { return walk(args, 0); }
 
 static PyObject *cut(PyObject *self, PyObject *args) {
     Py_buffer file, index;
@@ -44,25 +51,27 @@ static PyObject *cut(PyObject *self, PyObject *args) {
 
 static PyObject *decode(PyObject *self, PyObject *args) {
     Py_buffer file, index, out;
+    Bytes made = {0};
     Window w;
     int status = -1;
     if (!PyArg_ParseTuple(args, "y*y*(iiii)w*", &file, &index, &w.top, &w.bottom, &w.left, &w.right, &out)) return NULL;
     if (3.0 * ((double)w.bottom - w.top) * ((double)w.right - w.left) <= (double)out.len) {
         Py_BEGIN_ALLOW_THREADS
         Jpeg *jpeg = jpeg_open(file.buf, (size_t)file.len);
-        status = jpeg ? jpeg_decode(jpeg, index.buf, (size_t)index.len, w, out.buf) : -1;
+        status = jpeg ? jpeg_decode(jpeg, index.buf, (size_t)index.len, w, out.buf, &made) : -1;
         jpeg_close(jpeg);
         Py_END_ALLOW_THREADS
     }
     PyBuffer_Release(&file);
     PyBuffer_Release(&index);
     PyBuffer_Release(&out);
-    return PyBool_FromLong(status == 0);
+    return result_of(status, &made);
 }
 
 static PyMethodDef METHODS[] = {
     {"build", build, METH_VARARGS, NULL},
     {"cut", cut, METH_VARARGS, NULL},
+    {"finds_damage", finds_damage, METH_VARARGS, NULL},
     {"decode", decode, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -66,7 +66,8 @@ int scan_open(Jpeg *jpeg, size_t most_bytes) {
         memcpy(jpeg->bits + size, from, count);
         size += count, from += count;
         if (!mark || end - mark < 2) break;
-        from += 2;
+        from += mark[1] == 0xFF ? 1 : 2;
+        if (mark[1] == 0xFF) continue; /* padding */
         if (mark[1] == 0) {
             jpeg->bits[size++] = 0xFF;
         } else if (mark[1] == 0xD0 + seen % 8 && (!restarts || seen < restart_count)) {
@@ -121,15 +122,19 @@ int scan_ac(const Jpeg *jpeg, Cursor *cursor, int component) {
 
 int scan_enter(const Jpeg *jpeg, Cursor *cursor, int mcu) {
     if (jpeg->interval && mcu && mcu % jpeg->interval == 0) {
-        *cursor = (Cursor){(cursor->position + 7) / 8 * 8, {0, 0, 0}};
-        if (jpeg->restarts && cursor->position != jpeg->restarts[mcu / jpeg->interval - 1]) return -1;
+        size_t reached = (cursor->position + 7) / 8 * 8;
+        size_t marker = jpeg->restarts ? jpeg->restarts[mcu / jpeg->interval - 1] : reached;
+        if (marker < reached || marker - reached > 8 * jpeg->stray_bytes) return -1;
+        *cursor = (Cursor){marker, {0, 0, 0}};
     }
+    if (jpeg->checkpoints && index_before(jpeg, mcu) == mcu) index_write(jpeg, cursor, mcu);
     return cursor->position <= jpeg->bit_count ? 0 : -1;
 }
 
 int scan_run_end(const Jpeg *jpeg, int mcu, int limit) {
-    int end = jpeg->interval ? mcu + jpeg->interval - mcu % jpeg->interval : limit;
-    return end < limit ? end : limit;
+    if (jpeg->interval) limit = least(limit, mcu + jpeg->interval - mcu % jpeg->interval);
+    if (!jpeg->checkpoints) return limit;
+    return least(limit, least(index_before(jpeg, mcu) + jpeg->spacing, mcu + jpeg->columns - mcu % jpeg->columns));
 }
 
 int scan_skip(const Jpeg *jpeg, Cursor *cursor, int mcu, int end) {

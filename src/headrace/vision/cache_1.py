@@ -1,0 +1,42 @@
+"""Which images a cache of version 1 holds with other pixels than they should have."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from typing import Any
+
+from PIL import Image
+
+from headrace.core.context import SampleContext
+from headrace.vision import entropy, png
+from headrace.vision.decoder import Decoder
+from headrace.vision.exif import orientation_in
+from headrace.vision.files import encoded_in
+from headrace.vision.jpeg import Jpeg
+
+
+def decodes_otherwise(record: Any, decoder: Decoder, context: SampleContext) -> bool:
+    """It dropped alpha, kept the top 8 of 16 bits, knew only early EXIF, and let damage pass.
+
+    A damaged file raises.
+    """
+    if isinstance(record, dict) and "image" in record:
+        image = record["image"]
+        return isinstance(image, Image.Image) and (image.has_transparency_data or image.mode.startswith("I"))
+    if (file := encoded_in(record)) is None:
+        return False
+    with closing(file):
+        source = decoder.open(file)
+        if source.orientation != orientation_in(source.exif):
+            return True
+        if isinstance(source, Jpeg):
+            file.read(file.size)
+            if entropy.AVAILABLE and entropy.build(file.data):
+                return False
+        elif not (source.has_alpha or source.depth):
+            if source.format == "PNG":
+                png.require_sound(file)
+            return False
+        outcome = decoder.try_whole(source, context)
+    decoder.require_known_depth(outcome, file.name, context)
+    return outcome.used_alpha or outcome.used_low_bits
