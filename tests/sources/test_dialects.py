@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import random
+import tracemalloc
 from dataclasses import dataclass
 
 import pytest
@@ -14,7 +15,7 @@ from support import photo, save, tone
 
 import headrace as hr
 from headrace.audio import Vocabulary
-from headrace.text import reader
+from headrace.text import json_file, reader
 from headrace.text.json_file import JsonReader
 
 seeded = settings(
@@ -106,8 +107,36 @@ values = st.recursive(
 @given(st.lists(values, max_size=5), st.integers(1, 40), st.sampled_from([None, 1]))
 def test_json_is_read_alike_wherever_its_chunks_end(tmp_path, monkeypatch, elements, chunk, indent):
     monkeypatch.setattr(reader, "_CHUNK", chunk)
+    monkeypatch.setattr(json_file, "_SHORT_VALUE", 0)
     (tmp_path / "a.json").write_text(json.dumps(elements, indent=indent))
     assert [value for _, value in JsonReader(str(tmp_path / "a.json"), None).elements()] == elements
+
+
+def test_json_holds_whatever_python_writes(tmp_path):
+    elements = [{"area": float("inf"), "id": 1 << 70, "file_name": "caf\udce9.jpg"}, float("nan")]
+    (tmp_path / "a.json").write_text(json.dumps(elements, indent=1))
+    assert repr(list(JsonReader(str(tmp_path / "a.json"), None).elements())) == repr(
+        list(zip((2, 7), elements, strict=True))
+    )
+
+
+@pytest.mark.parametrize("item", ["[]", '"]\\"]"', '"\\\\"', '{"a": 0.5}'])
+def test_a_json_element_past_the_limit_is_refused_without_being_built(tmp_path, monkeypatch, item):
+    monkeypatch.setattr(reader, "_CHUNK", 4099)
+    monkeypatch.setattr(json_file, "_SHORT_VALUE", 5000)
+    monkeypatch.setattr(json_file, "LONGEST_VALUE", limit := 1 << 20)
+    count = limit // (len(item) + 1)
+    fits, too_long = (f"[{','.join([item] * n)}]" for n in (count - 9, count + 4099))
+    (tmp_path / "a.json").write_text(f"[{fits},\n{too_long}]")
+    elements = JsonReader(str(tmp_path / "a.json"), None).elements()
+    assert next(elements) == (1, json.loads(fits))
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match=r"a\.json line 2: .* longer than the limit"):
+            next(elements)
+        assert tracemalloc.get_traced_memory()[1] < 3 * limit
+    finally:
+        tracemalloc.stop()
 
 
 COCO = {

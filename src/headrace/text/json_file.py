@@ -1,6 +1,7 @@
-"""JSON, read one array element at a time.
+"""A JSON file's outer arrays, one element at a time. The standard library parses each element.
 
-`json.load` needs many times a large file's size in memory, and streaming libraries give no line numbers.
+`json.load` needs many times a large file's size in memory. ijson gives no line numbers, and refuses the NaN
+and the integers past 64 bits that Python writes.
 """
 
 from __future__ import annotations
@@ -10,10 +11,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from headrace.text.findings import BadInput, bad_input
 from headrace.text.reader import BLANKS, read_chunks
 
 LONGEST_VALUE = 1 << 26
+# A longer value is measured before it is parsed, since its objects take many times its size.
+_SHORT_VALUE = 1 << 20
 _SPACE = re.compile(f"[{BLANKS}]*")
 _DECODER = json.JSONDecoder(strict=False)
 _TOO_DEEP = "values are nested past the limit of about 1,000 levels"
@@ -108,13 +113,16 @@ class JsonReader:
         self._at += 1
 
     def _read_more(self) -> bool:
-        held = len(self._text) - self._at
-        if held > LONGEST_VALUE:
-            raise self._error(f"one value is longer than the limit of {LONGEST_VALUE:,} characters")
-        more: list[str] = []
+        held = length = len(self._text) - self._at
+        more, nesting = [], _Nesting()
+        is_open = held > _SHORT_VALUE and nesting.stays_open(self._text[self._at :])
         for _, chunk in self._chunks:
             more.append(chunk)
-            if len(more) * len(chunk) >= held:  # doubling keeps a long value from being parsed too often
+            is_open = is_open and nesting.stays_open(chunk)
+            length += len(chunk)
+            if (length if is_open else held) > LONGEST_VALUE:
+                raise self._error(f"one value is longer than the limit of {LONGEST_VALUE:,} characters")
+            if not is_open and length >= 2 * held:  # doubling keeps a value from being parsed too often
                 break
         if more:
             self._line_here()
@@ -128,3 +136,21 @@ class JsonReader:
 
     def _error(self, problem: str) -> BadInput:
         return bad_input(self._file, self._line_here(), f"cannot be read as JSON: {problem}")
+
+
+class _Nesting:
+    """Follows a value's brackets and quotes from piece to piece."""
+
+    def __init__(self) -> None:
+        self._depth, self._in_string, self._backslash = 0, False, ""
+
+    def stays_open(self, piece: str) -> bool:
+        piece = (self._backslash + piece).replace("\\\\", "").replace('\\"', "")
+        self._backslash = "\\" * piece.endswith("\\")
+        parts = piece.split('"')
+        outside = np.frombuffer("".join(parts[self._in_string :: 2]).encode("ascii", "ignore"), np.uint8)
+        steps = np.isin(outside, list(b"[{")).astype(np.int64) - np.isin(outside, list(b"]}"))
+        depths = self._depth + steps.cumsum()
+        self._depth += int(steps.sum())
+        self._in_string ^= len(parts) % 2 == 0
+        return bool((depths > 0).all())
