@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.core.box_fields import has_boxes, per_box_fields
+from headrace.core.box_fields import TEXTS, has_boxes, sort_fields, undeclared, without_declaration
 from headrace.core.context import active
 from headrace.core.footprint import is_tensor
 from headrace.core.nest import Path, field_name, rebuild
@@ -72,26 +72,41 @@ def collate(values: Sequence[Any], path: Path = ()) -> Any:
 
 def _collate_detections(samples: Sequence[Any], path: Path) -> dict[Any, Any]:
     """Boxes and their fields are padded to the most in the batch: labels with -1, the rest with 0."""
-    fields = fields_of(samples, path)
-    padded = {"boxes", *per_box_fields(samples)}
+    fields = fields_of(list(map(without_declaration, samples)), path)
+    declared, doubtful = sort_fields(samples)
+    # Numbers of one length come out the same whether they are stacked or padded.
+    if doubtful := [name for name in doubtful if not _are_even(fields[name])]:
+        raise undeclared(doubtful)
+    padded = {"boxes", *declared}
     if any(isinstance(name, str) for name in fields.get("image_id", ())):  # joined sources differ in this
         fields["image_id"] = list(map(str, fields["image_id"]))
     batch = {
-        key: _pad_rows(field, (*path, key)) if key in padded else collate(field, (*path, key))
+        key: pad_per_box(field, (*path, key))[0] if key in padded else collate(field, (*path, key))
         for key, field in fields.items()
     }
     batch.setdefault("boxes_lengths", np.array([len(boxes) for boxes in fields["boxes"]], np.int64))
     return batch
 
 
-def _pad_rows(values: Sequence[Any], path: Path) -> Any:
-    is_ragged = any(isinstance(value, list) and not holds_numbers(value) for value in values)
-    return list(values) if is_ragged else pad_per_box(values, path)[0]
+def _are_even(values: Sequence[Any]) -> bool:
+    return all(map(is_array, values)) and len(set(map(len, values))) == 1
+
+
+def is_array(value: Any) -> bool:
+    """Whether it has an axis, or is a list that stands for such an array."""
+    return holds_numbers(value) if isinstance(value, list) else len(getattr(value, "shape", ())) > 0
 
 
 def pad_per_box(
     values: Sequence[Any], path: Path, value: float | None = None, multiple: int = 1
-) -> tuple[NDArray[Any], NDArray[Any]]:
+) -> tuple[Any, NDArray[Any] | None]:
+    """The batch and its lengths. Entries that are no numbers stay a list for each sample, without lengths."""
+    if path[-1] == TEXTS or not all(_nests_numbers(item) for item in values if isinstance(item, list)):
+        return list(values), None
+    if ragged := [i for i, item in enumerate(values) if isinstance(item, list) and not holds_numbers(item)]:
+        # Kept as lists, they would be an array in each batch where their lengths happen to agree.
+        problem = f"cannot pad {field_name(path)}: its entries differ in length in sample {ragged[0]}"
+        raise CollateError(problem, ragged[0], ragged[0], "To keep them unpadded, make each entry a tuple.")
     arrays = [as_numpy(value) for value in values]
     is_labels = path[-1] == "labels" and all(array.dtype.kind in "iuf" for array in arrays)
     if is_labels:  # room for -1, and one dtype whether or not there are boxes
@@ -151,9 +166,20 @@ def fields_of(values: Sequence[Any], path: Path) -> dict[Any, Sequence[Any]]:
     """Each field's values, from mappings or sequences that must all have the same fields."""
     if isinstance(values[0], Mapping):
         _require_same(values, path, lambda v: v.keys(), lambda v: f"has keys {list(v)}")
-        return {key: [value[key] for value in values] for key in values[0]}
+        fields: dict[Any, Sequence[Any]] = {key: [value[key] for value in values] for key in values[0]}
+        if "rate" in fields and ("audio" in fields or "features" in fields):
+            _require_one_rate(fields["rate"])
+        return fields
     _require_same(values, path, len, lambda v: f"has {len(v)} items")
     return dict(enumerate(zip(*values, strict=True)))
+
+
+def _require_one_rate(rates: Sequence[Any]) -> None:
+    for i, rate in enumerate(rates if all(isinstance(rate, (int, np.integer)) for rate in rates) else ()):
+        if rate != rates[0]:
+            problem = f"sample 0 is at {rates[0]} Hz, sample {i} at {rate} Hz"
+            fix = "Resample them with audio.Load(rate=)."
+            raise CollateError(f"cannot batch clips of different sample rates: {problem}", 0, i, fix)
 
 
 def stack(values: Sequence[Any], path: Path, keyword: str = "collate") -> NDArray[Any]:
@@ -201,3 +227,7 @@ def holds_numbers(items: list[Any]) -> bool:
     if items and all(isinstance(item, list) for item in items):
         return len(set(map(len, items))) == 1 and all(map(holds_numbers, items))
     return all(issubclass(kind, _NUMBERS) for kind in set(map(type, items)))
+
+
+def _nests_numbers(items: list[Any]) -> bool:
+    return all(_nests_numbers(item) if isinstance(item, list) else isinstance(item, _NUMBERS) for item in items)

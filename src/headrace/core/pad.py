@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from headrace.core.box_fields import has_boxes, per_box_fields
+from headrace.core.box_fields import has_boxes, sort_fields, undeclared, without_declaration
 from headrace.core.collate import (
     collate,
     common_kind,
     fields_of,
-    holds_numbers,
+    is_array,
     pad,
     pad_per_box,
 )
@@ -59,20 +60,20 @@ class Pad:
         self, values: Sequence[Any], path: Path, seen: set[Any], per_box: bool = False
     ) -> tuple[Any, NDArray[Any] | None]:
         """The field, and its lengths if it is one that is padded."""
-        if all(_is_padded(value) for value in values):
-            if per_box:
-                named = self._value if isinstance(self._value, Mapping) else {}
-                return pad_per_box(values, path, _setting(named, path, None), self._multiple)
+        if per_box:
+            named = self._value if isinstance(self._value, Mapping) else {}
+            return pad_per_box(values, path, _setting(named, path, None), self._multiple)
+        if all(map(is_array, values)):
             if (axis := _setting(self._axis, path, None)) is None:
                 return collate(values, path), None
             return pad(values, path, int(axis), _setting(self._value, path, 0), self._multiple)
         kind = common_kind(values, path)
         if kind not in ("dict", "sequence") or (path and all(map(_is_list_of_text, values))):
             return collate(values, path) if kind == "array" else list(values), None
-        fields = fields_of(values, path)
+        with_boxes = kind == "dict" and all(map(has_boxes, values))
+        fields = fields_of(list(map(without_declaration, values)) if with_boxes else values, path)
         seen.update(fields)
-        with_boxes = kind == "dict" and not isinstance(self._axis, Mapping) and all(map(has_boxes, values))
-        rows = {"boxes", *per_box_fields(values)} if with_boxes else ()
+        rows = self._per_box(values, fields) if with_boxes and not isinstance(self._axis, Mapping) else ()
         results = {
             key: self._collate(field, (*path, key), seen, key in rows) for key, field in fields.items()
         }
@@ -84,15 +85,24 @@ class Pad:
             raise ValueError(f"Pad would overwrite the field {min(taken)!r}: rename it or remove it")
         return padded | lengths, None
 
+    def _per_box(self, samples: Sequence[Any], fields: Mapping[Any, Sequence[Any]]) -> set[Any]:
+        declared, doubtful = sort_fields(samples)
+        if doubtful := [name for name in doubtful if not self._is_alike_either_way(fields[name])]:
+            raise undeclared(doubtful)
+        return {"boxes", *declared}
+
+    def _is_alike_either_way(self, values: Sequence[Any]) -> bool:
+        """Whether a field is padded the same if it is per-box and if it is not."""
+        if not all(map(is_array, values)):
+            return all(map(_is_list_of_text, values))
+        is_first_axis = self._axis == 0 or all(np.ndim(value) == 1 for value in values)
+        return is_first_axis and (isinstance(self._value, Mapping) or self._value == 0)
+
 
 def _setting(setting: Any, path: Path, default: Any) -> Any:
     if not isinstance(setting, Mapping):
         return setting
     return next((setting[key] for key in reversed(path) if key in setting), default)
-
-
-def _is_padded(value: Any) -> bool:
-    return holds_numbers(value) if isinstance(value, list) else len(getattr(value, "shape", ())) > 0
 
 
 def _is_list_of_text(value: Any) -> bool:

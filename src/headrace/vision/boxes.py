@@ -8,41 +8,45 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from headrace.core.box_fields import ALWAYS_PER_BOX, per_box_fields
+from headrace.core.box_fields import DECLARATION, require_per_box, roles_from, roles_in, sort_fields, undeclared
 from headrace.core.collate import as_numpy
-from headrace.core.context import SampleContext
+from headrace.core.context import SampleContext, current
+from headrace.vision.frames import Size, boxes_are_upright
 from headrace.vision.geometry import View
-from headrace.vision.kernels.types import Matrix
+from headrace.vision.kernels.types import Matrix, Pixels
+from headrace.vision.movement import has_moved, thumbnail
 
 Corners = NDArray[np.float64]
-Size = tuple[int, int]
 
 
 class Boxes:
     """One record's boxes on their way through the ops."""
 
     def __init__(
-        self, record: Mapping[str, Any], fields: Sequence[str] | None, upright: bool, context: SampleContext
+        self,
+        record: Mapping[str, Any],
+        fields: Sequence[str] | None,
+        upright: bool | None,
+        context: SampleContext,
     ) -> None:
-        self._record = record
+        """`fields` and `upright` are `Load`'s `box_fields` and `upright_boxes`."""
+        self._record = record = dict(record)
         self._context = context
-        self._upright = upright or "boxes" not in record
+        self._upright = upright
         self.corners = _corners_of(record.get("boxes", ()))
         self._kept = np.arange(len(self.corners))
-        self._fields = _fields_to_follow(record, fields)
+        self._fields: list[str] = []
+        if "boxes" in record:
+            self._fields = _fields_to_follow(record, fields, context)
         self._forward = np.eye(3)
         self._size = (0, 0)
 
     def start(self, stored: Size, view: View) -> None:
         """Bring the boxes into the upright image that `view` shows."""
-        declared = self._declared_size()
-        is_upright = self._upright or declared == view.size != stored
+        # One orientation stands for all that swap the sides, and one for all that keep them.
+        orientation = 6 if view.transposed else 3 if view.y.flipped or view.x.flipped else 1
+        is_upright = boxes_are_upright(self._record, stored, orientation, self._upright)
         self._size = height, width = view.size if is_upright else stored
-        if declared not in (None, stored, view.size):
-            self._context.notice(
-                "an annotation gives another size than its image has, so its boxes may be misplaced. "
-                "`headrace check` lists such files."
-            )
         self._require_inside(height, width)
         if not is_upright:
             if view.transposed:
@@ -82,14 +86,24 @@ class Boxes:
             result["boxes"] = self.corners.astype(np.float32)
             for name in self._fields:
                 result[name] = _chosen(name, record[name], self._kept)
+            if DECLARATION in record:  # for a later Load, and for the batch
+                result[DECLARATION] = roles_in(record)
         return result
 
-    def _declared_size(self) -> Size | None:
-        record = self._record
-        if "original_size" not in record or "to_original" in record or not min(record["original_size"]):
-            return None
-        height, width = record["original_size"]
-        return int(height), int(width)
+    def before_function(self, image: Pixels) -> None:
+        self._before = image.shape, thumbnail(image) if len(self.corners) else None
+
+    def after_function(self, image: Pixels, name: str) -> None:
+        shape, before = self._before
+        if image.shape != shape:
+            raise ValueError(f"{name} changed the image's size, and boxes cannot follow a function")
+        if before and has_moved(before, thumbnail(image), shape[1] / shape[0]):
+            raise self._context.fatal(
+                ValueError(
+                    f"{name} moved the image's pixels, and boxes cannot follow a function. Use Flip, Rotate "
+                    "or a crop, or move both the image and its boxes in a map after Load."
+                )
+            )
 
     def _require_inside(self, height: int, width: int) -> None:
         left, top, right, bottom = self.corners.T
@@ -144,17 +158,30 @@ def _corners_of(boxes: Any) -> Corners:
     return corners
 
 
-def _fields_to_follow(record: Mapping[str, Any], named: Sequence[str] | None) -> list[str]:
+def outdated_in_cache_1(record: Mapping[str, Any], fields: Sequence[str] | None) -> bool:
+    """Whether its per-box fields are stored otherwise than `Load` gives them. It raises what `Load` would."""
     if "boxes" not in record:
-        return []
-    count = len(record["boxes"])
-    certain = [name for name in ALWAYS_PER_BOX if name in record] + list(named or ())
-    for name in certain:
-        if name not in record:
-            raise KeyError(f"box_fields names {name!r}, but the record has {list(record)}")
-        if not hasattr(record[name], "__len__") or len(record[name]) != count:
-            raise ValueError(f"{name!r} must have one entry for each of the record's {count} boxes")
-    return list(dict.fromkeys(certain + (per_box_fields([record]) if named is None else [])))
+        return False
+    followed = _fields_to_follow(declared := dict(record), fields, current())
+    # Such entries lack the declaration, and of the sources' fields only the labels followed the boxes.
+    return DECLARATION in declared or (fields is not None and bool(set(followed) - {"labels"}))
+
+
+def _fields_to_follow(record: dict[str, Any], named: Sequence[str] | None, context: SampleContext) -> list[str]:
+    """It adds `named` to the record's declaration."""
+    if missing := [name for name in named or () if name not in record]:
+        raise KeyError(f"box_fields names {missing[0]!r}, but the record has {list(record)}")
+    if named is not None:
+        earlier = [name for name, is_per_box in roles_in(record).items() if is_per_box]
+        if roles := roles_from(record, [*earlier, *named]):
+            record[DECLARATION] = roles
+    declared, doubtful = sort_fields([record])
+    if doubtful:  # dropping such samples would thin out the images with that many boxes
+        raise context.fatal(undeclared(doubtful))
+    if "labels" in record and "labels" not in declared:
+        require_per_box(record, "labels")
+        declared.append("labels")
+    return declared
 
 
 def _chosen(name: str, values: Any, kept: NDArray[Any]) -> Any:
