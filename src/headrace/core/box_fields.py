@@ -44,7 +44,7 @@ def without_declaration(sample: Sample) -> Sample:
 
 
 def sort_fields(samples: Sequence[Sample]) -> tuple[list[Any], list[Any]]:
-    """The fields that are declared per-box, and the undeclared ones that are as long as `boxes` throughout."""
+    """The fields that are declared per-box, and the undeclared ones as long as `boxes` throughout."""
     roles = {name: role for sample in samples for name, role in roles_in(sample).items()}
     declared = [name for name in samples[0] if roles.get(name)]
     for sample in samples:
@@ -71,8 +71,8 @@ def require_per_box(sample: Sample, name: str) -> None:
 def undeclared(names: Sequence[Any]) -> ValueError:
     return ValueError(
         f"{' and '.join(map(repr, names))} may have one entry for each box, or be as long as 'boxes' by "
-        f"chance. Name all of your per-box fields, as in box_fields={list(names)!r}, or say "
-        "box_fields=[] if there are none. Pass that to Load, or put it in the sample: dict(sample, box_fields=...)."
+        f"chance. Name all of your per-box fields, as in box_fields={list(names)!r}, or say box_fields=[] "
+        "if there are none. Pass that to Load, or put it in the sample: dict(sample, box_fields=...)."
     )
 
 

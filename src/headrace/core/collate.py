@@ -230,4 +230,6 @@ def holds_numbers(items: list[Any]) -> bool:
 
 
 def _nests_numbers(items: list[Any]) -> bool:
-    return all(_nests_numbers(item) if isinstance(item, list) else isinstance(item, _NUMBERS) for item in items)
+    return all(
+        _nests_numbers(item) if isinstance(item, list) else isinstance(item, _NUMBERS) for item in items
+    )

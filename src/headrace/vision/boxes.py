@@ -8,7 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from headrace.core.box_fields import DECLARATION, require_per_box, roles_from, roles_in, sort_fields, undeclared
+from headrace.core.box_fields import (
+    DECLARATION,
+    require_per_box,
+    roles_from,
+    roles_in,
+    sort_fields,
+    undeclared,
+)
 from headrace.core.collate import as_numpy
 from headrace.core.context import SampleContext, current
 from headrace.vision.frames import Size, boxes_are_upright
@@ -167,7 +174,9 @@ def outdated_in_cache_1(record: Mapping[str, Any], fields: Sequence[str] | None)
     return DECLARATION in declared or (fields is not None and bool(set(followed) - {"labels"}))
 
 
-def _fields_to_follow(record: dict[str, Any], named: Sequence[str] | None, context: SampleContext) -> list[str]:
+def _fields_to_follow(
+    record: dict[str, Any], named: Sequence[str] | None, context: SampleContext
+) -> list[str]:
     """It adds `named` to the record's declaration."""
     if missing := [name for name in named or () if name not in record]:
         raise KeyError(f"box_fields names {missing[0]!r}, but the record has {list(record)}")

@@ -13,10 +13,7 @@ from headrace.core.errors import printable
 Size = tuple[int, int]
 
 # How far past an edge a box may reach, as a share of the side and in pixels, and still belong to the image.
-SLACK, SLACK_PIXELS = 0.05, 2
-UPRIGHT_ADVICE = (
-    "Pass upright_boxes=True if the boxes were drawn on the upright image, or False if on the stored pixels"
-)
+_SLACK, _SLACK_PIXELS = 0.05, 2
 
 
 class WrongSize(ValueError):
@@ -54,7 +51,8 @@ def boxes_are_upright(
     if (fits_upright := _fit(record, upright)) == _fit(record, stored):
         raise UnknownFrame(
             f"{_name(record)} is stored turned or mirrored (EXIF rotation), and its boxes may "
-            f"belong to either view. {UPRIGHT_ADVICE}: to the source or, for records of your own, to Load."
+            "belong to either view. Pass upright_boxes=True if they were drawn on the upright image, or "
+            "False if on the stored pixels: to the source or, for records of your own, to Load."
         )
     return fits_upright
 
@@ -78,7 +76,7 @@ def _wrong_size(record: Mapping[str, Any], size: Size, stated: Size) -> WrongSiz
 
 
 def _fit(record: Mapping[str, Any], size: Size) -> bool:
-    limits = np.multiply(size[::-1], 1 + SLACK) + SLACK_PIXELS
+    limits = np.multiply(size[::-1], 1 + _SLACK) + _SLACK_PIXELS
     return bool((as_numpy(record["boxes"])[:, 2:] <= limits).all())
 
 

@@ -25,6 +25,7 @@ HEADINGS = {
     "height": (f"{_BOX}h(eight)?", "h", "height"),
     "image_width": ("(image|img|im)w(idth)?", "w(idth)?"),
     "image_height": ("(image|img|im)h(eight)?", "h(eight)?"),
+    "angle": (f"{_BOX}?(angle|rotation|theta)(deg(rees)?|rad(ians)?)?",),
     "crowd": ("(is)?crowd",),
     "difficult": ("difficult",),
 }

@@ -10,12 +10,15 @@ from headrace.core.errors import one_of
 from headrace.files import paths
 from headrace.plan.pipeline import Pipeline
 from headrace.sources.detection.box_header import HEADINGS, box_columns, size_columns
-from headrace.sources.detection.collector import BadBoxes, Collector
-from headrace.sources.detection.forms import FORMS, Form
+from headrace.sources.detection.collector import BadBoxes, Collector, Options
+from headrace.sources.detection.forms import ANGLE_ADVICE, FORMS, Angles, Form, in_degrees
+from headrace.sources.detection.ocr_list import is_ocr_list, read_regions
 from headrace.sources.detection.records import DetectionRecords
-from headrace.sources.folders import find_root
+from headrace.sources.detection.sizes import WrongSize
+from headrace.sources.folders import find_root, folder_of, spread
 from headrace.sources.labels import Classes, Labels, are_numbers, class_names
 from headrace.sources.records import StrPath
+from headrace.sources.splits import number_as_in_training
 from headrace.text.findings import BadInput, bad_input, line_error, refuse
 from headrace.text.numbers import as_integer, as_number, is_number
 from headrace.text.table import IMAGE_SUFFIXES, Table
@@ -33,6 +36,7 @@ class _Row(NamedTuple):
     label_is_first: bool | None = True
     flags: tuple[int, int] = (0, 0)
     has_label: bool = True
+    angle: str = ""
 
 
 @paths.remembering()
@@ -46,19 +50,57 @@ def box_list(
     classes: Classes = None,
     bad_boxes: BadBoxes = "raise",
     upright_boxes: bool | None = None,
+    wrong_size: WrongSize = "raise",
+    angles: Angles = None,
     encoding: str | None = None,
 ) -> Pipeline:
     """Boxes from lines such as `path<TAB>label<TAB>x1,y1,x2,y2`. An image's lines become one record.
 
     `boxes` is the form of the four numbers: what a header says, or else "xyxy". They are pixels, or
     shares of the image if `normalized`. `label` says whether it comes before or after its numbers,
-    or that there is "none".
+    or that there is "none". PaddleOCR's detection lists are read too.
     """
     file = os.fspath(file)
     if boxes is not None:
         one_of("boxes", boxes, tuple(FORMS))
     if label is not None:
         one_of("label", label, ("first", "last", "none"))
+    options, names = (
+        Options(bad_boxes, upright_boxes, wrong_size, angles),
+        class_names(classes, encoding=encoding),
+    )
+
+    def read(file: str) -> Collector:
+        if not is_ocr_list(file, encoding):
+            return _read(file, root, boxes, normalized, label, names, options, encoding)
+        regions = Collector(DetectionRecords("", file), Form("xyxy", normalized), options)
+        read_regions(file, regions, names, encoding)
+        regions.records.root = _root_of(root, file, spread(regions.records))
+        return regions
+
+    collector = read(file)
+    records, collector.reads_headers = collector.records, True
+    if classes is None:
+        records.classes = number_as_in_training(
+            file, records.classes, collector.labels, lambda training: read(training).records.classes
+        )
+    return collector.finish(file)
+
+
+def _root_of(root: StrPath | None, file: str, names: list[str]) -> str:
+    return find_root(root, file, names, [paths.join(folder_of(file), up, "images") for up in ("", "..")])
+
+
+def _read(
+    file: str,
+    root: StrPath | None,
+    boxes: str | None,
+    normalized: bool,
+    label: str | None,
+    classes: tuple[str, ...],
+    options: Options,
+    encoding: str | None,
+) -> Collector:
     table = Table(file, encoding, IMAGE_SUFFIXES, HEADINGS, "box")
     named, columns = box_columns(table, label == "none")
     sides = () if normalized else size_columns(table, columns)
@@ -68,18 +110,11 @@ def box_list(
     labelled = labelled and ("label" in table.columns or not named)
     sample = [row for row in sample if row.has_label == labelled or not row.tokens]
     is_first = bool(columns) or not labelled or (label == "first" if label else _label_is_first(file, sample))
-    records = DetectionRecords(find_root(root, file, (row.path for row in sample[:50])), file)
-    collector = Collector(records, Form(boxes or named or "xyxy", normalized), bad_boxes)
+    records = DetectionRecords(_root_of(root, file, [row.path for row in sample[:50]]), file)
+    collector = Collector(records, Form(boxes or named or "xyxy", normalized), options)
     collector.remedy = lambda form: f': pass boxes="{form.name}"' + ", normalized=True" * form.normalized
     some_labels = (name for row in sample for name in row.tokens[0 if is_first else 4 :: 5])
-    labels, indices = Labels(are_numbers(some_labels), class_names(classes)), dict[str, int]()
-
-    def image_of(path: str, number: int, size: tuple[int, int] = (0, 0)) -> int:
-        if (path := path.replace("\\", "/")) not in indices:
-            indices[path] = records.add_image(path, number, size)
-        records.more_lines.extend((indices[path], number))
-        return indices[path]
-
+    labels = Labels(are_numbers(some_labels), classes)
     for number, line in table.rows():
         try:
             row = _row(table, columns, number, line)
@@ -87,6 +122,11 @@ def box_list(
             if row.tokens and row.has_label != labelled:
                 expected = _EXPECTED if labelled else "a path and four numbers, with no label"
                 raise line_error(file, number, expected, line)
+            if (angle := as_number(row.angle or "0")) != 0 and options.angles != "ignore":
+                if angle is None:
+                    raise line_error(file, number, "a number as the angle", line, ANGLE_ADVICE)
+                if options.angles is None:
+                    raise bad_input(file, number, f"this box has an angle of {angle:g}. {ANGLE_ADVICE}")
             found = []
             for start in range(0, len(row.tokens), 5):
                 tokens = row.tokens[start : start + 5]
@@ -99,13 +139,14 @@ def box_list(
                 found.append((numbers, labels.number_of(name, file, number, line, _EXPECTED)))
         except BadInput as error:
             is_an_image = paths.has_suffix(path := table.path_in(line), IMAGE_SUFFIXES)
-            refuse(error.of_record(image_of(path, number)) if is_an_image else error)
+            refuse(error.of_record(records.listed_image(path, number)) if is_an_image else error)
             continue
-        index = image_of(row.path, number, _size(table.named(number, line), sides) if sides else (0, 0))
+        size = _size(table.named(number, line), sides) if sides else (0, 0)
+        index = records.listed_image(row.path, number, size)
         for numbers, value in found:
-            collector.add(index, numbers, value, number, row.flags)
+            collector.add(index, numbers, value, number, row.flags, in_degrees(angle or 0, options.angles))
     records.classes = labels.settle(collector.labels)
-    return collector.finish(file, upright_boxes, every_header=True)
+    return collector
 
 
 def _size(fields: dict[str, str], sides: tuple[str, ...]) -> tuple[int, int]:
@@ -124,7 +165,9 @@ def _row(table: Table, columns: tuple[str, ...], number: int, line: str) -> _Row
             if any(numbers) and len(numbers) != 4:
                 raise line_error(table.file, number, _EXPECTED, line)
             tokens = [fields.get("label", "0"), *numbers] if any(numbers) else []
-            return _Row(fields["path"], tokens, True, (crowd, difficult), "label" in fields)
+            return _Row(
+                fields["path"], tokens, True, (crowd, difficult), "label" in fields, fields.get("angle", "")
+            )
     path, parts = table.split(line)
     # One number to a field leaves room for decimal commas.
     is_spread = len(parts) % 5 == 0 and sum(map(is_number, parts)) >= 4 * len(parts) // 5

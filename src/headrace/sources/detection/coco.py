@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+import json
 import os
 import re
 from array import array
@@ -12,17 +14,23 @@ import numpy as np
 
 from headrace.files import paths
 from headrace.plan.pipeline import Pipeline
-from headrace.sources.detection.collector import BadBoxes, Collector
-from headrace.sources.detection.forms import Form
+from headrace.sources.detection.collector import BadBoxes, Collector, Options
+from headrace.sources.detection.forms import Angles, Form, in_degrees
 from headrace.sources.detection.records import DetectionRecords
+from headrace.sources.detection.sizes import WrongSize
 from headrace.sources.folders import find_root, folder_of, spread
+from headrace.sources.labels import Classes, Labels, class_names
 from headrace.sources.records import StrPath
+from headrace.sources.splits import number_as_in_training
 from headrace.text.findings import BadInput, bad_input, excerpt, is_collecting, refuse
 from headrace.text.json_file import JsonReader
-from headrace.text.numbers import as_integer
+from headrace.text.numbers import as_integer, as_number
+from headrace.text.reader import read_chunks
 
 Id = int | str
 MALFORMED = KeyError, TypeError, ValueError, OverflowError
+_CATEGORIES = re.compile(r'"categories"\s*:\s*(?=\[\s*\{)')
+_MOST_PIECES = 256
 
 
 @paths.remembering()
@@ -30,18 +38,23 @@ def coco(
     file: StrPath,
     root: StrPath | None = None,
     *,
+    classes: Classes = None,
     bad_boxes: BadBoxes = "raise",
     upright_boxes: bool | None = None,
+    wrong_size: WrongSize = "raise",
+    angles: Angles = None,
     encoding: str | None = None,
 ) -> Pipeline:
     """Boxes from a COCO JSON file, whose images are in `root`.
 
-    Labels count the categories from 0 in the order of their ids, which are in `.info["category_ids"]`.
+    Labels follow `classes`, or else the training file beside this one, or else the order of the categories'
+    ids. `.info["category_ids"]` has each label's id.
     """
     file = os.fspath(file)
     if paths.can_list(file) and paths.isdir(file):
         raise bad_input(file, 0, "is a folder: pass the JSON file, such as annotations/instances_train.json")
-    reader, document = _Reader(file, bad_boxes), JsonReader(file, encoding)
+    reader = _Reader(file, Options(bad_boxes, upright_boxes, wrong_size, angles))
+    document = JsonReader(file, encoding)
     if document.peek() == "[":
         raise bad_input(file, 0, "is a list, as results are. Annotations are an object that has 'images'.")
     parts = {"images": reader.image, "annotations": reader.annotation, "categories": reader.category}
@@ -60,17 +73,17 @@ def coco(
                 else:
                     refuse(fault)
     document.require_end()
-    return reader.finish(root, upright_boxes)
+    return reader.finish(root, classes, encoding)
 
 
 class _Reader:
     """The three lists come in any order, so boxes refer to ids until the end."""
 
-    def __init__(self, file: str, bad_boxes: BadBoxes) -> None:
+    def __init__(self, file: str, options: Options) -> None:
         self._file = file
         self._records = DetectionRecords("", file)
-        self._boxes = Collector(self._records, Form("xywh"), bad_boxes)
-        self._drops = bad_boxes == "drop"
+        self._boxes = Collector(self._records, Form("xywh"), options)
+        self._drops = options.bad_boxes == "drop"
         self.faulty_annotations: list[tuple[BadInput, Any]] = []
         self._images: dict[Id, int] = {}
         self._categories: dict[Id, str] = {}
@@ -98,28 +111,50 @@ class _Reader:
         image, category, numbers, flags = parse_annotation(entry)
         owner = self._wanted_images.setdefault(image, len(self._wanted_images))
         label = self._wanted_categories.setdefault(category, len(self._wanted_categories))
-        self._boxes.add(owner, numbers, label, line, flags)
+        degrees = in_degrees(_rotation_of(entry, numbers), self._boxes.options.angles or "degrees")
+        self._boxes.add(owner, numbers, label, line, flags, degrees)
 
-    def finish(self, root: StrPath | None, upright: bool | None) -> Pipeline:
+    def finish(self, root: StrPath | None, classes: Classes, encoding: str | None) -> Pipeline:
         records = self._records
         for fault, entry in self.faulty_annotations:
             with contextlib.suppress(*MALFORMED):
                 fault = fault.of_record(self._images[as_id(entry["image_id"])])
             refuse(fault)
-        category_ids = sorted(self._categories, key=lambda key: (isinstance(key, str), key))
+        category_ids = _in_order(self._categories)
         labels = {key: label for label, key in enumerate(category_ids)}
         self._resolve(self._boxes.owners, self._wanted_images, self._images, "image_id", "images")
         self._resolve(self._boxes.labels, self._wanted_categories, labels, "category_id", "categories")
         self._boxes.forget_unresolved()
         records.classes = tuple(self._categories[key] for key in category_ids)
         records.read_info["category_ids"] = tuple(category_ids)
+        self._renumber(classes, encoding)
         if all(isinstance(key, int) for key in self._images):
             records.ids = array("q", map(int, self._images))
         else:
             for key in self._images:
                 records.ids.append(str(key))  # type: ignore[arg-type]
         records.root = find_root(root, self._file, spread(records), _image_folders(self._file))
-        return self._boxes.finish(self._file, upright)
+        return self._boxes.finish(self._file)
+
+    def _renumber(self, classes: Classes, encoding: str | None) -> None:
+        records, own, theirs = self._records, self._records.classes, dict[Id, str]()
+
+        def classes_of(training: str) -> list[str]:
+            theirs.update(_categories_in(training, encoding))
+            return [theirs[key] for key in _in_order(theirs)]
+
+        if classes is None:
+            records.classes = number_as_in_training(self._file, own, self._boxes.labels, classes_of)
+        elif names := class_names(classes, encoding=encoding):
+            view, given = np.frombuffer(self._boxes.labels, np.int64), Labels(False, names)
+            used, places = np.unique(view, return_inverse=True)
+            view[:] = np.array([given.number_of(own[n], self._file, 0, "", "a name") for n in used])[places]
+            records.classes = names
+        if records.classes != own:
+            # Results are filed under this file's ids. A class that it lacks has training's, if that is free.
+            ids = {name: key for key, name in theirs.items() if key not in self._categories}
+            ids |= {name: key for key, name in self._categories.items()}
+            records.read_info["category_ids"] = tuple(map(ids.get, records.classes))
 
     def _resolve(
         self, column: array[int], wanted: dict[Id, int], known: dict[Id, int], field: str, part: str
@@ -143,6 +178,40 @@ def parse_annotation(entry: Any) -> tuple[Id, Id, list[float], tuple[bool, bool]
         raise ValueError("bbox must be four numbers")
     flags = bool(int(entry.get("iscrowd") or 0)), bool(int(entry.get("ignore") or 0))
     return as_id(entry["image_id"]), as_id(entry["category_id"]), list(map(float, box)), flags
+
+
+def _rotation_of(entry: Any, box: list[float]) -> float:
+    """CVAT's. If it exports a shape as an outline or a mask, the box is around the turned shape already."""
+    attributes = entry.get("attributes")
+    if not isinstance(attributes, dict) or not (angle := as_number(str(attributes.get("rotation", 0)))):
+        return 0
+    shape, (x, y, width, height) = entry.get("segmentation") or [], box
+    if not isinstance(shape, list):
+        return 0
+    points = np.reshape([number for outline in shape for number in np.ravel(outline)], (-1, 1, 2))
+    is_a_corner = (np.abs(points - [(x, y), (x + width, y + height)]) < 1).any(axis=1)
+    return angle if is_a_corner.all() else 0
+
+
+def _in_order(categories: dict[Id, str]) -> list[Id]:
+    return sorted(categories, key=lambda key: (isinstance(key, str), key))
+
+
+def _categories_in(file: str, encoding: str | None) -> dict[Id, str]:
+    """They are searched for, since parsing the annotations before them takes many times as long."""
+    pieces, text = (piece for _, piece in read_chunks(file, encoding)), ""
+    while more := next(pieces, ""):
+        text = text[-200:] + more
+        if not (found := _CATEGORIES.search(text)):
+            continue
+        text = text[found.end() :]
+        for more in itertools.islice(itertools.chain([""], pieces), _MOST_PIECES):
+            text += more
+            with contextlib.suppress(*MALFORMED, RecursionError):
+                entries = json.JSONDecoder().raw_decode(text)[0]
+                return {as_id(entry["id"]): str(entry.get("name", as_id(entry["id"]))) for entry in entries}
+        raise bad_input(file, 0, "its categories are malformed")
+    return {}
 
 
 def as_id(value: Any) -> Id:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from headrace.core.box_fields import TEXTS
 from headrace.core.errors import printable
 from headrace.files import paths
 from headrace.sources.records import Records, Strings
@@ -24,12 +25,16 @@ class DetectionRecords(Records):
         # Height and width for each image; 0 where they are unknown.
         self.sizes = array("q")
         self.upright = False
+        # Turned images whose boxes are on the stored pixels, although their size cannot show it.
+        self.on_stored_pixels: set[int] = set()
         # For lists in which an image has several lines: pairs of a record and one of its lines.
         self.more_lines = array("I")
+        self.listed: dict[str, int] = {}
         # Lines of the list that gave no record, because of a fault in another file.
         self.failed_lines: list[int] = []
         self.box_starts: NDArray[np.int64] = np.zeros(1, np.int64)
         self.box_fields: dict[str, NDArray[Any]] = {}
+        self.box_texts: Strings | None = None
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         path, own = self.path_of(index), slice(self.box_starts[index], self.box_starts[index + 1])
@@ -39,7 +44,11 @@ class DetectionRecords(Records):
             "original_size": np.array(self.sizes[2 * index : 2 * index + 2]),
             **{name: values[own].copy() for name, values in self.box_fields.items()},
         }
-        return record | {"upright_boxes": True} if self.upright else record
+        if self.box_texts is not None:
+            record[TEXTS] = [self.box_texts[box] for box in range(own.start, own.stop)]
+        if self.upright or index in self.on_stored_pixels:
+            record["upright_boxes"] = self.upright
+        return record
 
     def add_image(
         self, path: str, line: int = 0, size: tuple[int, int] = (0, 0), annotation: str = ""
@@ -49,6 +58,13 @@ class DetectionRecords(Records):
         if annotation:
             self.annotation_files.append(annotation)
         return len(self) - 1
+
+    def listed_image(self, path: str, line: int, size: tuple[int, int] = (0, 0)) -> int:
+        """For a list, whose earlier lines may have named it."""
+        if (path := path.replace("\\", "/")) not in self.listed:
+            self.listed[path] = self.add_image(path, line, size)
+        self.more_lines.extend((self.listed[path], line))
+        return self.listed[path]
 
     def annotation_of(self, index: int) -> str:
         """The file that gives its boxes."""

@@ -11,21 +11,25 @@ from functools import cache
 from headrace.core.errors import printable
 from headrace.files import paths
 from headrace.plan.pipeline import Pipeline
+from headrace.sources.detection import voc_layout
 from headrace.sources.detection import voc_unlisted as unlisted
-from headrace.sources.detection.collector import BadBoxes, Collector
-from headrace.sources.detection.forms import Form
+from headrace.sources.detection.collector import BadBoxes, Collector, Options
+from headrace.sources.detection.forms import Angles, Form
+from headrace.sources.detection.layout import IMAGES, holds, subfolder
 from headrace.sources.detection.records import DetectionRecords
+from headrace.sources.detection.sizes import WrongSize
+from headrace.sources.detection.voc_layout import Layout
+from headrace.sources.detection.voc_objects import box_of
 from headrace.sources.folders import Listing, find_root, folders_above
-from headrace.sources.guesses import first_found
 from headrace.sources.labels import Classes, Labels, beside, class_names
 from headrace.sources.records import StrPath
-from headrace.text.findings import BadInput, Finding, bad_input, is_collecting, line_error, refuse, remark
+from headrace.sources.splits import number_as_in_training
+from headrace.text.findings import BadInput, Finding, bad_input, line_error, refuse, remark, warn
 from headrace.text.numbers import as_number
 from headrace.text.reader import read_lines
 from headrace.text.table import IMAGE_SUFFIXES, Table
 from headrace.text.xml_file import Element, read_xml
 
-_SIDES = ("xmin", "ymin", "xmax", "ymax")
 _PAIRS_AT_ONCE = 2000
 _HEADINGS = {"xml": ("(xml|annotation|anno|label)s?(file)?(path|name)?",)}
 
@@ -39,57 +43,92 @@ def voc(
     classes: Classes = None,
     bad_boxes: BadBoxes = "raise",
     upright_boxes: bool | None = None,
+    wrong_size: WrongSize = "raise",
+    angles: Angles = None,
     encoding: str | None = None,
 ) -> Pipeline:
     """Boxes from a VOC folder, one of its image sets, or a list of image and XML pairs.
 
-    `split` names a set in ImageSets/Main. `root` is the images' folder, or where a list's paths start.
+    `split` names a set in ImageSets/Main, or a folder. `root` is the images' folder, or where a list's paths
+    start.
     """
-    path = os.fspath(path)
-    if paths.isdir(path):
-        folders, listed = [paths.abspath(path)], None if split is None else _image_set(path, split)
-    elif split is not None:
+    name = place = path = os.fspath(path)
+    options = Options(bad_boxes, upright_boxes, wrong_size, angles)
+    if split is not None and not paths.isdir(path):
         raise ValueError(f"split= picks an image set in a folder, but {printable(path)} is no folder")
-    elif lists_pairs(path, encoding):
-        return _from_pairs(path, root, classes, bad_boxes, encoding).finish(path, upright_boxes)
+    if layout := _layout_of(path, split, root, encoding):
+        boxes, name = _from_folder(layout, root, classes, options, encoding), layout.image_set or path
+        # Image sets share their folder's numbers, which only a listing can give.
+        place = layout.annotations if paths.can_list(path) else name
     else:
-        folders, listed = folders_above(path, 3), path
-    folder, annotations, files = _annotations_in(folders, listed, encoding)
-    names = class_names(classes, folder)
-    if listed and not names:  # so that every split numbers them alike
-        others = [] if paths.can_list(folder) else unlisted.files_of_usual_sets(annotations, listed, encoding)
-        names = _names_in([paths.join(annotations, file) for file in dict.fromkeys(files + others)], encoding)
+        boxes = _from_pairs(path, root, classes, options, encoding)
+    if classes is None:
+        records = boxes.records
+        records.classes = number_as_in_training(
+            place, records.classes, boxes.labels, lambda training: _classes_of(training, root, encoding)
+        )
+    return boxes.finish(name)
+
+
+def _layout_of(path: str, split: str | None, root: StrPath | None, encoding: str | None) -> Layout | None:
+    """A list of pairs has none."""
+    if paths.isdir(path):
+        return voc_layout.of_folder(path, split, encoding, root is not None)
+    return (
+        None
+        if lists_pairs(path, encoding)
+        else voc_layout.of_image_set(path, folders_above(path, 3), encoding)
+    )
+
+
+def _classes_of(training: str, root: StrPath | None, encoding: str | None) -> tuple[str, ...]:
+    if paths.isdir(training) and not holds(training, [".xml"]):
+        return ()
+    if layout := _layout_of(training, None, root, encoding):
+        return _class_file_of(layout, None, encoding) or _names_of(layout, encoding)
+    return class_names(None, *beside(training), encoding=encoding) or (
+        _from_pairs(training, root, (), Options(angles="ignore"), encoding).records.classes
+    )
+
+
+def _class_file_of(layout: Layout, classes: Classes, encoding: str | None) -> tuple[str, ...]:
+    return class_names(classes, layout.folder, encoding=encoding)
+
+
+def _names_of(layout: Layout, encoding: str | None) -> tuple[str, ...]:
+    """Those in all of its XML files, so that every image set numbers them alike."""
+    names = _names_in(layout.annotations, layout.files, encoding)
+    if not layout.image_set or paths.can_list(layout.folder):
+        return names
+    files = unlisted.files_of_usual_sets(layout.annotations, layout.image_set, encoding)
+    usual = _names_in(layout.annotations, files, encoding)
+    if usual and (extra := set(names) - set(usual)):
+        problem = (
+            f"has the class {min(extra)!r}, which the usual image sets beside it lack, and HTTP lists no"
+        )
+        raise bad_input(layout.image_set, 0, f"{problem} others. To number all sets alike, pass classes=.")
+    return usual or names
+
+
+def _from_folder(
+    layout: Layout, root: StrPath | None, classes: Classes, options: Options, encoding: str | None
+) -> Collector:
+    folder, annotations, files, images, listed = layout
+    names = _class_file_of(layout, classes, encoding) or (_names_of(layout, encoding) if listed else ())
     members = list(_members(listed, files, encoding)) if listed else [(0, file) for file in files]
     stems = [os.path.splitext(file)[0] for _, file in members]
     if root or paths.can_list(folder):
-        images = paths.abspath(root or _subfolder(folder, "jpegimages", "images"))
+        images = paths.abspath(root or images or subfolder(folder, IMAGES))
     else:
         images = unlisted.find_images(folder, stems)
-    reader = _Reader(DetectionRecords(images, listed), names, bad_boxes, encoding)
+    reader = _Reader(DetectionRecords(images, listed), names, options, encoding)
     reader.look_for_images(stems)
     paths.fetch_ahead(paths.join(annotations, file) for _, file in members)
     for (line, file), stem in zip(members, stems, strict=True):
         reader.add(paths.join(annotations, file), None, line, stem)
-    if not listed and is_collecting() and paths.can_list(images):
-        reader.remark_on_unlabelled(files)
-    return reader.finish(listed or path, upright_boxes)
-
-
-def _annotations_in(
-    folders: list[str], listed: str | None, encoding: str | None
-) -> tuple[str, str, list[str]]:
-    """The one of `folders` that is the set's, its folder of XML files, and those files."""
-    if listed and not paths.can_list(listed):
-        folder, annotations = unlisted.find_annotations(folders, listed, encoding)
-        return folder, annotations, unlisted.files_of(annotations, listed, encoding)
-    try:
-        folder = first_found(folders, lambda f: _subfolder(f, "annotations") != f) or folders[0]
-    except PermissionError:
-        if not Listing(folder := folders[0], [".xml"]).entries()[0]:
-            raise
-    annotations = _subfolder(folder, "annotations", "xmls", "labels")
-    files = list(Listing(annotations, [".xml"]).walk()) if annotations != folder else _loose_files(folder)
-    return folder, annotations, files
+    if not listed and paths.can_list(images):
+        reader.report_unlabelled(files, annotations)
+    return reader.settled()
 
 
 def lists_pairs(file: str, encoding: str | None) -> bool:
@@ -97,11 +136,12 @@ def lists_pairs(file: str, encoding: str | None) -> bool:
 
 
 def _from_pairs(
-    file: str, root: StrPath | None, classes: Classes, bad_boxes: BadBoxes, encoding: str | None
-) -> _Reader:
+    file: str, root: StrPath | None, classes: Classes, options: Options, encoding: str | None
+) -> Collector:
     table = Table(file, encoding, IMAGE_SUFFIXES, _HEADINGS, "xml")
     start = find_root(root, file, (table.path_in(line) for _, line in table.sample[:20]))
-    reader = _Reader(DetectionRecords(start, file), class_names(classes, *beside(file)), bad_boxes, encoding)
+    names = class_names(classes, *beside(file), encoding=encoding)
+    reader = _Reader(DetectionRecords(start, file), names, options, encoding)
     rows = table.rows()
     while some := list(itertools.islice(rows, _PAIRS_AT_ONCE)):
         pairs = [_pair_in(table, start, *row) for row in some]
@@ -111,7 +151,7 @@ def _from_pairs(
                 refuse(pair)
             else:
                 reader.add(*pair)
-    return reader
+    return reader.settled()
 
 
 def _pair_in(table: Table, start: str, number: int, line: str) -> tuple[str, str, int] | BadInput:
@@ -128,10 +168,10 @@ def _pair_in(table: Table, start: str, number: int, line: str) -> tuple[str, str
 
 class _Reader:
     def __init__(
-        self, records: DetectionRecords, classes: tuple[str, ...], bad_boxes: BadBoxes, encoding: str | None
+        self, records: DetectionRecords, classes: tuple[str, ...], options: Options, encoding: str | None
     ) -> None:
         self._records = records
-        self._boxes = Collector(records, Form("xyxy"), bad_boxes)
+        self._boxes = Collector(records, Form("xyxy"), options)
         self._labels = Labels(False, classes)
         self._encoding = encoding
         self._images_in = cache(_images_by_stem)
@@ -160,24 +200,30 @@ class _Reader:
         size = annotation.find("size") or annotation
         height, width = (int(min(as_number(size.text_of(side)) or 0, 1e9)) for side in ("height", "width"))
         index = records.add_image(image or self._image_for(stem, annotation), line, (height, width), file)
-        for numbers, label, box_line, difficult in boxes:
-            self._boxes.add(index, numbers, label, box_line, (0, difficult))
+        for numbers, label, box_line, difficult, degrees in boxes:
+            self._boxes.add(index, numbers, label, box_line, (0, difficult), degrees)
 
-    def remark_on_unlabelled(self, files: list[str]) -> None:
+    def report_unlabelled(self, files: list[str], name: str) -> None:
         records = self._records
         stems = {
             os.path.splitext(name)[0]
             for name in (*files, *map(records.paths.__getitem__, range(len(records))))
         }
-        for folder in sorted(set(map(os.path.dirname, files))):
-            for stem, names in self._images_in(paths.join(records.root, folder)).items():
-                if paths.join(folder, stem) not in stems:
-                    image = paths.join(records.root, folder, names[0])
-                    remark(Finding("unlabelled image", image, 0, "has no XML file, and is left out"))
+        left_out = [
+            paths.join(records.root, folder, names[0])
+            for folder in sorted(set(map(os.path.dirname, files)))
+            for stem, names in self._images_in(paths.join(records.root, folder)).items()
+            if paths.join(folder, stem) not in stems
+        ]
+        records.read_info["unlabelled_images"] = len(left_out)
+        for image in left_out:
+            remark(Finding("unlabelled image", image, 0, "has no XML file, and is left out"))
+        if left_out:
+            warn(f"{name}: left out {len(left_out):,} image(s) that have no XML file, such as {left_out[0]}")
 
-    def finish(self, name: str, upright: bool | None) -> Pipeline:
+    def settled(self) -> Collector:
         self._records.classes = self._labels.settle(self._boxes.labels)
-        return self._boxes.finish(name, upright)
+        return self._boxes
 
     def _image_for(self, stem: str, annotation: Element) -> str:
         """The image that is named like the XML file. <filename> is often stale, so it comes second."""
@@ -187,48 +233,16 @@ class _Reader:
             otherwise = stated if paths.has_suffix(stated, IMAGE_SUFFIXES) else f"{own}.jpg"
             return paths.join(folder, self._guessed.get(stem, otherwise))
         found = self._images_in(paths.join(self._records.root, folder))
+        if not found and own in self._images_in(self._records.root):  # only the XML files have subfolders
+            folder, found = "", self._images_in(self._records.root)
         stated_stem = os.path.splitext(stated)[0]
         names = found.get(own) or found.get(stated_stem) or [stated if stated_stem == own else f"{own}.jpg"]
         return paths.join(folder, stated if stated in names else names[0])
 
-    def _box(self, file: str, thing: Element) -> tuple[list[float], int, int, bool]:
-        box = thing.find("bndbox")
-        if box is None or not thing.text_of("name"):
-            raise bad_input(file, thing.line, "expected <name> and <bndbox> in this <object>")
-        numbers = []
-        for side in _SIDES:
-            if (number := as_number(box.text_of(side))) is None:
-                raise line_error(
-                    file, (box.find(side) or box).line, f"a number in <{side}>", box.text_of(side)
-                )
-            numbers.append(number)
+    def _box(self, file: str, thing: Element) -> tuple[list[float], int, int, bool, float]:
+        numbers, degrees, line = box_of(file, thing, self._boxes.options.angles)
         label = self._labels.number_of(thing.text_of("name"), file, thing.line, "", "a name")
-        return numbers, label, box.line, thing.text_of("difficult").lower() in ("1", "1.0", "true")
-
-
-def _subfolder(folder: str, *names: str) -> str:
-    present = {name.lower(): name for name, is_folder in paths.entries(folder) if is_folder}
-    return next((paths.join(folder, present[name]) for name in names if name in present), folder)
-
-
-def _loose_files(folder: str) -> list[str]:
-    files, folders = Listing(folder, [".xml"]).entries()
-    if not files:
-        inside = f" It holds {', '.join(folders[:5])}: is it one of these?" if folders else ""
-        raise bad_input(folder, 0, f"has no Annotations folder and no XML files.{inside}")
-    return files
-
-
-def _image_set(folder: str, split: str) -> str:
-    sets = paths.join(folder, "ImageSets", "Main")
-    paths.fetch_ahead([file := paths.join(sets, f"{split}.txt")])
-    if paths.isfile(file):
-        return file
-    problem = f"{printable(sets)} has no image set {split!r}"
-    if paths.can_list(sets):
-        files = Listing(sets, [".txt"]).entries()[0] if paths.isdir(sets) else []
-        problem += f", but {sorted(file[:-4] for file in files if '_' not in file) or 'none at all'}"
-    raise FileNotFoundError(problem)
+        return numbers, label, line, thing.text_of("difficult").lower() in ("1", "1.0", "true"), degrees
 
 
 def _members(image_set: str, files: list[str], encoding: str | None) -> Iterator[tuple[int, str]]:
@@ -237,8 +251,9 @@ def _members(image_set: str, files: list[str], encoding: str | None) -> Iterator
         yield number, next((by_stem[stem] for stem in stems if stem in by_stem), f"{stems[0]}.xml")
 
 
-def _names_in(files: list[str], encoding: str | None) -> tuple[str, ...]:
+def _names_in(folder: str, files: list[str], encoding: str | None) -> tuple[str, ...]:
     names: set[str] = set()
+    files = [paths.join(folder, file) for file in dict.fromkeys(files)]
     paths.fetch_ahead(files)
     for file in files:
         with contextlib.suppress(BadInput):  # it is reported if it is in the split

@@ -8,7 +8,7 @@ from functools import partial
 
 from headrace.files import paths
 from headrace.sources.guesses import first_holding, first_of_each
-from headrace.text.findings import bad_input, warn
+from headrace.text.findings import bad_input
 from headrace.text.reader import read_lines
 
 _ANNOTATIONS = ("Annotations", "annotations", "xmls", "labels")
@@ -52,11 +52,6 @@ def files_of(annotations: str, image_set: str, encoding: str | None) -> list[str
 
 def files_of_usual_sets(annotations: str, image_set: str, encoding: str | None) -> list[str]:
     """The nearest thing to all XML files."""
-    if paths.basename(image_set) not in _USUAL_SETS:
-        warn(
-            f"{image_set}: HTTP lists no files, so the classes are those of this set and of "
-            f"{', '.join(_USUAL_SETS)}. To be sure that all sets number them alike, pass classes=."
-        )
     sets = [paths.join(paths.dirname(image_set), name) for name in _USUAL_SETS]
     paths.fetch_ahead(sets)
     return [file for one in filter(paths.isfile, sets) for file in files_of(annotations, one, encoding)]

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import os
 
+from headrace.core.box_fields import FACE_ATTRIBUTES
 from headrace.files import paths
 from headrace.plan.pipeline import Pipeline
-from headrace.sources.detection.collector import BadBoxes, Collector
+from headrace.sources.detection.collector import BadBoxes, Collector, Options
 from headrace.sources.detection.forms import Form
 from headrace.sources.detection.records import DetectionRecords
 from headrace.sources.folders import find_root, folder_of, spread
+from headrace.sources.labels import Classes, Labels, class_names
 from headrace.sources.records import StrPath
 from headrace.text.findings import BadInput, bad_input, line_error, refuse
 from headrace.text.numbers import numbers_in
 from headrace.text.table import IMAGE_SUFFIXES, Table
-
-ATTRIBUTES = ("blur", "expression", "illumination", "invalid", "occlusion", "pose")
 
 
 @paths.remembering()
@@ -23,6 +23,7 @@ def wider(
     file: StrPath,
     root: StrPath | None = None,
     *,
+    classes: Classes = None,
     bad_boxes: BadBoxes = "raise",
     upright_boxes: bool | None = None,
     encoding: str | None = None,
@@ -34,25 +35,26 @@ def wider(
             file, 0, "is a folder: pass a list, such as wider_face_split/wider_face_val_bbx_gt.txt"
         )
     records = DetectionRecords("", file)
-    records.classes = ("face",)
+    records.classes = class_names(classes, encoding=encoding) or ("face",)
+    label = Labels(False, records.classes).number_of("face", file, 0, "", "")
     boxes, table = (
-        Collector(records, Form("xywh"), bad_boxes, ATTRIBUTES),
+        Collector(records, Form("xywh"), Options(bad_boxes, upright_boxes), FACE_ATTRIBUTES),
         Table(file, encoding, IMAGE_SUFFIXES, {}, ""),
     )
     rows: list[tuple[int, str]] = []
     for number, line in table.rows():
         if paths.has_suffix(path := table.split(line)[0], IMAGE_SUFFIXES):
-            _add_image(boxes, file, rows)
+            _add_image(boxes, file, rows, label)
             rows, line = [], path
         rows.append((number, line))
-    _add_image(boxes, file, rows)
+    _add_image(boxes, file, rows, label)
     split = next((name for name in ("train", "val", "test") if name in paths.basename(file)), "val")
     folders = [paths.join(folder_of(file), up, f"WIDER_{split}", "images") for up in ("", "..")]
     records.root = find_root(root, file, spread(records, 4000), folders)
-    return boxes.finish(file, upright_boxes)
+    return boxes.finish(file)
 
 
-def _add_image(boxes: Collector, file: str, rows: list[tuple[int, str]]) -> None:
+def _add_image(boxes: Collector, file: str, rows: list[tuple[int, str]], label: int) -> None:
     if not rows:
         return
     (first, path), *rest = rows
@@ -74,14 +76,14 @@ def _add_image(boxes: Collector, file: str, rows: list[tuple[int, str]]) -> None
         return
     index = boxes.records.add_image(path, first)
     for number, (x, y, width, height, *attributes) in faces:
-        flags = [int(value) for value in attributes] or [0] * len(ATTRIBUTES)
+        flags = [int(value) for value in attributes] or [0] * len(FACE_ATTRIBUTES)
         # The published lists mark a few lost faces with a negative size.
         size = max(width, 0), max(height, 0)
-        boxes.add(index, (x, y, *size), 0, number, (0, flags[ATTRIBUTES.index("invalid")], *flags))
+        boxes.add(index, (x, y, *size), label, number, (0, flags[FACE_ATTRIBUTES.index("invalid")], *flags))
 
 
 def _face(file: str, number: int, line: str) -> tuple[int, list[float]]:
     found = numbers_in(line) or []
-    if len(found) not in (4, 4 + len(ATTRIBUTES)) or not all(0 <= value <= 255 for value in found[4:]):
+    if len(found) not in (4, 4 + len(FACE_ATTRIBUTES)) or not all(0 <= value <= 255 for value in found[4:]):
         raise line_error(file, number, "x, y, width, height and six attributes", line)
     return number, found

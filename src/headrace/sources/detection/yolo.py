@@ -9,23 +9,31 @@ from functools import cache, partial
 
 from headrace.files import paths
 from headrace.plan.pipeline import Pipeline
-from headrace.sources.detection.collector import BadBoxes, Collector
-from headrace.sources.detection.forms import Form
+from headrace.sources.detection.collector import BadBoxes, Collector, Options
+from headrace.sources.detection.forms import Angles, Form
+from headrace.sources.detection.layout import (
+    IMAGES,
+    counterpart,
+    holds,
+    require_one_split,
+    split_folder,
+    subfolder,
+)
 from headrace.sources.detection.records import DetectionRecords
 from headrace.sources.detection.yolo_config import Config, config_in
 from headrace.sources.detection.yolo_rows import key_point_shape, read_boxes
+from headrace.sources.detection.yolo_unpaired import report_strays, report_unlabelled
 from headrace.sources.folders import Listing, find_root
 from headrace.sources.guesses import first_found, first_holding
 from headrace.sources.labels import Classes, beside, class_names
 from headrace.sources.records import StrPath
-from headrace.text import findings
-from headrace.text.findings import Finding, bad_input, line_error, refuse
+from headrace.sources.splits import number_as_in_training
+from headrace.text.findings import bad_input, line_error, refuse
 from headrace.text.table import IMAGE_SUFFIXES, Table
 
 # CVAT's lists start in a folder that its export lacks.
 CVAT_PREFIX = "data/"
 _IMAGES_AT_ONCE = 10_000
-_NO_LABELS = ("classes.txt", "label_list.txt")
 
 
 @paths.remembering()
@@ -39,6 +47,7 @@ def yolo(
     classes: Classes = None,
     bad_boxes: BadBoxes = "raise",
     upright_boxes: bool | None = None,
+    angles: Angles = None,
     encoding: str | None = None,
 ) -> Pipeline:
     """Boxes from a YOLO set: its YAML file, its folder, or a list of its images.
@@ -48,55 +57,79 @@ def yolo(
     set's YAML file, or () for polygons.
     """
     path = os.fspath(path)
-    file = config_in(path)
+    # YOLO's own tools show and load images upright.
+    options = Options(bad_boxes, True if upright_boxes is None else upright_boxes, angles=angles)
+    file = config_in(path, encoding)
     config = Config(file, encoding) if file else None
     if config:
-        places, names = config.places(split or "train", root), config.names
+        places, root = config.places(split or "train", root), None
         kpt_shape = config.kpt_shape if kpt_shape is None else kpt_shape
     else:
-        places, names = [_split_in(path, split) if split else path], ()
+        place, labels = _place_of(path, split, labels)
+        places = [place]
     listed = places[0] if len(places) == 1 and paths.isfile(places[0]) else None
     records = DetectionRecords("", listed)
     for place in places:
-        found = _images_in(place, None if config else root, encoding, records)
+        found = _images_in(place, root, encoding, records)
         while some := list(itertools.islice(found, _IMAGES_AT_ONCE)):
             for (line, image), label_file in zip(
                 some, label_files((i for _, i in some), labels), strict=True
             ):
                 records.add_image(image, line, annotation=label_file)
-    folders = [paths.dirname(records.annotation_files[0])] if records else []
-    own = [path] if paths.isdir(path) else beside(path)
-    records.classes = names if names and classes is None else class_names(classes, *own, *folders)
-    boxes = Collector(records, Form("cxcywh", normalized=True), bad_boxes)
+    if config and config.names and classes is None:
+        records.classes = config.names
+    else:
+        records.classes = _classes_near(
+            path, records.annotation_files[0] if records else None, classes, encoding
+        )
+    boxes = Collector(records, Form("cxcywh", normalized=True), options)
     shape = key_point_shape(kpt_shape, records, path, encoding)
     unlabelled = [index for index in range(len(records)) if not read_boxes(boxes, index, shape, encoding)]
-    _report_unlabelled(records, unlabelled, path)
+    report_strays(records, unlabelled, path)
+    report_unlabelled(records, unlabelled, path)
     records.read_info |= {"unlabelled_images": len(unlabelled)} | ({"kpt_shape": shape} if shape else {})
-    if not listed:
-        _remark_on_strays(records, path)
-    # YOLO's own tools show and load images upright.
-    return boxes.finish(path, True if upright_boxes is None else upright_boxes)
+
+    def classes_of(training: str) -> tuple[str, ...]:
+        if file := config_in(training, encoding):
+            return Config(file, encoding).names
+        images = (image for _, image in _images_in(training, root, encoding, DetectionRecords("")))
+        first = next(iter(label_files(itertools.islice(images, 1), labels)), None)
+        return _classes_near(path if split else training, first, None, encoding)
+
+    if classes is None:
+        place = file if config and config.names and file else places[0]
+        records.classes = number_as_in_training(place, records.classes, boxes.labels, classes_of)
+    return boxes.finish(path)
 
 
-def _report_unlabelled(records: DetectionRecords, unlabelled: list[int], name: str) -> None:
-    present = itertools.compress(unlabelled, paths.are_files(map(records.path_of, unlabelled)))
-    if records and len(unlabelled) == len(records):
-        if (first := next(present, None)) is None:
-            problem = f"none of its images exists. The first would be {records.path_of(0)}"
-            raise bad_input(name, 0, f"{problem}. If the paths start elsewhere, pass root=.")
-        raise bad_input(
-            name, 0, f"no image has a label file. The first would be {records.annotation_of(first)}"
-        )
-    for index in present if findings.is_collecting() else ():
-        text = f"{records.path_of(index)} has no label file, and so no boxes"
-        findings.remark(Finding("unlabelled image", *records.place_of(index), text, index))
+def _classes_near(
+    path: str, label_file: str | None, classes: Classes, encoding: str | None
+) -> tuple[str, ...]:
+    own = [path] if paths.isdir(path) else beside(path)
+    return class_names(classes, *own, *([paths.dirname(label_file)] if label_file else []), encoding=encoding)
+
+
+def _place_of(path: str, split: str | None, labels: str) -> tuple[str, str]:
+    """The folder or list of images, and the name of the labels' folder, which `path` itself may be."""
+    if paths.can_list(path) and paths.isdir(path):
+        folder = paths.abspath(path)
+        if not holds(folder, IMAGE_SUFFIXES) and (found := counterpart(folder, IMAGES)):
+            is_beside = found[0] == paths.dirname(folder)
+            if is_beside or paths.basename(found[1]) == paths.basename(folder):
+                path, labels = found[1], paths.basename(folder if is_beside else paths.dirname(folder))
+        if not split:
+            require_one_split(subfolder(path, ["images"]))
+    return _split_in(path, split) if split else path, labels
 
 
 def _split_in(folder: str, split: str) -> str:
     tried = [
         paths.join(folder, name) for name in (f"images/{split}", f"{split}/images", split, f"{split}.txt")
     ]
-    if not (place := first_found(tried, paths.exists)):
+    place = first_found(tried, paths.exists)
+    if not place and paths.can_list(folder) and paths.isdir(folder):
+        place = split_folder(subfolder(folder, ["images"]), split)
+    if not place:
         raise bad_input(folder, 0, f"has no split {split!r}: there is no {tried[0]}")
     return place
 
@@ -156,19 +189,3 @@ def _label_folder(labels: str, folder: str) -> str | None:
     while (name := paths.basename(folder)) not in ("images", "JPEGImages", ""):
         folder, below = paths.dirname(folder), [name, *below]
     return paths.join(paths.dirname(folder), labels, *below) if name else None
-
-
-def _remark_on_strays(records: DetectionRecords, name: str) -> None:
-    used = {records.annotation_of(index) for index in range(len(records))}
-    folders = sorted(filter(paths.can_list, set(map(paths.dirname, used))))
-    paths.list_ahead(folders)
-    strays = [
-        file
-        for folder in filter(paths.isdir, folders)
-        for text in Listing(folder, [".txt"]).entries()[0]
-        if text not in _NO_LABELS and (file := paths.join(folder, text)) not in used
-    ]
-    for file in strays:
-        findings.remark(Finding("stray labels", file, 0, "no image belongs to this label file"))
-    if strays:
-        findings.warn(f"{name}: {len(strays):,} label file(s) have no image, such as {strays[0]}")

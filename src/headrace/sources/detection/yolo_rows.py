@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from headrace.files import paths
 from headrace.sources.detection.collector import Collector
+from headrace.sources.detection.forms import ANGLE_ADVICE, OUTLINED, in_degrees
 from headrace.sources.detection.records import DetectionRecords
 from headrace.sources.labels import Labels
 from headrace.text.findings import BadInput, bad_input, line_error, refuse
@@ -32,7 +33,7 @@ def key_point_shape(
     rows = list(itertools.islice(_long_rows(records, encoding), _ROWS_LOOKED_AT))
     length = statistics.mode(map(len, rows)) if rows else 0
     alike = [row for row in rows if len(row) == length]
-    if not rows or len(alike) < 0.8 * len(rows):
+    if not rows or len(alike) < 0.8 * len(rows) or all(map(_is_turned_box, alike)):
         return ()
     if (length - 5) % 3 == 0 and all(set(row[7::3]) <= {0, 1, 2} for row in alike):
         return (length - 5) // 3, 3
@@ -56,24 +57,30 @@ def read_boxes(boxes: Collector, index: int, shape: tuple[int, ...], encoding: s
     except BadInput as error:
         refuse(error.of_record(index))
         return True
+    angles = boxes.options.angles
     expected = _BOX + (f", and {shape[0]} key points of {shape[1]}" if shape else ", or a polygon's points")
     for number, line in lines:
         if line.startswith("#") or not line.strip(",;"):
             continue
         try:
             found = numbers_in(line) or []
-            more = len(found) - 5  # one more is a score
+            more = len(found) - 5  # one more is a score, or a turned box's angle
             fits = more - shape[0] * shape[1] in (0, 1) if shape else more > 0 and more % 2 == 0
             if not (fits or more in (0, 1)) or found[0] < 0:
                 advice = "For key points, pass kpt_shape=." * (more > 1 and not shape)
                 raise line_error(file, number, expected, line, advice)
+            if more == 1 and not 0 <= found[5] <= 1 and angles is None:
+                raise bad_input(file, number, f"the sixth number, {found[5]:g}, is no score. {ANGLE_ADVICE}")
             label = labels.number_of(repr(found[0]), file, number, line, expected)
         except BadInput as error:
             refuse(error.of_record(index))
         else:
-            boxes.add(
-                index, found[1:5] if shape or more < 2 else _around(found[1::2], found[2::2]), label, number
-            )
+            if shape or more < 2:
+                boxes.add(
+                    index, found[1:5], label, number, degrees=in_degrees(found[-1] * (more == 1), angles)
+                )
+            else:
+                boxes.add(index, _around(found[1::2], found[2::2]), label, number, degrees=OUTLINED)
     return True
 
 
@@ -83,6 +90,11 @@ def _long_rows(records: DetectionRecords, encoding: str | None) -> Iterator[list
         with contextlib.suppress(BadInput):  # it is reported when its boxes are read
             rows = (numbers_in(line) or [] for _, line in read_lines(file, encoding))
             yield from (row for row in rows if len(row) > 6)
+
+
+def _is_turned_box(row: Sequence[float]) -> bool:
+    """Four corners whose diagonals share their middle."""
+    return len(row) == 9 and all(abs(row[i] + row[i + 4] - row[i + 2] - row[i + 6]) < 0.002 for i in (1, 2))
 
 
 def _holds(row: Sequence[float], points: Sequence[float]) -> bool:
