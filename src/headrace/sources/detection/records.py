@@ -38,7 +38,7 @@ class DetectionRecords(Records):
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         path, own = self.path_of(index), slice(self.box_starts[index], self.box_starts[index + 1])
-        record = {
+        record: dict[str, Any] = {
             "path": path,
             "image_id": self.ids[index] if self.ids else os.path.splitext(paths.basename(path))[0],
             "original_size": np.array(self.sizes[2 * index : 2 * index + 2]),
