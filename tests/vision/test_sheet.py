@@ -34,6 +34,13 @@ def test_boxes_are_drawn_and_padding_is_not(tmp_path):
         assert not tile(sheet, 1).any()
 
 
+@pytest.mark.parametrize("label", range(8))
+def test_a_name_is_black_on_a_light_tag_even_at_the_edge_of_a_dark_picture(label):
+    record = {"image": PIXELS // 8, "boxes": np.float32([[58, 0, 64, 30]]), "labels": np.array([label + 100])}
+    tag = np.asarray(Image.fromarray(tile(show(hr.Pipeline([record]), size=64))).convert("L"))[:14, 42:]
+    assert np.median(tag) > 125 and (tag[0] > 125).all() and (tag < 60).sum() > 15
+
+
 def test_what_has_no_image_is_explained():
     with pytest.raises(ValueError, match=r"needs samples with an 'image', but these have \['text'\]"):
         show(hr.Pipeline([{"text": "a"}]))

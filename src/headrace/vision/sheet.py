@@ -20,8 +20,11 @@ from headrace.plan.pipeline import Pipeline, node_of
 from headrace.vision.kernels.types import Levels, Pixels
 from headrace.vision.load import Load
 
-_GAP, _CAPTION, _TAG = 6, 16, 14
+_GAP, _CAPTION, _TAG = 6, 16, 13
 _MOST_NAMED_BOXES = 12
+
+# Left, top, right and bottom.
+Tag = tuple[int, int, int, int]
 
 
 def show(
@@ -72,9 +75,16 @@ def thumbnail(
     for box, label in labelled:
         corners = [*map(min, box[:2], box[2:]), *map(max, box[:2], box[2:])]
         pen.rectangle(corners, outline=_colour_of(label), width=2)
-    if "labels" in sample and len(boxes) <= _MOST_NAMED_BOXES:
-        for box, label in labelled:
-            _draw_name(picture, box[0], box[1], _name(label, classes), _colour_of(label))
+    taken: list[Tag] = []
+    named = set()
+    for box, label in labelled if "labels" in sample else ():
+        # In a crowd each class is named once, and its colour tells the rest.
+        is_wanted = (name := _name(label, classes)) not in named or len(boxes) <= _MOST_NAMED_BOXES
+        if is_wanted and (tag := _free_tag(box, name, picture.size, taken)):
+            pen.rectangle(tag, _colour_of(label))
+            pen.text((tag[0] + 2, tag[1] - 1), name, "black", _font())
+            taken.append(tag)
+            named.add(name)
     return picture
 
 
@@ -84,13 +94,17 @@ def _colour_of(label: Any) -> tuple[int, ...]:
     return tuple(round(255 * level) for level in colorsys.hsv_to_rgb(hue, 0.55, 1))
 
 
-def _draw_name(picture: Image.Image, left: float, top: float, name: str, colour: tuple[int, ...]) -> None:
-    """On a filled tag above the box's corner, moved into the picture if need be."""
-    pen, font = ImageDraw.Draw(picture), _font()
-    width = math.ceil(font.getlength(name)) + 4
-    x, y = max(min(round(left), picture.width - width), 0), max(round(top) - _TAG + 2, 0)
-    pen.rectangle((x, y, x + width - 1, y + _TAG - 1), colour)
-    pen.text((x + 2, y - 1), name, "black", font)
+def _free_tag(box: Sequence[float], name: str, size: tuple[int, int], taken: Sequence[Tag]) -> Tag | None:
+    """A place above, in or below the box that lies in the picture and covers no other name."""
+    width = math.ceil(_font().getlength(name)) + 3
+    x = max(min(round(box[0]), size[0] - 1 - width), 0)
+    for top in (box[1] - _TAG + 1, box[1], box[3]):
+        y = max(min(round(top), size[1] - 1 - _TAG), 0)
+        if all(
+            x > right or x + width < left or y > low or y + _TAG < high for left, high, right, low in taken
+        ):
+            return x, y, x + width, y + _TAG
+    return None
 
 
 @functools.cache
