@@ -273,10 +273,18 @@ def test_persistent_workers_start_an_iterable_dataset_afresh(kit):
     assert lists(loader) == lists(loader) == [[0, 1], [2, 3], [4]]
 
 
-def test_an_iterable_that_every_worker_repeats_warns_once(kit):
-    loader = kit.iterable(lambda: iter(range(3)), batch_size=3, num_workers=2)
+@pytest.mark.filterwarnings("ignore:this dataset does not ask")
+def test_an_iterable_that_every_worker_repeats_is_refused(kit):
+    batches = iter(kit.iterable(lambda: iter(range(9)), batch_size=3, num_workers=2))
+    assert next(batches).tolist() == [0, 1, 2]
+    with pytest.raises(ValueError, match=r"once per worker.*num_workers=1"):
+        next(batches)
+
+
+def test_an_iterable_that_draws_at_random_runs_with_one_warning(kit):
+    loader = kit.iterable(lambda: iter([os.getpid()]), batch_size=1, num_workers=2)
     with pytest.warns(UserWarning, match="once per worker") as caught:
-        assert lists(loader) + lists(loader) == [[0, 1, 2]] * 4
+        assert len(lists(loader) + lists(loader)) == 4
     assert len(caught) == 1
 
 

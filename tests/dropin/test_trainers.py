@@ -97,6 +97,30 @@ ACCELERATE = """
 """
 
 
+def test_a_state_under_accelerate_resumes_at_the_next_batch(tmp_path):
+    script = """
+    import accelerate, torch
+    from headrace.torch import DataLoader, prepare
+
+    def made():
+        loader = DataLoader(range(40), batch_size=4, shuffle=True)
+        return loader, prepare(accelerate.Accelerator(cpu=True), loader)
+
+    loader, prepared = made()
+    start, batches = loader.state_dict(), iter(prepared)
+    next(batches), next(batches), next(batches)
+    states, rest = [loader.state_dict(), prepared.state_dict()], [batch.tolist() for batch in batches]
+    resumed = []
+    for number, state in enumerate(states):
+        pair = made()
+        pair[number].load_state_dict(state)
+        resumed.append([batch.tolist() for batch in pair[1]])
+    answer(start=start["position"], rest=rest, resumed=resumed)
+    """
+    figures = run_script(tmp_path, script)
+    assert figures["start"] == 0 and len(figures["rest"]) == 7 and figures["resumed"] == [figures["rest"]] * 2
+
+
 @linux_only
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_accelerate_keeps_the_budget_and_shards(tmp_path, ranks):

@@ -76,6 +76,8 @@ class Driver(ABC):
         self._planner: SamplerPlanner | None = None
         self._latest: Progress | None = None
         self._to_resume: Mapping[str, Any] | None = None
+        # The loader that a trainer iterates in this one's place, and so has the true state.
+        self.successor: Callable[[], Any] = lambda: None
 
     def __reduce__(self) -> tuple[type[None], tuple[()]]:
         return type(None), ()
@@ -118,7 +120,7 @@ class Driver(ABC):
 
     def start(self) -> Pass:
         arguments, chance, saved = self.arguments(), self.chance(), self._to_resume
-        lasting = arguments.keeps_workers
+        lasting, self.successor = arguments.keeps_workers, lambda: None
         if lasting:  # as in the originals, the new pass takes over the old one's workers
             for run in list(self.resources.runs):
                 run.close(wait=False)
@@ -149,6 +151,8 @@ class Driver(ABC):
             self._to_resume, self._epoch = None, self._epoch + 1
 
     def state_dict(self) -> dict[str, Any]:
+        if (successor := self.successor()) is not None:
+            return dict(successor.state_dict())
         if self._to_resume:
             return dict(self._to_resume)
         progress = self._latest
@@ -162,6 +166,9 @@ class Driver(ABC):
         return self._opening(self.chance(), self.arguments())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if (successor := self.successor()) is not None:
+            successor.load_state_dict(state)
+            return
         check_version(
             state,
             STATE_VERSION,

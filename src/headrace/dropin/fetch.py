@@ -14,9 +14,9 @@ _TRANSPOSED = (
     "is a list of numbers, which the default collation transposes into one tensor for each position. "
     "For one tensor, return an array or pass collate_fn=headrace.Pad()."
 )
-_REPEATS = (
-    "every worker iterates this whole dataset, so each sample comes once per worker. "
-    "Split it by get_worker_info(), or use at most one worker."
+UNDIVIDED = (
+    "this dataset does not ask which worker it is in, so unless it draws its samples at random, each comes "
+    "once per worker. Split it by get_worker_info(), or use at most one worker."
 )
 
 
@@ -49,7 +49,7 @@ class NextItem:
         elif self._may_repeat:
             self._may_repeat = False
             if not WorkerInfoSpy.was_asked:
-                current().notice(_REPEATS)
+                current().notice(UNDIVIDED)
         return item
 
 

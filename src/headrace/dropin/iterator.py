@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from headrace.core.errors import TooManyFailures
+from headrace.dropin.fetch import UNDIVIDED
 from headrace.dropin.planners import SamplerPlanner
 from headrace.engine.epoch import Epoch
 from headrace.engine.layout import Plan
 from headrace.engine.run import Run
 from headrace.engine.settings import Settings
 from headrace.engine.state import Place
+from headrace.store.fingerprint import Unfingerprintable, fingerprint
 
 if TYPE_CHECKING:
     from headrace.dropin.driver import Arguments, Driver
@@ -37,6 +40,9 @@ class Pass(Iterator[Any]):
         self._handoff = arguments.handoff
         self._to_replay = progress.place.position if arguments.is_iterable else 0
         self._failed = self._is_over = False
+        # Of each worker's first batch, where the workers may all yield the same.
+        self._digests: list[bytes] = []
+        self._to_compare = arguments.workers if arguments.is_iterable and not self._to_replay else 0
         self._start()
 
     def __len__(self) -> int:
@@ -56,6 +62,8 @@ class Pass(Iterator[Any]):
                 self._to_replay -= 1
                 next(self._batches)
             batch = next(self._batches)
+            if self._to_compare:
+                self._require_new(batch)
         except StopIteration:
             progress.ended = progress.ended or self._run.completed
             raise
@@ -66,6 +74,19 @@ class Pass(Iterator[Any]):
         position = planner.position if isinstance(planner, SamplerPlanner) else progress.place.position + 1
         progress.place = Place(progress.place.epoch, position, self._run.failures)
         return batch
+
+    def _require_new(self, batch: Any) -> None:
+        self._to_compare -= 1
+        if UNDIVIDED not in self._driver.resources.meter.notices:
+            return
+        with contextlib.suppress(Unfingerprintable):
+            self._digests.append(fingerprint(batch))
+        if len(set(self._digests)) < len(self._digests):
+            self._run.close(wait=False)
+            raise ValueError(
+                "two workers gave the same batch: each iterates this whole dataset, so every sample would come "
+                "once per worker. Split it by get_worker_info(), or pass num_workers=1."
+            )
 
     def _start(self) -> None:
         resources, self._failed = self._driver.resources, False

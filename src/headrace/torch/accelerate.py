@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 from headrace.torch.loader import DataLoader, TorchDriver
@@ -15,6 +16,9 @@ def prepare(accelerator: Any, *objects: Any, **options: Any) -> Any:
     for given, prepared in zip(objects, [result] if len(objects) == 1 else result, strict=True):
         if isinstance(given, DataLoader) and prepared is not given:
             prepared.base_dataloader = _adopt(prepared.base_dataloader, given)
+            # Accelerate reads one batch ahead, and keeps the state from before that.
+            prepared.dl_state_dict = prepared.base_dataloader.state_dict()
+            TorchDriver.of(given).successor = weakref.ref(prepared)
     return result
 
 
