@@ -7,7 +7,7 @@ package_paddle := paddlepaddle
 package_torch := torch==2.13.0
 package_jax := jax
 # What a reinstall depends on: the dependencies, and the C kernels.
-BUILT_FROM := pyproject.toml setup.py $(wildcard src/headrace/vision/*/*.[ch])
+BUILT_FROM := pyproject.toml setup.py $(wildcard src/headrace/*/*/*.[ch])
 FUZZ_FOLDER ?= build/fuzz
 FUZZ_PYTHON ?= .venv/bin/python
 FUZZ_SEED ?= 1
@@ -55,7 +55,7 @@ bench: $(BENCH_ENV)/installed $(RCLONE)
 	$(WITH_RCLONE) $(BENCH_ENV)/bin/python -m benchmarks $${DATA:+--photos "$$DATA"} $(ARGS)
 
 clean:
-	rm -rf .venv .venv-rclone .venv-run .venv-bench build dist src/*.egg-info src/headrace/vision/*/*.so
+	rm -rf .venv .venv-rclone .venv-run .venv-bench build dist src/*.egg-info src/headrace/*/*/*.so
 
 .venv-run/%-installed: $(BUILT_FROM)
 	$(if $(package_$*),,$(error FRAMEWORK must be paddle, torch or jax))

@@ -15,12 +15,12 @@ FLAGS = (
 setup(
     ext_modules=[
         Extension(
-            f"headrace.vision.{name}._native",
-            sources=sorted(glob(f"src/headrace/vision/{name}/*.c")),
-            depends=glob(f"src/headrace/vision/{name}/*.h"),
+            f"headrace.{name.replace('/', '.')}._native",
+            sources=sorted(glob(f"src/headrace/{name}/*.c")),
+            depends=glob(f"src/headrace/{name}/*.h"),
             extra_compile_args=FLAGS,
             optional=True,
         )
-        for name in ("kernels", "entropy")
+        for name in ("vision/kernels", "vision/entropy", "store/mapping")
     ]
 )

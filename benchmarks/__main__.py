@@ -44,6 +44,7 @@ class Suite:
         indexed, theirs, cached, theirs_cached = outcomes.values()
         cases = {
             "first epoch": (indexed, theirs, "first"),
+            "second epoch": (indexed, theirs, "second"),
             "fourth epoch": (indexed, theirs, "rate"),
             "cached; the peer on the files": (cached, theirs, "rate"),
             "cached; Grain on the same pixels": (cached, theirs_cached, "rate"),

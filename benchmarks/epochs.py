@@ -33,14 +33,16 @@ def with_headrace(files: list[str], folder: str, variant: str) -> None:
     stats, memory_now = loader.stats(), psutil.Process().memory_info()
     unmapped = memory_now.rss - getattr(memory_now, "shared", 0)
     sizes = {"index": stats.index_bytes, "held": stats.peak_bytes, "unmapped": unmapped}
-    report(first=rates[0], rate=rates[-1], **{name: size / MiB for name, size in sizes.items()})
+    report(
+        first=rates[0], second=rates[1], rate=rates[-1], **{name: size / MiB for name, size in sizes.items()}
+    )
 
 
 def with_peer(files: list[str], name: str) -> None:
     """A peer keeps nothing from one epoch to the next, so the better of two stands for its later ones."""
     epoch = standard_job.CONTESTANTS[name](files)
     rates = [time_epoch(epoch) for _ in range(2)]
-    report(first=rates[0], rate=max(rates))
+    report(first=rates[0], second=max(rates), rate=max(rates))
 
 
 def with_grain_on_decoded(files: list[str], folder: str) -> None:

@@ -18,6 +18,7 @@ from headrace.plan.nodes import Source
 from headrace.vision.decoder import Decoder
 from headrace.vision.files import Encoded
 from headrace.vision.formats import Header, header_of
+from headrace.vision.frames import UnknownFrame, WrongSize, boxes_are_upright
 
 
 class ImageProbe:
@@ -46,10 +47,10 @@ def _find_oddities(record: Mapping[str, Any], header: Header, facts: Facts) -> N
         facts.problems.append(("odd mode", f"{path} has mode {header.mode}"))
     if header.orientation != 1:
         facts.problems.append(("EXIF rotation", f"{path} has orientation {header.orientation}"))
-    stated = tuple(record.get("original_size", (0, 0)))
-    if min(stated) > 0 and stated not in (header.stored, header.upright):
-        sizes = "{1}x{0}, but its annotation says {3}x{2}".format(*header.stored, *stated)
-        facts.problems.append(("wrong size", f"{path} is {sizes}"))
+    try:
+        boxes_are_upright(record, header.stored, header.orientation)
+    except (WrongSize, UnknownFrame) as error:
+        facts.problems.append(("wrong size" if isinstance(error, WrongSize) else "bad record", str(error)))
 
 
 def _image_format_by_suffix(suffix: str) -> str | None:

@@ -84,8 +84,8 @@ class Pass(Iterator[Any]):
         if len(set(self._digests)) < len(self._digests):
             self._run.close(wait=False)
             raise ValueError(
-                "two workers gave the same batch: each iterates this whole dataset, so every sample would come "
-                "once per worker. Split it by get_worker_info(), or pass num_workers=1."
+                "two workers gave the same batch: each iterates this whole dataset, so every sample would "
+                "come once per worker. Split it by get_worker_info(), or pass num_workers=1."
             )
 
     def _start(self) -> None:

@@ -11,6 +11,7 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from headrace.core.described import Described
 from headrace.core.errors import whole_number
 from headrace.core.keys import derive
 from headrace.core.pad import Pad
@@ -74,10 +75,7 @@ class Pipeline:
     @property
     def classes(self) -> tuple[str, ...]:
         """The class names by label, or () if the source has none."""
-        found = {tuple(getattr(data, "classes", ())) for data in sources_of(self._node)}
-        if len(found) > 1:
-            raise ValueError("the concatenated sources have different classes, so their labels disagree")
-        return found.pop()
+        return _common_classes(sources_of(self._node))
 
     @property
     def info(self) -> dict[str, Any]:
@@ -219,7 +217,27 @@ def concat(*pipelines: Pipeline) -> Pipeline:
     parts = [part._node for part in pipelines]
     if len({part.batched for part in parts}) > 1:
         raise ValueError("cannot concatenate a batched pipeline with one that is not")
+    # A function of the user's may have numbered a part's labels anew.
+    kept = [data for part in parts if not _has_own_maps(part) for data in sources_of(part)]
+    _common_classes([data for data in kept if getattr(data, "has_class_names", False)])
     return Pipeline(nodes.Concat(parts))
+
+
+def _has_own_maps(node: nodes.Node) -> bool:
+    return any(not isinstance(stage.fn, Described) for route in node.routes for stage in route.stages[1:])
+
+
+def _common_classes(sources: Sequence[Any]) -> tuple[str, ...]:
+    found = [tuple(getattr(data, "classes", ())) for data in sources]
+    longest = max(found, key=len, default=())
+    for classes in found:
+        for label, (own, other) in enumerate(zip(classes, longest, strict=False)):
+            if own != other:
+                raise ValueError(
+                    f"the concatenated sources have different classes: label {label} is {own!r} in one and "
+                    f"{other!r} in another. Pass the same classes= to each, or change a part's labels in a map."
+                )
+    return longest
 
 
 def _peel(node: nodes.Node) -> tuple[nodes.Node, Callable[[nodes.Node], nodes.Node]]:

@@ -59,6 +59,10 @@ class Records:
     def __getitem__(self, index: int) -> dict[str, Any]:
         return {"path": self.path_of(index)}
 
+    @property
+    def has_class_names(self) -> bool:
+        return bool(self.classes)
+
     def add_path(self, path: str, line: int = 0) -> None:
         """A path from a list may have been written on Windows."""
         self.paths.append(path.replace("\\", "/") if self.list_file else path)
@@ -85,6 +89,11 @@ class ImageRecords(Records):
         super().__init__(root, list_file)
         self.labels = array("q")
         self.texts = Strings()
+
+    @property
+    def has_class_names(self) -> bool:
+        """Labels that are mostly unique are texts to recognise."""
+        return bool(self.classes) and not (self.texts and 2 * len(self.classes) > len(self))
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         record: dict[str, Any] = {"path": self.path_of(index)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
 
@@ -12,21 +13,24 @@ from headrace.vision import entropy, png
 from headrace.vision.decoder import Decoder
 from headrace.vision.exif import orientation_in
 from headrace.vision.files import encoded_in
+from headrace.vision.frames import boxes_are_upright
 from headrace.vision.jpeg import Jpeg
 
 
-def decodes_otherwise(record: Any, decoder: Decoder, context: SampleContext) -> bool:
+def decodes_otherwise(record: Any, decoder: Decoder, upright: bool | None, context: SampleContext) -> bool:
     """It dropped alpha, kept the top 8 of 16 bits, knew only early EXIF, and let damage pass.
 
-    A damaged file raises.
+    A damaged file raises, and so do boxes that do not fit it.
     """
-    if isinstance(record, dict) and "image" in record:
+    if isinstance(record, Mapping) and "image" in record:
         image = record["image"]
         return isinstance(image, Image.Image) and (image.has_transparency_data or image.mode.startswith("I"))
     if (file := encoded_in(record)) is None:
         return False
     with closing(file):
         source = decoder.open(file)
+        if isinstance(record, Mapping):
+            boxes_are_upright(record, (source.height, source.width), source.orientation, upright)
         if source.orientation != orientation_in(source.exif):
             return True
         if isinstance(source, Jpeg):

@@ -19,7 +19,7 @@ from headrace.core.keys import Draws
 from headrace.core.transforms import ignores_arrays
 from headrace.plan.stages import function_name
 from headrace.vision import kernels
-from headrace.vision.boxes import Boxes
+from headrace.vision.boxes import Boxes, outdated_in_cache_1
 from headrace.vision.cache_1 import decodes_otherwise
 from headrace.vision.conversion import WHITE
 from headrace.vision.decoder import MAX_PIXELS, Decoder
@@ -44,8 +44,8 @@ class Load(Described):
     file of more than `max_pixels` is refused before it is decoded. Transparent parts get the `background`,
     unless that is None. `bits` says how many are in use in 16-bit files that do not say so themselves.
 
-    A record's `boxes` follow the pixels. So do `labels` and, unless `box_fields` names them, all other
-    arrays and lists of that length. `upright_boxes` says that they were drawn after EXIF rotation.
+    A record's `boxes` follow the pixels, with the sources' per-box fields and those that `box_fields` names.
+    For records of your own, `upright_boxes` says whether they were drawn after EXIF rotation.
     Records with boxes, and all if `invertible`, gain what `vision.to_original` needs.
     """
 
@@ -59,7 +59,7 @@ class Load(Described):
         background: int | str | Sequence[int] | None = WHITE,
         bits: int | None = None,
         box_fields: Sequence[str] | None = None,
-        upright_boxes: bool = False,
+        upright_boxes: bool | None = None,
         invertible: bool = False,
     ) -> None:
         self._full_decode = full_decode
@@ -91,14 +91,16 @@ class Load(Described):
     def outdates_cache_1(self, record: Mapping[str, Any]) -> bool:
         if any(isinstance(function, _OnPillow) for function in self._functions):
             return True
-        return decodes_otherwise(record, self._decoder, current())
+        if outdated_in_cache_1(record, self._box_fields):
+            return True
+        return decodes_otherwise(record, self._decoder, self._upright_boxes, current())
 
     def __call__(self, sample: Mapping[str, Any] | str | os.PathLike[str]) -> dict[str, Any]:
         record = self._record(sample)
         context, boxes = current(), None
         if self._invertible or "boxes" in record or "to_original" in record:
-            upright = record.pop("upright_boxes", False) or self._upright_boxes
-            boxes = Boxes(record, self._box_fields, upright, context)
+            boxes = Boxes(record, self._box_fields, self._upright_boxes, context)
+            record.pop("upright_boxes", None)
         if "image" in record:
             image = self._redraw(
                 self._as_pixels(record["image"], "the record's image", context), 0, boxes, context
@@ -106,10 +108,12 @@ class Load(Described):
         else:
             image = self._read(record, boxes, context)
         for number, function in enumerate(self._functions, 1):
-            began, shape, name = perf_counter(), image.shape, function_name(function)
+            began, name = perf_counter(), function_name(function)
+            if boxes:
+                boxes.before_function(image)
             image = self._as_pixels(function(image), f"the result of {name}", context)
-            if boxes and image.shape != shape:
-                raise ValueError(f"{name} changed the image's size, and boxes cannot follow a function")
+            if boxes:
+                boxes.after_function(image, name)
             context.spent(name, perf_counter() - began)
             image = self._redraw(image, number, boxes, context)
         if boxes:
