@@ -107,6 +107,54 @@ def test_missing_and_non_finite_audio(tmp_path):
         audio.Load()(written(tmp_path / "a.wav", [0.0, np.nan], subtype="FLOAT"))
 
 
+@pytest.mark.parametrize(
+    ("gains", "kept"),
+    [((1, -1), 1), ((0.8, -1), 0.9), ((1, -1, -1, 1), 1), ((1, 0, -1), 2 / 3)],
+)
+@pytest.mark.parametrize("name", ["a.wav", "a.ogg"])
+def test_channels_in_antiphase_keep_their_speech(tmp_path, gains, kept, name):
+    hiss = np.random.default_rng(0).normal(0.01, 0.002, (80000, len(gains)))
+    path = written(tmp_path / name, tone(5)[:, None] * gains + hiss)
+    assert np.abs(audio.Load()(path)["audio"] - kept * tone(5))[800:-800].max() < 0.05
+    assert audio.Load().outdates_cache_1(path) and not audio.Load(mono=False).outdates_cache_1(path)
+
+
+def test_other_channels_are_averaged_exactly(tmp_path):
+    one, two = np.random.default_rng(0).normal(0, 0.05, (2, 70000))
+    for other in (two, 0 * two, one, two - 0.4 * one, one - 0.6):
+        path = written(tmp_path / "a.wav", np.stack([one + 0.3, other], 1))
+        left, right = soundfile.read(path, dtype="float32")[0].T
+        assert np.array_equal(audio.Load()(path)["audio"], (left + right) / 2)
+        assert not audio.Load().outdates_cache_1(path)
+    assert audio.Load().outdates_cache_1({"path": path, "channel": 0})
+    assert [audio.Load().outdates_cache_1({"path": path, "duration": d}) for d in (4, 4.3)] == [True, False]
+
+
+def test_floats_far_past_1_are_an_error_and_overshoot_is_not(tmp_path):
+    wave = tone(1) / np.abs(tone(1)).max()
+    path = written(tmp_path / "a.wav", 3000 * wave, subtype="DOUBLE")
+    with pytest.raises(audio.AudioError, match=r"a.wav reaches 3,000.*full_scale=32768"):
+        audio.Load()(path)
+    assert audio.Load().outdates_cache_1(path)
+    assert np.allclose(audio.Load(full_scale=6000)(path)["audio"], wave / 2, atol=1e-6)
+    with pytest.raises(audio.AudioError, match="Encode it again"):
+        audio.Load()(written(tmp_path / "a.ogg", 300 * wave))
+    for path in (
+        written(tmp_path / "b.mp3", np.sign(wave)),
+        written(tmp_path / "b.wav", 1.8 * wave, subtype="FLOAT"),
+    ):
+        assert 1 < audio.Load()(path)["audio"].max() < 2 and not audio.Load().outdates_cache_1(path)
+
+
+@pytest.mark.parametrize("features", [audio.Spectrogram, audio.Fbank])
+def test_mixed_rates_never_give_features_in_silence(tmp_path, features):
+    clips = hr.Pipeline([written(tmp_path / f"{rate}.wav", rate=rate) for rate in (16000, 22050)])
+    with pytest.raises(ValueError, match=r"22050.wav is at 22050 Hz, and .* at 16000 Hz.*Load\(rate=\)"):
+        list(hr.Loader(clips.map(audio.Load()).map(features()), on_error="drop", executor="inline"))
+    first, second = clips.map(audio.Load(16000)).map(features())
+    assert first["features"].shape == second["features"].shape
+
+
 def test_public_files_of_odd_kinds(real_data):
     files = [*real_data.glob("odd/wav_scipy/*.wav"), *real_data.glob("odd/audio_lhotse/*")]
     for path in files:

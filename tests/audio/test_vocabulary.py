@@ -22,7 +22,7 @@ FILES = {
 @pytest.mark.parametrize("name", FILES)
 def test_every_kind_of_file_gives_the_same_ids(tmp_path, name, encoding):
     (tmp_path / "vocab").write_bytes(FILES[name].encode(encoding))
-    vocabulary = Vocabulary(tmp_path / "vocab")
+    vocabulary = Vocabulary(tmp_path / "vocab", encoding="gbk" if encoding == "gbk" else None)
     assert vocabulary.encode("a' 语a").tolist() == [0, 1, 2, 3, 0]
     assert vocabulary.decode([0, 1, 2, 3, 0]) == "a' 语a"
 

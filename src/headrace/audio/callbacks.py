@@ -10,7 +10,7 @@ from typing import Any
 class CallbackFile:
     """Keeps what a read raises. It has no name, from which soundfile would guess a format."""
 
-    def __init__(self, raw: io.RawIOBase) -> None:
+    def __init__(self, raw: io.RawIOBase | io.BytesIO) -> None:
         self._raw = raw
         self._failure: BaseException | None = None
 

@@ -8,8 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from headrace.audio.files import Samples
-from headrace.audio.frames import BLOCK_BYTES, field_of, frame_blocks, frame_count, magnitudes, waveform_of
+from headrace.audio.channels import Samples
+from headrace.audio.frames import (
+    BLOCK_BYTES,
+    OneRate,
+    field_of,
+    frame_blocks,
+    frame_count,
+    magnitudes,
+    waveform_of,
+)
 from headrace.core.context import current
 from headrace.core.described import Described
 from headrace.core.errors import whole_number
@@ -43,9 +51,11 @@ class Fbank(Described):
         self._band = low_hz, high_hz
         self._dither = dither
         self.is_random = dither > 0
+        self._one_rate = OneRate()
 
     def __call__(self, record: Mapping[str, Any]) -> dict[str, Any]:
         audio, rate = waveform_of(record, self), int(field_of(record, "rate", self, ".map(audio.Load())"))
+        self._one_rate.require(record, self)
         length, hop = (int(rate * ms / 1000) for ms in self._milliseconds)
         if length < 2 or hop < 1:
             raise ValueError(f"at {rate} Hz, Fbank's frames would be {length} samples long and {hop} apart")

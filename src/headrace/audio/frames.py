@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from headrace.audio.files import Samples
+from headrace.audio.channels import Samples
 from headrace.core.collate import as_numpy
+from headrace.core.context import current
+from headrace.core.errors import printable
 
 # So many values are transformed at once: their temporaries stay small, whatever the clip's length.
 _BLOCK_VALUES = 1 << 18
@@ -34,6 +36,22 @@ def waveform_of(record: Any, op: object) -> Samples:
             f"{type(op).__name__} takes one channel of floats, not {audio.dtype} of shape {audio.shape}"
         )
     return np.ascontiguousarray(audio, np.float32)
+
+
+class OneRate:
+    """For an op whose features mean other frequencies at another sample rate."""
+
+    def __init__(self) -> None:
+        self._first: dict[str, Any] = {}
+
+    def require(self, record: Mapping[str, Any], op: object) -> None:
+        if (rate := record.get("rate")) is None:
+            return
+        first, name = self._first.setdefault("clip", (int(rate), record.get("path", "an earlier clip")))
+        if first != int(rate):
+            clips = f"{record.get('path', 'this clip')} is at {int(rate)} Hz, and {name} at {first} Hz"
+            problem = f"{type(op).__name__} would give features that do not match: {printable(clips)}"
+            raise current().fatal(ValueError(f"{problem}. Resample them with audio.Load(rate=)."))
 
 
 def frame_count(samples: int, length: int, hop: int) -> int:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping
+from numbers import Integral, Real
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from headrace.audio.files import MAX_SECONDS, Recording, library
+from headrace.audio.channels import Samples
+from headrace.audio.files import MAX_SECONDS, AudioError, Recording, library
 from headrace.core.context import current
 from headrace.core.described import Described
 from headrace.core.errors import whole_number
@@ -18,46 +20,52 @@ from headrace.core.sizes import MiB
 
 # Times in manifests are rounded, so a segment may overshoot its file by this much. Kaldi allows the same.
 _OVERSHOOT_SECONDS = 0.5
+# A duration that is this near to the file's stands for all of it.
+DURATION_SLACK = 0.1
+# Lossy codecs and mixing overshoot 1, but not this far.
+_LOUDEST = 8
+_FLOATS = "FLOAT", "DOUBLE"
+_UNBOUNDED = (*_FLOATS, "VORBIS", "OPUS", "MPEG")
+
+Sample = Mapping[str, Any] | str | os.PathLike[str]
 
 
 class Load(Described):
     """Reads a record's `bytes` or `path`, and sets `audio` (float32, -1 to 1) and `rate`.
 
-    A record with an `offset` is a segment, and only its `duration` is read. Channels are averaged, or
-    with `mono=False` kept as (channels, samples). More than `max_seconds` is refused before decoding.
+    A record's `offset`, `duration` and `channel` say which part is read. Channels are averaged, or with
+    `mono=False` kept as (channels, samples). More than `max_seconds` is refused before decoding.
+    Files that store floats are divided by `full_scale`.
     """
 
     def __init__(
-        self, rate: int | None = None, *, mono: bool = True, max_seconds: float = MAX_SECONDS
+        self,
+        rate: int | None = None,
+        *,
+        mono: bool = True,
+        max_seconds: float = MAX_SECONDS,
+        full_scale: float = 1,
     ) -> None:
+        if not 0 < full_scale < math.inf:
+            raise ValueError(f"full_scale must be a positive number, such as 32768, not {full_scale!r}")
         self._rate = None if rate is None else whole_number("rate", rate, 1)
         self._mono = mono
         self._max_seconds = max_seconds
+        self._full_scale = full_scale
         library("soundfile"), library("soxr")
 
-    def __call__(self, sample: Mapping[str, Any] | str | os.PathLike[str]) -> dict[str, Any]:
-        if not isinstance(sample, (Mapping, str, os.PathLike)):
-            raise TypeError(f"Load takes a path, or a dict with 'path' or 'bytes', not {type(sample)}")
-        record: dict[str, Any] = dict(sample) if isinstance(sample, Mapping) else {"path": os.fspath(sample)}
-        if "path" not in record and "bytes" not in record:
-            raise KeyError(f"Load needs 'path' or 'bytes', but the record has {list(record)}")
-        context, began = current(), perf_counter()
+    def __call__(self, sample: Sample) -> dict[str, Any]:
+        record, context, began = _record_of(sample), current(), perf_counter()
         if record.get("bytes") is None:
             context.opens(record["path"])
         with Recording(record.get("path", "the audio"), record.pop("bytes", None)) as recording:
-            start, count = self._segment(record, recording)
+            (start, count), channel = self._span(record, recording), _channel_of(record, recording)
             rate = self._rate or recording.rate
-            size = 4 * count * (1 if self._mono else recording.channels)
+            size = 4 * count * (1 if self._mono or channel is not None else recording.channels)
             resampled = 0 if rate == recording.rate else math.ceil(size * rate / recording.rate)
-            working = (
-                size // 2
-                + recording.channels * min(8 * count, MiB)
-                + (size + 2 * resampled if resampled else 0)
-            )
+            working = _decoding_bytes(recording, count, size) + (size + 2 * resampled if resampled else 0)
             with context.scratch(0, working, resampled or size):
-                audio = recording.read(start, count, self._mono)
-                if recording.has_floats and not (math.isfinite(audio.min()) and math.isfinite(audio.max())):
-                    raise recording.error("holds a NaN or an infinity")
+                audio, _ = self._decode(recording, start, count, channel)
                 decoded = perf_counter()
                 context.spent("decode", decoded - began)
                 if resampled:
@@ -67,9 +75,57 @@ class Load(Described):
                 raise recording.error(f"is shorter than one sample at {rate} Hz")
         return record | {"audio": audio, "rate": rate}
 
-    def _segment(self, record: Mapping[str, Any], recording: Recording) -> tuple[int, int]:
+    def outdates_cache_1(self, record: Sample) -> bool:
+        """The header tells, except for channels that may cancel and samples that may be out of range."""
+        record = _record_of(record)
+        try:
+            with Recording(
+                record.get("path", "the audio"), record.get("bytes"), header_only=True
+            ) as recording:
+                start, count = self._span(record, recording)
+                is_cut = "offset" not in record and count < recording.frames
+                is_longer = start + count > min(recording.stated_frames, recording.first_part_frames)
+                if is_cut or is_longer or _channel_of(record, recording) is not None:
+                    return True
+                if not (self._mono and recording.channels > 1) and not recording.subtype.startswith(
+                    _UNBOUNDED
+                ):
+                    return False
+                size = 4 * count * (1 if self._mono else recording.channels)
+                with current().scratch(0, size + _decoding_bytes(recording, count, size)):
+                    return self._decode(recording, start, count, None)[1]
+        except AudioError:
+            return True
+
+    def _decode(
+        self, recording: Recording, start: int, count: int, channel: int | None
+    ) -> tuple[Samples, bool]:
+        """The samples, and whether some channels were inverted for them."""
+        if self._mono and channel is None:
+            audio, is_inverted = recording.read_mixed(start, count)
+        else:
+            audio, is_inverted = recording.read(start, count, channel)[0 if self._mono else ...], False
+        if recording.subtype.startswith(_UNBOUNDED):
+            scale = self._full_scale if recording.subtype in _FLOATS else 1
+            peak = max(-float(audio.min()), float(audio.max()))
+            if not math.isfinite(peak):
+                raise recording.error("holds a NaN or an infinity. Write it again, or leave it out.")
+            if peak > _LOUDEST * scale:
+                advice = (
+                    "If the set's floats are on the scale of 16 bits, pass Load(full_scale=32768)."
+                    if recording.subtype in _FLOATS
+                    else "Encode it again, from samples within that range."
+                )
+                raise recording.error(
+                    f"reaches {peak:,.0f}, but audio lies within \u00b1{scale:,g}. {advice}"
+                )
+            if scale != 1:
+                audio /= scale
+        return audio, is_inverted
+
+    def _span(self, record: Mapping[str, Any], recording: Recording) -> tuple[int, int]:
         rate, frames = recording.rate, recording.frames
-        start, count = 0, frames
+        start, count, duration = 0, frames, record.get("duration")
         if not frames:
             raise recording.error("has no samples")
         if "offset" in record:
@@ -81,9 +137,44 @@ class Load(Described):
                     f"to {(start + count) / rate:.3f} s"
                 )
             count = min(count, frames - start)
+        elif isinstance(duration, Real) and 0 < float(duration) * rate < frames - DURATION_SLACK * rate - 0.5:
+            count = max(round(float(duration) * rate), 1)
+            _require_meant(recording, count)
         if count > self._max_seconds * rate:
             raise recording.error(
                 f"lasts {count / rate:,.0f} s, past the limit of {self._max_seconds:,.0f}. "
                 "List segments of it, or pass max_seconds= to Load."
             )
         return start, count
+
+
+def _record_of(sample: Sample) -> dict[str, Any]:
+    if not isinstance(sample, (Mapping, str, os.PathLike)):
+        raise TypeError(f"Load takes a path, or a dict with 'path' or 'bytes', not {type(sample)}")
+    record: dict[str, Any] = dict(sample) if isinstance(sample, Mapping) else {"path": os.fspath(sample)}
+    if "path" not in record and "bytes" not in record:
+        raise KeyError(f"Load needs 'path' or 'bytes', but the record has {list(record)}")
+    return record
+
+
+def _channel_of(record: Mapping[str, Any], recording: Recording) -> int | None:
+    """None if there is nothing to pick."""
+    if not isinstance(channel := record.get("channel"), Integral) or channel < 0 or recording.channels == 1:
+        return None
+    if int(channel) >= recording.channels:
+        raise recording.error(f"has {recording.channels} channels, counted from 0, so no channel {channel}")
+    return int(channel)
+
+
+def _require_meant(recording: Recording, count: int) -> None:
+    """A program that wrote a manifest may have believed a wrong header."""
+    if abs(count - recording.stated_frames) <= recording.rate / 100:
+        raise recording.error(
+            f"lasts {recording.frames / recording.rate:.2f} s, but its record has the "
+            f"{count / recording.rate:.2f} s that its wrong header gives. Remove the duration, or add an "
+            "offset of 0 to cut it there."
+        )
+
+
+def _decoding_bytes(recording: Recording, count: int, size: int) -> int:
+    return size // 2 + (recording.channels + 1) * min(12 * count, MiB)

@@ -7,7 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from headrace.audio.frames import BLOCK_BYTES, centre, frame_blocks, frame_count, magnitudes, waveform_of
+from headrace.audio.frames import (
+    BLOCK_BYTES,
+    OneRate,
+    centre,
+    frame_blocks,
+    frame_count,
+    magnitudes,
+    waveform_of,
+)
 from headrace.core.context import current
 from headrace.core.described import Described
 from headrace.core.errors import one_of, whole_number
@@ -42,9 +50,11 @@ class Spectrogram(Described):
         self._log = log
         self._normalize = normalize
         self._reflects = pad == "reflect"
+        self._one_rate = OneRate()
 
     def __call__(self, record: Mapping[str, Any]) -> dict[str, Any]:
         audio, margin = waveform_of(record, self), self._n_fft // 2
+        self._one_rate.require(record, self)
         shape = margin + 1, frame_count(len(audio) + 2 * margin, self._n_fft, self._hop)
         kept = audio.nbytes + 4 * shape[0] * shape[1]
         with current().scratch(0, 2 * audio.nbytes + min(BLOCK_BYTES, 16 * kept), kept):

@@ -10,11 +10,11 @@ import xxhash
 
 from headrace import audio
 from headrace.audio.files import Recording
+from headrace.audio.load import DURATION_SLACK
 from headrace.check.probes import Facts
 from headrace.files import paths
 
 _SILENT = 10 ** (-60 / 20)
-_DURATION_SLACK = 0.1
 # What libsndfile calls the formats that each suffix stands for.
 _AUDIO_FORMATS = {".wav": ("WAV", "WAVEX", "RF64"), ".flac": ("FLAC",), ".mp3": ("MP3",), ".opus": ("OGG",)}
 
@@ -31,13 +31,14 @@ class AudioProbe:
         samples, seconds = clip["audio"], len(clip["audio"]) / clip["rate"]
         facts.measures, facts.scratch = (len(samples), clip["rate"]), samples.nbytes
         facts.digest = xxhash.xxh3_64_intdigest(samples.data)
-        if expected := _AUDIO_FORMATS.get(paths.suffix(path)):
-            with Recording(path, header_only=True) as recording:
-                if recording.format not in expected:
-                    problems.append(("misnamed file", f"{path} is really {recording.format}"))
-        if abs(seconds - record["duration"]) > _DURATION_SLACK:
-            kind = "long clip" if seconds > record["duration"] else "wrong duration"
-            problems.append((kind, f"{path} lasts {seconds:.2f} s, not {record['duration']:.2f}"))
+        with Recording(path, header_only=True) as recording:
+            if recording.format not in _AUDIO_FORMATS.get(paths.suffix(path), [recording.format]):
+                problems.append(("misnamed file", f"{path} is really {recording.format}"))
+            present = seconds if "offset" in record else recording.frames / recording.rate
+        if present > seconds:
+            problems.append(("long clip", f"{path} lasts {present:.2f} s, of which {seconds:.2f} are read"))
+        elif record["duration"] - seconds > DURATION_SLACK:
+            problems.append(("wrong duration", f"{path} lasts {seconds:.2f} s, not {record['duration']:.2f}"))
         if samples.max() - samples.min() < 2 * _SILENT:
             problems.append(("silence", f"{path} is silent"))
         if (text := record.get("text")) is not None:
