@@ -58,7 +58,8 @@ MANIFESTS = {
 @pytest.mark.parametrize("name", MANIFESTS)
 def test_every_manifest_gives_the_same_records(folder, name, encoding):
     (folder / "train").write_bytes(MANIFESTS[name].replace("\n", "\r\n").encode(encoding))
-    assert summary(audio_manifest(folder / "train"), folder) == CLIPS
+    found = audio_manifest(folder / "train", encoding="gbk" if encoding == "gbk" else None)
+    assert summary(found, folder) == CLIPS
 
 
 def test_a_stated_duration_opens_no_file_and_segments_keep_their_place(folder):
@@ -137,6 +138,8 @@ def test_a_missing_file_is_reported_by_the_loader_and_can_be_dropped(folder, cap
         ("path,duration,normalized_text\nwav/b.flac,1,a\n", "names no transcript"),
         ("wav,start,stop,wrd\nwav/b.flac,0,4000,a\n", 'Pass times="samples"'),
         ("path,start_frame,text\nwav/b.flac,3,a\n", "'start_frame' must be in seconds, ms or samples"),
+        ("wav/b.flac,a\nwav/b.flac\n", "line 2: has no transcript"),
+        ("wav/b.flac,good day,anna\nwav/b.flac,bye,ben\n", "more columns.*columns="),
         ("", "lists no audio"),
     ],
 )
@@ -144,6 +147,122 @@ def test_a_bad_manifest_is_explained(folder, content, message):
     (folder / "train").write_text(content)
     with pytest.raises(ValueError, match=message):
         audio_manifest(folder / "train")
+
+
+def test_declared_columns_leave_commas_in_the_transcript(folder):
+    (folder / "train").write_text("wav/b.flac,well, good day,anna\nwav/b.flac,bye,ben\n")
+    found = audio_manifest(folder / "train", columns=("path", "text", "speaker"))
+    assert [(r["text"], r["speaker"]) for r in found] == [("well, good day", "anna"), ("bye", "ben")]
+
+
+def test_a_duration_without_an_offset_cuts_a_longer_file(folder):
+    entries = [{"audio_filepath": "wav/a 1.wav", "duration": seconds} for seconds in (0.4, 0.89, 0.9, 1.5, 0)]
+    (folder / "train").write_text("\n".join(map(json.dumps, entries)))
+    clips = list(audio_manifest(folder / "train").map(audio.Load()))
+    assert [len(clip["audio"]) for clip in clips] == [6400, 14240, 16000, 16000, 16000]
+    assert np.array_equal(clips[0]["audio"], clips[2]["audio"][:6400]) and clips[4]["duration"] == 1
+
+
+def test_transcripts_without_a_recording(folder):
+    (folder / "wav/x.trans.txt").write_text("b two\nlost three\n")
+    (folder / "wav/a 1.txt").write_text("one")
+    with pytest.raises(ValueError, match=r"1 transcript.* such as wav/lost.*skip_missing=True"):
+        audio_manifest(folder)
+    assert [record["text"] for record in audio_manifest(folder, skip_missing=True)] == ["one", "two"]
+
+
+def test_classes_number_the_texts(folder):
+    (folder / "train").write_text("wav/b.flac,stop\nwav/a 1.wav,go\n")
+    found = audio_manifest(folder / "train", classes=["go", "left", "stop"])
+    assert ([record["label"] for record in found], found.classes) == ([2, 0], ("go", "left", "stop"))
+    with pytest.raises(ValueError, match="line 1: 'stop' is none of the 1 classes="):
+        audio_manifest(folder / "train", classes=["go"])
+    assert [r["label"] for r in kaldi(write_kaldi(folder, text="a y\nb x\n"), classes=["x", "y"])] == [1, 0]
+
+
+SAID = ['"Dr. Who?" he asked, "in 1963"', '"Unclosed, 2 times', '"Whole."']
+SPELLED = ['"Doctor Who?" he asked, "in nineteen sixty-three"', '"Unclosed, two times', '"Whole."']
+
+
+def write_ljspeech(folder, row, before=""):
+    (folder / "wavs").mkdir()
+    for n in range(3):
+        soundfile.write(folder / f"wavs/LJ0.1-{n}.wav", tone((n + 1) / 4), 16000)
+    rows = (
+        row.format(f"LJ0.1-{n}", *texts) + "\n" for n, texts in enumerate(zip(SAID, SPELLED, strict=True))
+    )
+    (folder / "metadata.csv").write_text(before + "".join(rows))
+
+
+@pytest.mark.parametrize(
+    ("before", "row", "texts"),
+    [
+        *[("", row, SPELLED) for row in ("{}|{}|{}", "wavs/{}.wav|{}|{}", "{}.wav|{}|{}", "wavs/{0}||{2}")],
+        *[("", row, SAID) for row in ("{}|{}", "{}|{}|", "{}.wav|{}")],
+        ("id|text|speaker\n", "{}|{}|ann", SAID),
+    ],
+)
+def test_ljspeech(tmp_path, before, row, texts):
+    write_ljspeech(tmp_path, row, before)
+    expected = [(f"wavs/LJ0.1-{n}.wav", text, (n + 1) / 4) for n, text in enumerate(texts)]
+    for given in (tmp_path, tmp_path / "metadata.csv"):
+        assert summary(audio_manifest(given), tmp_path) == expected
+
+
+@pytest.mark.parametrize("name", ["{0}", "wavs/{0}.wav"])
+def test_a_speaker_is_not_taken_for_a_normalised_transcript(tmp_path, name):
+    write_ljspeech(tmp_path, name + "|{1}|Ann Lee")
+    with pytest.raises(ValueError, match=r"line 1: .*columns="):
+        audio_manifest(tmp_path)
+    found = audio_manifest(tmp_path, columns=("path", "text", "speaker"))
+    assert (found[0]["text"], found[0]["speaker"]) == (SAID[0], "Ann Lee")
+
+
+def levels(source):
+    return [round(float(clip["audio"].mean()), 3) for clip in source.map(audio.Load())]
+
+
+@pytest.fixture
+def call(folder):
+    soundfile.write(folder / "call.wav", np.tile([0.125, 0.375], (8000, 1)), 8000)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("sides", "options"),
+    [((1, 0), {}), ("BA", {}), (("right", "L"), {}), (([1], [0]), {}), ((2, 1), {"first_channel": 1})],
+)
+def test_a_manifest_picks_channels(call, sides, options):
+    rows = "".join(f"call.wav,{side},a\n" for side in (*sides, ""))
+    entries = [{"wav": "call.wav", "channel": side} for side in (*sides, None)]
+    for content in ("path,channel,text\n" + rows, "\n".join(map(json.dumps, entries))):
+        (call / "train").write_text(content)
+        assert levels(audio_manifest(call / "train", **options)) == [0.375, 0.125, 0.25]
+        assert levels(audio_manifest(call / "train", first_channel=None)) == [0.25] * 3
+
+
+def test_a_channel_that_picks_nothing(call):
+    for rows in ("wav/b.flac,1,a\n", "call.wav,BBC News,a\n"):
+        (call / "train").write_text("path,channel,text\n" + rows)
+        assert list(audio_manifest(call / "train")[0]) == ["path", "text", "duration"]
+    (call / "train").write_text("path,channel,text\ncall.wav,1,a\ncall.wav,2,b\n")
+    with pytest.raises(ValueError, match=r"line 3: names a channel past the 2 .*first_channel=1"):
+        audio_manifest(call / "train")
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"segments": "a a 0 1 1\nb a 0.5 -1 0\n"},
+        {"segments": "a a 0 1 B\nb a 0.5 -1 A\n"},
+        {"reco2file_and_channel": "a call B\nb call A\n"},
+        {"reco2file_and_channel": "a call 2\nb call 1\n", "segments": "a a 0 1\nb b 0 1\n"},
+    ],
+)
+def test_kaldi_picks_channels(call, files):
+    source = kaldi(write_kaldi(call, **{"wav.scp": "a call.wav\nb call.wav\n"}, **files))
+    assert levels(source) == [0.375, 0.125]
+    assert source.map(audio.Load(mono=False))[0]["audio"].shape == (1, 8000)
 
 
 def write_kaldi(folder, **files):
@@ -174,6 +293,7 @@ def test_kaldi(folder):
         ({"text": "a one\nb two\na three\n"}, "line 3: 'a' is already on line 1"),
         ({"segments": "a c 0 1\n"}, "has no recording 'c'"),
         ({"segments": "a a 2 1\n"}, "a later end"),
+        ({"segments": "a a 0 1 loud\n"}, "a channel after the end"),
     ],
 )
 def test_a_bad_kaldi_folder_is_explained(folder, monkeypatch, files, message):

@@ -1,4 +1,4 @@
-"""A Kaldi data folder: wav.scp, and text, segments, utt2dur and utt2spk if they are there."""
+"""A Kaldi data folder: wav.scp, and the other tables that are there."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ import re
 from headrace.files import paths
 from headrace.plan.pipeline import Pipeline
 from headrace.sources.folders import find_root, spread
+from headrace.sources.labels import Classes, class_names
 from headrace.sources.records import StrPath
+from headrace.sources.speech.channels import Channels, channel_named
 from headrace.sources.speech.records import SpeechRecords
 from headrace.text.findings import BadInput, bad_input, excerpt, line_error, refuse
 from headrace.text.numbers import as_number
@@ -19,13 +21,20 @@ Entries = dict[str, tuple[int, str]]
 
 _CONVERT = (
     "Check what it does, run it once yourself with its output sent to a .wav file, and list that file. "
-    "FLAC, MP3, Opus and uncompressed SPHERE need no command: list their paths."
+    "FLAC, MP3, Opus and uncompressed SPHERE need no command: list their paths, and any channel as the "
+    "fifth field of segments."
 )
+_SIDES = "reco2file_and_channel"
 
 
 @paths.remembering()
-def kaldi(folder: StrPath, root: StrPath | None = None, *, encoding: str | None = None) -> Pipeline:
-    """Records {"path", "id", "text", "duration"}, with "offset" for segments and "speaker" if it is given."""
+def kaldi(
+    folder: StrPath, root: StrPath | None = None, *, classes: Classes = None, encoding: str | None = None
+) -> Pipeline:
+    """Records {"path", "id", "text", "duration"}, with "offset", "channel" and "speaker" where given.
+
+    With `classes`, each text is one of them, and "label" is its number.
+    """
     folder = os.fspath(folder)
     scp = folder if not paths.isdir(folder) and paths.isfile(folder) else paths.join(folder, "wav.scp")
     recordings = _entries(scp, encoding)
@@ -39,12 +48,16 @@ def kaldi(folder: StrPath, root: StrPath | None = None, *, encoding: str | None 
                 scp, number, f"{excerpt(value, 200)!r} is inside an archive. Unpack it with wav-copy."
             )
     files = {
-        name: paths.join(paths.dirname(scp), name) for name in ("segments", "text", "utt2dur", "utt2spk")
+        name: paths.join(paths.dirname(scp), name)
+        for name in ("segments", "text", "utt2dur", "utt2spk", _SIDES)
     }
     paths.fetch_ahead(files.values())
     tables = {name: _entries(file, encoding) for name, file in files.items() if paths.isfile(file)}
     listed = files["segments"] if "segments" in tables else scp
     utterances, records = tables.get("segments", recordings), SpeechRecords("", listed)
+    channels = Channels(records, "Kaldi counts channels from 0.")
+    sides = {key: "".join(value.split()[-1:]) for key, (_, value) in tables.get(_SIDES, {}).items()}
+    first_side = int("0" not in sides.values())  # NIST's scoring files count from 1
     for key, (number, value) in utterances.items():
         try:
             if "text" in tables and key not in tables["text"]:
@@ -53,20 +66,22 @@ def kaldi(folder: StrPath, root: StrPath | None = None, *, encoding: str | None 
                 tables.get(n, {}).get(key, (0, None))[1] for n in ("text", "utt2spk", "utt2dur")
             )
             if "segments" in tables:
-                path, offset, duration = _segment(listed, number, value, recordings)
+                recording, offset, duration, channel = _segment(listed, number, value, recordings)
             else:
-                path, offset, duration = value, None, None if stated is None else as_number(stated)
-            if not path:
+                recording, offset, duration, channel = key, None, as_number(stated or ""), None
+            if not (path := recordings[recording][1]):
                 raise line_error(listed, number, "an id and a path", key)
         except BadInput as error:
             refuse(error)
         else:
             records.add(path.strip("\"'"), number, duration, offset, id=key, text=text, speaker=speaker)
+            channels.add(channel or sides.get(recording), 0 if channel else first_side)
     for key, (number, _) in tables.get("text", {}).items():
         if key not in utterances:
             refuse(bad_input(files["text"], number, f"{listed} has no utterance {key!r}"))
     records.root = find_root(root, scp, spread(records))
-    return records.finish(listed)
+    channels.settle()
+    return records.finish(listed, class_names(classes, encoding=encoding))
 
 
 def _entries(file: str, encoding: str | None) -> Entries:
@@ -80,13 +95,16 @@ def _entries(file: str, encoding: str | None) -> Entries:
     return entries
 
 
-def _segment(file: str, number: int, value: str, recordings: Entries) -> tuple[str, float, float | None]:
+def _segment(
+    file: str, number: int, value: str, recordings: Entries
+) -> tuple[str, float, float | None, str | None]:
     fields = value.split()
     start, end = map(as_number, fields[1:3]) if len(fields) in (3, 4) else (None, None)
     if start is None or end is None or start < 0 or (end <= start and end != -1):
         raise line_error(file, number, "a recording's id, a start and a later end", value)
-    if len(fields) == 4 and fields[3] != "0":
-        raise bad_input(file, number, "picks a channel, which is not supported: write each to its own file")
+    channel = fields[3] if len(fields) == 4 else None
+    if channel and channel_named(channel, 0) is None:
+        raise line_error(file, number, "a channel after the end, such as 0, 1, A or B", value)
     if fields[0] not in recordings:
         raise bad_input(file, number, f"wav.scp has no recording {fields[0]!r}")
-    return recordings[fields[0]][1], start, None if end == -1 else end - start
+    return fields[0], start, None if end == -1 else end - start, channel

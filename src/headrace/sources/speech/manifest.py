@@ -9,13 +9,16 @@ from typing import Any
 from headrace.files import paths
 from headrace.plan.pipeline import Pipeline
 from headrace.sources.folders import Listing, find_root, folder_of, spread
+from headrace.sources.labels import Classes, class_names
 from headrace.sources.records import StrPath
+from headrace.sources.speech import ljspeech
+from headrace.sources.speech.channels import CHANNEL_HEADINGS, Channels
 from headrace.sources.speech.records import SpeechRecords
 from headrace.sources.speech.times import TIME_HEADINGS, Times, Unit, time_keys
-from headrace.text.findings import BadInput, bad_input, excerpt, line_error, refuse, warn
+from headrace.text.findings import BadInput, bad_input, excerpt, line_error, refuse
 from headrace.text.json_file import JsonReader, parse_line
 from headrace.text.reader import read_lines
-from headrace.text.table import AUDIO_SUFFIXES, Table
+from headrace.text.table import AUDIO_SUFFIXES, Columns, Table
 
 # What NeMo, WeNet, PaddleSpeech and others call each field.
 _KEYS = {
@@ -23,50 +26,77 @@ _KEYS = {
     "text": ("text", "txt", "transcript", "transcription", "sentence", "label"),
     "id": ("key", "utt", "id"),
     "speaker": ("speaker", "utt2spk", "spk", "speaker_id"),
+    "channel": ("channel", "channel_selector", "channel_id", "channel_idx", "channel_index"),
 }
 _HEADINGS = {
     "text": ("text|txt|transcript(ion)?s?|sentence", "wrd|words|label|文本"),
     **TIME_HEADINGS,
+    **CHANNEL_HEADINGS,
     "speaker": ("(speaker|spk|client)(id)?",),
 }
+_CHANNEL_ADVICE = (
+    "If channels count from 1, pass first_channel=1; if the field picks none, first_channel=None."
+)
 _CHAPTER = ".trans.txt"
 _METADATA = ("metadata.csv", "metadata.jsonl")
 
 
 @paths.remembering()
 def audio_manifest(
-    file: StrPath, root: StrPath | None = None, *, times: Unit | None = None, encoding: str | None = None
+    file: StrPath,
+    root: StrPath | None = None,
+    *,
+    columns: Columns = None,
+    times: Unit | None = None,
+    first_channel: int | None = 0,
+    skip_missing: bool = False,
+    classes: Classes = None,
+    encoding: str | None = None,
 ) -> Pipeline:
     """Records {"path", "text", "duration"} from `path,text` lines, JSON lines or a folder.
 
     A segment also has "offset". Times are seconds; a missing duration is read from the file's header.
+    `columns` names those of a table without a header.
     `times` is the unit of the manifest's starts and ends, if their names do not state it.
+    `first_channel` is the manifest's number for a file's first channel, or None to ignore its channels.
+    `skip_missing` passes over a folder's transcripts that have no recording.
+    With `classes`, each text is one of them, and "label" is its number.
     """
-    file = os.fspath(file)
+    if first_channel not in (0, 1, None):
+        raise ValueError(f"first_channel must be 0, 1 or None, not {first_channel!r}")
+    file, names = os.fspath(file), class_names(classes, encoding=encoding)
     if paths.isdir(file):
         file = next(filter(paths.isfile, (paths.join(file, name) for name in _METADATA)), file)
     if paths.isdir(file):
-        return _from_folder(paths.abspath(file), "", encoding)
+        folder = paths.abspath(file)
+        return _from_folder(folder, "", skip_missing, encoding).finish(folder, names)
     if paths.basename(file).endswith(_CHAPTER):
-        return _from_folder(folder_of(file), paths.basename(file).removesuffix(_CHAPTER), encoding)
+        folder, prefix = folder_of(file), paths.basename(file).removesuffix(_CHAPTER)
+        return _from_folder(folder, prefix, skip_missing, encoding).finish(folder, names)
     records = SpeechRecords(folder_of(file) if root is None else paths.abspath(root), file)
     first = JsonReader(file, encoding).peek()
-    entries = (
-        _json_entries(file, encoding, first) if first in ("{", "[") else _table_entries(records, encoding)
-    )
-    without_text, clock = [], Times(records, times)
+    if first in ("{", "["):
+        entries = _json_entries(file, encoding, first)
+    elif (layout := ljspeech.layout_of(file, records.root, encoding)) and (layout.suffix or not columns):
+        entries, root = ljspeech.entries(file, layout, columns, encoding), layout.folder or root
+    else:
+        entries = _table_entries(records, columns, encoding)
+    without_text, clock, channels = [], Times(records, times), Channels(records, _CHANNEL_ADVICE)
     for number, entry in entries:
         try:
             _add(records, clock, file, number, entry)
+            channels.add(None if first_channel is None else entry.get("channel"), first_channel or 0)
             without_text += [len(records) - 1] * ("text" not in entry)
         except BadInput as error:
             refuse(error)
     for index in without_text if "text" in records.texts else ():
         problem = "has no transcript, although other records have"
         refuse(bad_input(*records.place_of(index), problem).of_record(index))
-    records.root = find_root(root, file, spread(records), [paths.join(folder_of(file), "clips")])
+    likely = [paths.join(folder_of(file), name) for name in ("clips", ljspeech.CLIPS)]
+    records.root = find_root(root, file, spread(records), likely)
     clock.settle()
-    return records.finish(file)
+    channels.settle()
+    return records.finish(file, names)
 
 
 def _add(records: SpeechRecords, clock: Times, file: str, number: int, entry: Mapping[str, Any]) -> None:
@@ -80,9 +110,11 @@ def _add(records: SpeechRecords, clock: Times, file: str, number: int, entry: Ma
     records.add(path, number, duration, offset, **texts)
 
 
-def _table_entries(records: SpeechRecords, encoding: str | None) -> Iterator[tuple[int, dict[str, Any]]]:
+def _table_entries(
+    records: SpeechRecords, columns: Columns, encoding: str | None
+) -> Iterator[tuple[int, dict[str, Any]]]:
     assert records.list_file
-    table = Table(records.list_file, encoding, AUDIO_SUFFIXES, _HEADINGS, "text")
+    table = Table(records.list_file, encoding, AUDIO_SUFFIXES, _HEADINGS, "text", columns)
     table.require_rest("transcript", "text, transcript, sentence, words or label")
     has_texts = table.columns or any(table.named(*row)["text"] for row in table.sample)
     names = {name: table.header[table.columns[name]] for name in TIME_HEADINGS if name in table.columns}
@@ -96,10 +128,10 @@ def _table_entries(records: SpeechRecords, encoding: str | None) -> Iterator[tup
         except BadInput as error:
             refuse(error)
         else:
-            yield (
-                number,
-                {**fields, "names": names} if has_texts or fields["text"] else {"path": fields["path"]},
-            )
+            # A tab at the end of a line is not seen, but any other separator marks an empty transcript.
+            is_bare = not table.columns and table.separator in ",;|" and line == fields["path"]
+            has_text = fields.get("text") or (has_texts and not is_bare)
+            yield number, {**fields, "names": names} if has_text else {"path": fields["path"]}
 
 
 def _json_entries(file: str, encoding: str | None, first: str) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -138,7 +170,7 @@ def _json_values(file: str, encoding: str | None, first: str) -> Iterator[tuple[
         yield from JsonReader(file, encoding).values()
 
 
-def _from_folder(folder: str, prefix: str, encoding: str | None) -> Pipeline:
+def _from_folder(folder: str, prefix: str, skip_missing: bool, encoding: str | None) -> SpeechRecords:
     """Transcripts come from LibriSpeech's chapter files, or from a text file beside each recording."""
     names = [n for n in Listing(folder, (*AUDIO_SUFFIXES, ".txt", *_METADATA)).walk() if n.startswith(prefix)]
     if lists := [name for name in names if name.lower().endswith(_METADATA)]:
@@ -163,6 +195,7 @@ def _from_folder(folder: str, prefix: str, encoding: str | None) -> Pipeline:
                 problem = "has no transcript, although others have"
                 refuse(bad_input(paths.join(folder, name), 0, problem).of_record(len(records)))
             records.add(name, 0, None, None, text=text)
-    if strays := sorted(texts.keys() - sounds):
-        warn(f"{folder}: {len(strays):,} transcript(s) have no recording, such as {strays[0]}")
-    return records.finish(folder)
+    if not skip_missing and (strays := sorted(texts.keys() - sounds)):
+        problem = f"{len(strays):,} transcript(s) have no recording, such as {strays[0]}"
+        refuse(bad_input(folder, 0, f"{problem}. To go on without them, pass skip_missing=True."))
+    return records

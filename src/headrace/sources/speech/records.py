@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 from array import array
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from headrace.files import paths
 from headrace.plan.pipeline import Pipeline
+from headrace.sources.class_numbers import ClassNumbers
 from headrace.sources.folders import for_each
 from headrace.sources.records import Records, Strings
 from headrace.text import findings
+
+
+class Header(NamedTuple):
+    rate: int
+    channels: int
+    seconds: float
 
 
 class SpeechRecords(Records):
@@ -17,6 +25,8 @@ class SpeechRecords(Records):
         super().__init__(root, list_file)
         self.durations, self.offsets = array("d"), array("d")
         self.has_offsets = False
+        # Each is empty, or has a value for every record.
+        self.channels, self.labels = array("h"), array("q")
         # Each exists from the first record that has it.
         self.texts: dict[str, Strings] = {}
 
@@ -24,7 +34,13 @@ class SpeechRecords(Records):
         record: dict[str, Any] = {"path": self.path_of(index)}
         record |= {name: values[index] for name, values in self.texts.items()}
         record["duration"] = self.durations[index]
-        return record | {"offset": self.offsets[index]} if self.has_offsets else record
+        if self.has_offsets:
+            record["offset"] = self.offsets[index]
+        if self.channels:
+            record["channel"] = self.channels[index]
+        if self.labels:
+            record["label"] = self.labels[index]
+        return record
 
     def add(
         self, path: str, line: int, duration: float | None, offset: float | None, **texts: str | None
@@ -37,19 +53,28 @@ class SpeechRecords(Records):
         for name, values in self.texts.items():
             values.append(texts.get(name) or "")
         self.add_path(path, line)
-        self.durations.append(-1 if duration is None else duration)
+        self.durations.append(duration or -1)  # to NeMo, 0 is the rest of the file
         self.offsets.append(offset or 0)
         self.has_offsets = self.has_offsets or offset is not None
 
-    def finish(self, name: str) -> Pipeline:
+    def headers_of(self, indices: Iterable[int]) -> dict[str, Header | None]:
+        """By path. A file that cannot be read is reported with the others."""
+        files = list(dict.fromkeys(map(self.path_of, indices)))
+        found = for_each(lambda number: _header_of(files[number]), range(len(files)), self.is_remote())
+        return {file: None if isinstance(one, str) else one for file, one in zip(files, found, strict=True)}
+
+    def finish(self, name: str, classes: tuple[str, ...] = ()) -> Pipeline:
         """Read the durations that the manifest lacks from the files' headers."""
         if not self:
             raise findings.bad_input(name, 0, "lists no audio")
+        if classes:
+            self._number(name, classes)
         unknown = [index for index, duration in enumerate(self.durations) if duration < 0]
         errors = []
-        for index, found in zip(unknown, for_each(self._length_of, unknown, self.is_remote()), strict=True):
-            if isinstance(found, float):
-                self.durations[index] = max(found - self.offsets[index], 0)
+        headers = for_each(lambda index: _header_of(self.path_of(index)), unknown, self.is_remote())
+        for index, found in zip(unknown, headers, strict=True):
+            if isinstance(found, Header):
+                self.durations[index] = max(found.seconds - self.offsets[index], 0)
             else:
                 self.durations[index] = 0  # the loader reports it, at its place
                 errors.append(found)
@@ -63,14 +88,26 @@ class SpeechRecords(Records):
         self.read_info = {"seconds": sum(self.durations), "unreadable_files": len(errors)}
         return Pipeline(self)
 
-    def _length_of(self, index: int) -> float | str:
-        from headrace.audio.files import Recording
+    def _number(self, name: str, classes: tuple[str, ...]) -> None:
+        if "text" not in self.texts:
+            raise findings.bad_input(name, 0, "has no texts or labels that classes= could number")
+        self.classes, numbers = classes, ClassNumbers(classes)
+        for index in range(len(self)):
+            try:
+                self.labels.append(numbers.of(self.texts["text"][index]))
+            except ValueError as error:
+                findings.refuse(findings.bad_input(*self.place_of(index), str(error)).of_record(index))
+                self.labels.append(-1)
 
-        path = self.path_of(index)
-        try:
-            with Recording(path, header_only=True) as recording:
-                return recording.frames / recording.rate
-        except (OSError, ValueError) as error:
-            if paths.is_storage_fault(path, error):
-                raise
-            return str(error)
+
+def _header_of(path: str) -> Header | str:
+    """Or why it cannot be read."""
+    from headrace.audio.files import Recording
+
+    try:
+        with Recording(path, header_only=True) as recording:
+            return Header(recording.rate, recording.channels, recording.frames / recording.rate)
+    except (OSError, ValueError) as error:
+        if paths.is_storage_fault(path, error):
+            raise
+        return str(error)

@@ -9,8 +9,6 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from headrace.core.errors import one_of
-from headrace.files import paths
-from headrace.sources.folders import for_each
 from headrace.sources.speech.records import SpeechRecords
 from headrace.text.cells import find_columns
 from headrace.text.findings import bad_input, line_error
@@ -76,13 +74,11 @@ class Times:
             advice = 'Pass times="samples", as for SpeechBrain, or "ms" or "seconds".'
             raise bad_input(self._file, 0, f"its starts and ends are large whole numbers. {advice}")
         records = self._records
-        files = list(dict.fromkeys(records.path_of(i) for some in self._in_samples.values() for i in some))
-        found = for_each(lambda number: _rate_of(files[number]), range(len(files)), records.is_remote())
-        rates = dict(zip(files, found, strict=True))
+        headers = records.headers_of(index for some in self._in_samples.values() for index in some)
         for name, values, unknown in (("duration", records.durations, -1), ("offset", records.offsets, 0)):
             for index in self._in_samples[name]:
-                rate = rates[records.path_of(index)]
-                values[index] = values[index] / rate if rate else unknown
+                header = headers[records.path_of(index)]
+                values[index] = values[index] / header.rate if header else unknown
 
     def _time(self, number: int, entry: Mapping[str, Any], name: str) -> tuple[float | None, bool]:
         """In seconds or else in samples, and whether it is the latter."""
@@ -96,15 +92,3 @@ class Times:
         if time is None or not 0 <= time < math.inf:
             raise line_error(self._file, number, f"the {name} in {unit}", str(value))
         return time / 1000 if unit == "ms" else time, unit == "samples"
-
-
-def _rate_of(path: str) -> int:
-    from headrace.audio.files import Recording
-
-    try:
-        with Recording(path, header_only=True) as recording:
-            return recording.rate
-    except (OSError, ValueError) as error:
-        if paths.is_storage_fault(path, error):
-            raise
-        return 0  # it is reported with the other files that cannot be read
