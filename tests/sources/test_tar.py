@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import pickle
 import subprocess
 import tarfile
 import tracemalloc
@@ -17,7 +18,8 @@ from support import KiB, MiB, notes, pack, photo, save, tone, write_shards
 
 import headrace as hr
 from headrace import audio, vision
-from headrace.sources.shards.samples import samples_in
+from headrace.plan.stream import origin_of
+from headrace.sources.shards.keys import samples_in
 
 
 def read(*arguments, **keywords):
@@ -126,7 +128,7 @@ def test_a_damaged_header_is_never_misread(tmp_path):
     [
         ([("0.jpg", b""), ("1.jpg", b""), ("0.cls", b"1")], "files of 0 in several places.*--sort=name"),
         ([("0.jpg", b""), ("0.jpg", b"")], "twice"),
-        ([("0.cls", b"cat")], r"holds 0\.cls, which cannot be read"),
+        ([("0.cls", b"cat")], r"holds 0\.cls, which cannot be read: .*pass classes="),
         ([("0.npy", b"\x80\x04K\x01.")], r"holds 0\.npy, which cannot be read"),
         ([("0.npy", b"PK\x05\x06" + bytes(18))], r"holds 0\.npy, which cannot be read"),
         ([("0.path", b"/etc")], "a second field 'path'"),
@@ -214,10 +216,11 @@ def test_a_sparse_file_is_not_read_without_its_holes(tmp_path, field):
 def test_text_however_it_was_saved(tmp_path, encoding):
     texts = {"0.cls": "3.0\r\n", "0.txt": "a 中文\r\nsat \r\n\x1a", "0.json": '{"a": "猫"}', "1.cls": "4"}
     path = pack(tmp_path / "a.tar", [(name, text.encode(encoding)) for name, text in texts.items()])
-    if encoding == "gbk":
-        with pytest.raises(ValueError, match=r"0\.txt, .*encoding="):
+    is_marked = encoding in ("utf-8-sig", "utf-16")
+    if not is_marked:
+        with pytest.raises(ValueError, match=r"0\.(cls|txt), .*encoding="):
             read(path)
-    first, second = read(path, encoding="gbk" if encoding == "gbk" else None)
+    first, second = read(path, encoding=None if is_marked else encoding)
     assert (labels([first, second]), first["text"], first["json"]) == ([3, 4], "a 中文\nsat", texts["0.json"])
 
 
@@ -232,7 +235,7 @@ def test_a_root_is_no_pattern(tmp_path):
     assert labels(read("*.tar", tmp_path / "set [1]")) == labels(read(f"{tmp_path}/set [1]/*.tar")) == [0, 1]
 
 
-def test_a_long_shard_takes_no_more_memory_than_a_short_one():
+def test_a_long_shard_takes_little_memory():
     def most_held(count):
         members = ((f"{n}.jpg", b"") for n in range(count))
         tracemalloc.start()
@@ -245,3 +248,112 @@ def test_a_long_shard_takes_no_more_memory_than_a_short_one():
             tracemalloc.stop()
 
     assert most_held(40_000) < 2 * MiB
+
+
+def test_files_that_lie_apart_are_found_however_late():
+    names = [*(f"{n}.jpg" for n in range(30_000)), "17000.cls"]
+    archive = SimpleNamespace(members=lambda: ((name, b"") for name in names), error=ValueError)
+    with pytest.raises(ValueError, match="files of 17000 in several places"):
+        list(samples_in(archive))
+
+
+def test_a_short_run_of_zeros_is_no_end_mark_either(tmp_path):
+    path = Path(pack(tmp_path / "a.tar", [(f"{n}.jpg", b"x" * 3584) for n in range(20)], format=0))
+    whole = path.read_bytes()
+    for start, stop in ((4096 * 14, len(whole)), (4096 * 14 + 900, len(whole)), (4096, 8192)):
+        path.write_bytes(whole[:start] + bytes(stop - start) + whole[stop:])
+        with pytest.raises(OSError, match="it has zeros in place of files"):
+            read(path)
+
+
+def fields(tmp_path, names, **options):
+    """Each sample's key, the ending of its `bytes`, and its other fields."""
+    records = read(pack(tmp_path / "a.tar", [(name, b"1") for name in names.split()]), **options)
+    return [
+        " ".join(
+            [
+                r["key"],
+                r.get("path", "-").rpartition(".")[2],
+                *sorted(r.keys() - {"key", "path", "bytes", "shard"}),
+            ]
+        )
+        for r in records
+    ]
+
+
+@pytest.mark.parametrize(
+    ("names", "samples"),
+    [
+        ("p.v2.07.cls p.v2.07.jpg p.v2.08.cls p.v2.08.jpg", ["p.v2.07 jpg label", "p.v2.08 jpg label"]),
+        ("p.007.jpg p.007.seg.png p.008.jpg p.008.seg.png", ["p.007 jpg seg.png", "p.008 jpg seg.png"]),
+        ("cat.0.jpg cat.1.jpg dog.0.jpg dog.1.jpg", ["cat.0 jpg", "cat.1 jpg", "dog.0 jpg", "dog.1 jpg"]),
+        ("7_png.rf.ab.jpg 7_png.rf.ab.txt 7_png.rf.0c.jpg", ["7_png.rf.ab jpg text", "7_png.rf.0c jpg"]),
+        ("2.5s_a.wav 2.5s_a.txt 3.5s_a.wav 3.5s_a.txt", ["2.5s_a wav text", "3.5s_a wav text"]),
+        ("Mr.Li.wav Mr.Li.txt", ["Mr.Li wav text"]),
+        ("4.left.jpg 4.right.jpg 5.cam0.png 5.cam1.png", ["4 - left.jpg right.jpg", "5 - cam0.png cam1.png"]),
+        ("4.0.jpg 4.1.jpg a.0001.jpg a.0002.jpg a.json", ["4 - 0.jpg 1.jpg", "a - 0001.jpg 0002.jpg json"]),
+        ("4.input.png 4.input.json 5.jpg 5.png 5.seg.png", ["4 png input.json", "5 jpg png seg.png"]),
+    ],
+)
+def test_dots_in_names_and_in_fields(tmp_path, names, samples):
+    assert fields(tmp_path, names) == samples
+
+
+def test_names_that_share_their_start_are_not_held_together():
+    members = ((f"img.{n // 2:05}.{('cls', 'jpg')[n % 2]}", b"") for n in range(1000))
+    key, files = next(samples_in(SimpleNamespace(members=lambda: members)))
+    assert (key, list(files)) == ("img.00000", ["cls", "jpg"]) and len(list(members)) > 900
+
+
+@pytest.mark.parametrize(
+    ("names", "apart"),
+    [
+        ("2.5s_a.wav 2.7s_b.wav", ["2.5s_a wav", "2.7s_b wav"]),
+        ("s1.1.wav s1.1.txt s1.2.wav s1.2.txt", ["s1.1 wav text", "s1.2 wav text"]),
+        ("a.jpg a.cls a.copy.jpg a.copy.cls", ["a jpg label", "a.copy jpg label"]),
+    ],
+)
+def test_dots_in_doubt_need_key(tmp_path, names, apart):
+    with pytest.raises(ValueError, match=r'may be a sample or a part of one.*key="last dot"'):
+        fields(tmp_path, names)
+    assert fields(tmp_path, names, key="last dot") == apart
+    assert len(fields(tmp_path, names, key="first dot")) == 1
+
+
+def test_media_says_which_file_is_loaded(tmp_path):
+    with pytest.raises(ValueError, match=r'both \.png and \.tif.*media="png" or "tif"'):
+        fields(tmp_path, "1.tif 1.png")
+    assert fields(tmp_path, "1.tif 1.png", media="tif") == ["1 tif png"]
+    assert fields(tmp_path, "1.jpg 1.flac", media=".flac") == ["1 flac jpg"]
+    assert fields(tmp_path, "1.l.png 1.r.png", media="r.png") == ["1 png l.png"]
+
+
+def test_classes_number_names_in_files_and_folders(tmp_path):
+    files = [("0.cls", b"owl\n"), ("1.cls", b"0"), ("set/hen/2.jpg", b"")]
+    path = pack(tmp_path / "a.tar", files)
+    assert labels(read(path, classes=["ant", "hen", "owl"])) == [2, 0, 1]
+    with pytest.raises(ValueError, match=r"0\.cls.*'owl' is none of the 2 classes="):
+        read(path, classes=["ant", "hen"])
+    with pytest.raises(ValueError, match=r"hen/2, which has no \.cls file"):
+        read(path, classes=["owl"])
+
+
+def test_braces_expand_as_in_a_shell_but_not_in_a_query():
+    def named(pattern):
+        return [
+            name.removeprefix("http://127.0.0.1/")
+            for name in origin_of(hr.sources.tar("http://127.0.0.1/" + pattern)).files
+        ]
+
+    assert named("{a,b{08..12..2}}.tar") == ["a.tar", "b08.tar", "b10.tar", "b12.tar"]
+    assert named("{0..1}.tar?sig={x,y}}") == ["0.tar?sig={x,y}}", "1.tar?sig={x,y}}"]
+    assert named("get?shard={0..1}") == ["get?shard=0", "get?shard=1"]
+    assert named("a{.tar") == ["a{.tar"]
+    with pytest.raises(ValueError, match="more than 1,000,000 shards"):
+        named("{0..99999999999}.tar")
+
+
+def test_examples_come_in_the_listed_order(tmp_path):
+    write_shards(tmp_path, [2, 1, 2, 3])
+    shards = pickle.loads(pickle.dumps(origin_of(hr.sources.tar(tmp_path).shuffle(4, seed=1))))
+    assert labels(shards.examples()) == list(range(8))

@@ -19,8 +19,9 @@ from headrace.core.sizes import MiB, format_size
 LARGEST_MEMBER = 2048 * MiB
 _BLOCK, _LARGEST_NOTE, _UNPACKED_CHUNK = 512, MiB, MiB // 4
 _END = bytes(_BLOCK)
-# An end mark, filled up to the largest record that is in use (tar -b 2048).
-_MOST_ZEROS = MiB + 2 * _BLOCK
+# An end mark is two blocks of zeros, filled up to a whole record. Its size is tar's -b.
+_MARK, _USUAL_RECORD = 2 * _BLOCK, 20 * _BLOCK
+_RECORDS = _BLOCK, _USUAL_RECORD, 126 * _BLOCK, *(_BLOCK << power for power in range(6, 12))
 _UNPACKERS: dict[bytes, Any] = {
     b"\x1f\x8b\x08": gzip.open,
     **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
@@ -76,17 +77,19 @@ class Archive:
         return bool(self._last)
 
     def members(self) -> Iterator[tuple[str, bytes]]:
-        read, zeros = self._bytes.read, 0
+        read, zeros, start = self._bytes.read, 0, 0
         notes: dict[bytes, bytes] = {}
         # Archives that were joined with cat go on after an end mark.
         while header := read(_BLOCK):
             if header == _END:
                 zeros += _BLOCK
-                if notes or zeros > _MOST_ZEROS:
+                if notes or zeros > _MARK + max(_RECORDS):
                     raise self._blanked()
                 continue
-            if zeros == _BLOCK == len(header):
-                raise self._blanked()
+            if zeros and len(header) == _BLOCK:
+                before, start = start, self._bytes.tell() - _BLOCK
+                if not _is_end_mark(zeros, start - before):
+                    raise self._blanked()
             size, kind, zeros = self._size_in(header), header[156], 0
             if kind in (_PAX, _GLOBAL_PAX, _LONG_NAME, _LONG_LINK):
                 note = self._content(size, _LARGEST_NOTE)
@@ -108,6 +111,8 @@ class Archive:
             notes = {}
         if not zeros:
             raise self._cut_off() if self._bytes.tell() else self.error("is empty")
+        if zeros > _MARK + _USUAL_RECORD and not _is_end_mark(zeros, self._bytes.tell() - start):
+            raise self._blanked()
 
     def error(self, what: str) -> ShardError:
         return ShardError(f"{printable(self.name)} {what}")
@@ -172,7 +177,7 @@ class Archive:
     def _blanked(self) -> ShardError:
         return self.error(
             f"is damaged: it has zeros in place of files{self._place()}, as a download leaves that did not "
-            "finish. Copy it again."
+            "finish. Copy it again or, if it was packed with an unusual -b, pack it without."
         )
 
     def _damaged(self) -> ShardError:
@@ -182,6 +187,11 @@ class Archive:
 
     def _place(self) -> str:
         return f", in or after {printable(self._last)}" if self._last else ""
+
+
+def _is_end_mark(zeros: int, length: int) -> bool:
+    """Whether an archive of that length would end in that many zeros."""
+    return any(length % record == 0 and _MARK <= zeros < _MARK + record for record in _RECORDS)
 
 
 def _name_in(header: bytes) -> bytes:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import errno
 import glob
+import itertools
 import os
 import re
-from collections.abc import Iterator
+
+from braceexpand import braceexpand
 
 from headrace.core.errors import printable
 from headrace.files import paths
@@ -14,8 +16,8 @@ from headrace.files.urls import is_url
 from headrace.sources.records import StrPath
 
 _SUFFIXES = ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz"
-_BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
-_MOST_SHARDS = 10_000_000
+_RANGE = re.compile(r"\{(-?\d+)\.\.(-?\d+)")
+_MOST_SHARDS = 1_000_000
 
 
 def shards_named(pattern: str, root: StrPath | None) -> list[str]:
@@ -34,20 +36,20 @@ def shards_named(pattern: str, root: StrPath | None) -> list[str]:
     return shards
 
 
-def _expanded(pattern: str) -> Iterator[str]:
-    if not (braces := _BRACES.search(pattern)):
-        yield pattern
-        return
-    first, last, choices = braces.groups()
-    if not choices and not 0 <= int(last) - int(first) <= _MOST_SHARDS:
-        raise ValueError(f"the range in {printable(pattern)} must rise, by at most {_MOST_SHARDS:,}")
-    parts = (
-        choices.split(",")
-        if choices
-        else (str(n).zfill(len(first)) for n in range(int(first), int(last) + 1))
-    )
-    for part in parts:
-        yield from _expanded(pattern[: braces.start()] + part + pattern[braces.end() :])
+def _expanded(pattern: str) -> list[str]:
+    """A URL's query stays as it is, unless it has the only range."""
+    name = paths.without_query(pattern)
+    name = pattern if "{" not in name and _RANGE.search(pattern) else name
+    query = pattern[len(name) :]
+    # The library lays out each range before it yields anything.
+    if sum(abs(int(last) - int(first)) for first, last in _RANGE.findall(name)) < _MOST_SHARDS:
+        try:
+            names = list(itertools.islice(braceexpand(name, escape=False), _MOST_SHARDS + 1))
+        except ValueError:  # a brace that is not closed is part of the name
+            return [pattern]
+        if len(names) <= _MOST_SHARDS:
+            return [name + query for name in names]
+    raise ValueError(f"{printable(pattern)} names more than {_MOST_SHARDS:,} shards")
 
 
 def _found(name: str) -> list[str]:

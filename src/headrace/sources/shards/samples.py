@@ -1,100 +1,91 @@
-"""Turns a shard's files into records."""
+"""Turns a sample's files into a record."""
 
 from __future__ import annotations
 
 import io
-import itertools
-from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from headrace.core.errors import printable
+from headrace.sources.class_numbers import ClassNumbers
 from headrace.sources.shards.archive import Archive
-from headrace.text.findings import excerpt
-from headrace.text.numbers import as_integer
+from headrace.sources.shards.keys import File
 from headrace.text.reader import BLANKS, decoder_for
 from headrace.text.table import AUDIO_SUFFIXES, IMAGE_SUFFIXES
 
 # The first of these that a sample has is its `bytes`.
 _MEDIA = {suffix[1:]: rank for rank, suffix in enumerate((*IMAGE_SUFFIXES, *AUDIO_SUFFIXES))}
+_JPEG = "jpg", "jpeg", "jpe", "jfif"
 _RENAMED = {"cls": "label", "class": "label", "txt": "text", "transcript": "text"}
 _OWN_FIELDS = ("path", "key", "bytes", "shard")
-# One archive may hold a whole set. If it was packed in no order, its first keys show that.
-_MOST_REMEMBERED = 10_000
 
 
-def samples_in(archive: Archive) -> Iterator[tuple[str, dict[str, tuple[str, bytes]]]]:
-    """Each key, with its files' names and contents by suffix."""
-    seen: set[str] = set()
-    for key, group in itertools.groupby(_keyed(archive), lambda member: member[0]):
-        members = [member[1:] for member in group]
-        files = {suffix: (name, content) for suffix, name, content in members}
-        if len(files) < len(members):
-            raise archive.error(f"holds one of {printable(key)}'s files twice")
-        if key in seen:
+@dataclass(frozen=True)
+class RecordMaker:
+    media: str | None
+    classes: ClassNumbers
+    encoding: str | None
+
+    def __call__(self, archive: Archive, key: str, files: dict[str, File]) -> dict[str, Any]:
+        record: dict[str, Any] = {"key": key}
+        if suffix := self._media_in(archive, key, files):
+            file = files.pop(suffix)
+            record["path"], record["bytes"] = f"{archive.name}/{file.name}", file.content
+        else:  # `Load` would look for a `path` on disk
+            record["shard"] = archive.name
+        for suffix, file in files.items():
+            if (field := _RENAMED.get(suffix, suffix)) in record or field in _OWN_FIELDS:
+                raise archive.error(f"holds {printable(file.name)}, which would be a second field {field!r}")
+            try:
+                record[field] = self._value_of(file)
+            except Exception as error:  # NumPy raises many types for a damaged header
+                raise archive.error(
+                    f"holds {printable(file.name)}, which cannot be read: {printable(error)}"
+                ) from None
+        if self.classes.classes and "label" not in record:
+            record["label"] = self._label_by_folder(archive, key)
+        return record
+
+    def _media_in(self, archive: Archive, key: str, files: dict[str, File]) -> str | None:
+        if self.media:
+            return self.media if self.media in files else None
+        media = sorted((suffix for suffix in files if suffix in _MEDIA), key=_MEDIA.__getitem__)
+        if not media:
+            named = [suffix for suffix, file in files.items() if file.ending in _MEDIA]
+            return named[0] if len(named) == 1 else None
+        # Masks and depths are never JPEGs. Among other formats, nothing tells them from the picture.
+        others = [suffix for suffix in media[1:] if f".{suffix}" in IMAGE_SUFFIXES]
+        if others and (media[0] not in _JPEG or others[0] in _JPEG):
             raise archive.error(
-                f"has the files of {printable(key)} in several places. They must follow one another: "
-                "pack with tar --sort=name."
+                f"has {printable(key)} as both .{media[0]} and .{others[0]}. "
+                f'Say which is the image: pass media="{media[0]}" or "{others[0]}".'
             )
-        if len(seen) < _MOST_REMEMBERED:
-            seen.add(key)
-        yield key, files
-    if archive.has_files and not seen:
-        raise archive.error("holds no samples: no file in it is named like 0001.jpg")
+        return media[0]
 
+    def _value_of(self, file: File) -> Any:
+        kind = _RENAMED.get(file.ending, file.ending)
+        if kind == "label":
+            return self.classes.of(self._text_of(file.content))
+        if kind in ("text", "json"):  # samples' objects seldom have the same fields to be batched by
+            return self._text_of(file.content)
+        if kind == "npy":
+            return np.lib.format.read_array(io.BytesIO(file.content), allow_pickle=False)
+        return file.content
 
-def record_of(
-    archive: Archive, key: str, files: dict[str, tuple[str, bytes]], encoding: str | None
-) -> dict[str, Any]:
-    media = [suffix for suffix in files if suffix in _MEDIA]
-    if not media and len(named := [suffix for suffix in files if suffix.rpartition(".")[2] in _MEDIA]) == 1:
-        media = named
-    record: dict[str, Any] = {"key": key}
-    if media:
-        name, content = files.pop(min(media, key=lambda suffix: _MEDIA.get(suffix, 0)))
-        record["path"], record["bytes"] = f"{archive.name}/{name}", content
-    else:  # `Load` would look for a `path` on disk
-        record["shard"] = archive.name
-    for suffix, (name, content) in files.items():
-        if (field := _RENAMED.get(suffix, suffix)) in record or field in _OWN_FIELDS:
-            raise archive.error(f"holds {printable(name)}, which would be a second field {field!r}")
+    def _text_of(self, content: bytes) -> str:
         try:
-            record[field] = _value_of(field, content, encoding)
-        except Exception as error:  # NumPy raises many types for a damaged header
-            raise archive.error(
-                f"holds {printable(name)}, which cannot be read: {printable(error)}"
-            ) from None
-    return record
+            text = decoder_for(self.encoding).decode(content, True)
+        except UnicodeError:
+            text = None
+        if text is None or "\0" in text:
+            advice = "Pass encoding=, such as 'gbk', 'cp1252' or 'utf-16-le'."
+            raise ValueError(f"it is no {self.encoding or 'utf-8'} text. {advice}")
+        return text.replace("\r\n", "\n").replace("\r", "\n").strip(BLANKS)
 
-
-def _keyed(archive: Archive) -> Iterator[tuple[str, str, str, bytes]]:
-    for name, content in archive.members():
-        folder, slash, own = name.removeprefix("./").rpartition("/")
-        stem, _, suffix = own.partition(".")
-        is_metadata = name.startswith("__") and name.partition("/")[0].endswith("__")
-        # Such as README, and the ._ twins that macOS adds.
-        if stem and suffix and not is_metadata:
-            yield folder + slash + stem, suffix.lower(), name.removeprefix("./"), content
-
-
-def _value_of(field: str, content: bytes, encoding: str | None) -> Any:
-    kind = _RENAMED.get(last := field.rpartition(".")[2], last)
-    if kind == "label":
-        if content.isdigit() and len(content) < 19:
-            return int(content)
-        if (label := as_integer(text := _text_of(content, encoding))) is None:
-            raise ValueError(f"the label {excerpt(text, 40)!r} is no integer")
-        return label
-    if kind in ("text", "json"):  # samples' objects seldom have the same fields to be batched by
-        return _text_of(content, encoding)
-    return np.lib.format.read_array(io.BytesIO(content), allow_pickle=False) if kind == "npy" else content
-
-
-def _text_of(content: bytes, encoding: str | None) -> str:
-    try:
-        text = decoder_for(encoding).decode(content, True)
-    except UnicodeError:
-        advice = "Pass encoding=, such as 'gbk' or 'cp1252'."
-        raise ValueError(f"it is no {encoding or 'utf-8'} text. {advice}") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n").strip(BLANKS)
+    def _label_by_folder(self, archive: Archive, key: str) -> int:
+        for folder in reversed(key.split("/")[:-1]):
+            if (label := self.classes.named(folder)) is not None:
+                return label
+        raise archive.error(f"holds {printable(key)}, which has no .cls file and no folder among classes=")

@@ -4,51 +4,71 @@ from __future__ import annotations
 
 import os
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from headrace.core.context import current
+from headrace.core.errors import one_of
 from headrace.core.keys import derive
 from headrace.files import paths
 from headrace.files.chunks import chunks_of_each
+from headrace.files.opening import open_header
 from headrace.files.urls import is_url
 from headrace.plan.permutation import permute
 from headrace.plan.stream import Shards, Stream, StreamContext
+from headrace.sources.class_numbers import ClassNumbers
+from headrace.sources.labels import Classes, class_names
 from headrace.sources.records import StrPath
 from headrace.sources.shards.archive import Archive
+from headrace.sources.shards.keys import KeyEnd, samples_in
 from headrace.sources.shards.names import shards_named
-from headrace.sources.shards.samples import record_of, samples_in
+from headrace.sources.shards.samples import RecordMaker
 from headrace.text.reader import require_known
 
 _ORDER_SALT = 0x7A12
+_EXAMPLE_CHUNK = 1 << 18
 
 
 def tar(
-    shards: StrPath | Iterable[StrPath], root: StrPath | None = None, *, encoding: str | None = None
+    shards: StrPath | Iterable[StrPath],
+    root: StrPath | None = None,
+    *,
+    classes: Classes = None,
+    key: KeyEnd | None = None,
+    media: str | None = None,
+    encoding: str | None = None,
 ) -> Stream:
     """Records {"path", "key", "bytes", "label", ...} from WebDataset shards.
 
     `shards` is a file, a folder, a pattern such as "train-{000..099}.tar" or "*.tar", or a list of those.
     Any may be a URL, and relative ones start at `root`. `.shuffle(window)` shuffles the shards too.
+    `classes` numbers the names that .cls files hold or, without those, that the files' folders have.
+    `key` says where the name that a sample's files share ends, and `media` which suffix becomes "bytes".
     `encoding` is that of the samples' text, if it is not Unicode.
     """
+    if key is not None:
+        one_of("key", key, ("first dot", "last dot"))
     if encoding:
         require_known(encoding)
     patterns = [shards] if isinstance(shards, (str, os.PathLike)) else shards
     files = tuple(file for pattern in patterns for file in shards_named(os.fspath(pattern), root))
     if not files:
         raise ValueError("tar needs at least one shard")
-    return Stream(_TarShards(files, encoding, reads_ahead=any(map(is_url, files))))
+    numbers = ClassNumbers(class_names(classes, encoding=encoding))
+    record_of = RecordMaker(media and media.lstrip(".").lower(), numbers, encoding)
+    return Stream(_TarShards(files, key, record_of, reads_ahead=any(map(is_url, files))))
 
 
 @dataclass(frozen=True)
 class _TarShards(Shards):
     files: tuple[str, ...]
-    encoding: str | None
+    key_end: KeyEnd | None
+    record_of: RecordMaker
     reads_ahead: bool = False
     is_shuffled: bool = False
     seed: int | None = None
@@ -67,9 +87,17 @@ class _TarShards(Shards):
         with closing(chunks_of_each([file for file, _ in parts])) as contents:
             for (file, own), chunks in zip(parts, contents, strict=True):
                 archive = Archive(file, chunks)
-                for number, (key, members) in enumerate(samples_in(archive)):
+                for number, (key, members) in enumerate(samples_in(archive, self.key_end)):
                     if number % world_size in own:
-                        yield record_of(archive, key, members, self.encoding)
+                        yield self.record_of(archive, key, members)
+
+    def examples(self) -> Generator[dict[str, Any], None, None]:
+        """The samples in the listed order, the same in every rank and epoch, outside any loader's budget."""
+        for file in self.files:
+            with open_header(file)[0] as raw:
+                archive = Archive(file, iter(partial(raw.read, _EXAMPLE_CHUNK), b""))
+                for key, members in samples_in(archive, self.key_end):
+                    yield self.record_of(archive, key, members)
 
     def _order(self, epoch: int) -> list[str]:
         if not self.is_shuffled:
