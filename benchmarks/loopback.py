@@ -36,6 +36,8 @@ def _settings() -> dict[str, str]:
     return {
         "GLOO_SOCKET_IFNAME": "lo",
         "AWS_EC2_METADATA_DISABLED": "true",
+        "GCSFS_NO_TELEMETRY": "1",
+        "NO_GCE_CHECK": "true",
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "disabled",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",

@@ -246,4 +246,7 @@ def test_a_dataset_reads_a_url_under_a_drop_in_without_workers(http):
 
 def test_the_docs_examples_run(s3):
     assert "s3://bucket/images/" in s3.run_page("storage.md")
+
+
+def test_the_example_of_shards_runs(s3):
     s3.run_page("shards.md")

@@ -18,7 +18,7 @@ from support import photo, save
 import headrace as hr
 from headrace import audio, vision
 from headrace.files import visit
-from headrace.files.retries import Unreachable
+from headrace.files.failures import Unreachable
 from headrace.sources import audio_manifest, box_list, coco, image_folder, image_list, kaldi, voc, wider, yolo
 from headrace.vision.formats import read_header
 

@@ -14,9 +14,12 @@ log = logging.getLogger("headrace")
 # No part reaches past the next URL or query, which keeps a long line from being read again and again.
 _CREDENTIALS = re.compile(
     r"""
-    (?<=://) (?: [^\s/:?\[]* : (?!//|\d+[/?]) (?:(?!://)[^\s@])* | [^\s/?@]+ )  # user:password, or a token
+    (?<=://) (?: [^\s/:?\[]* : (?!//|\d+[/?]) (?:(?!://)[^\s@])*  # user:password,
+    | [^\s/:?\[]+ : (?!\d|[ ]) [^\n/@]{1,100} | [^\s/?@]+ )  # one with spaces, or a token
     (?: @[^\s/?@]*(?=@) )* (?=@)
-    | (?<=\?) (?= [^\s?=]+= | \w{12} ) \S* [^\s'"\]),:;.]  # a query, less the punctuation that follows it
+    | (?<=\?) (?= [^\s?=]+= | \w{12} )  # a query,
+    (?: \S* (?: [ ] [^\n&?]* & (?=[^\s&=]+=) ) )*  # which goes on after a space if more parameters follow,
+    \S* [^\s'"\]),:;.]  # less the punctuation after it
     """,
     re.VERBOSE,
 )
@@ -47,6 +50,13 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in without_credentials(str(text)))
 
 
+def printable_path(path: object) -> str:
+    """For a path or a URL alone. All that follows a URL's question mark is known to be its query."""
+    start, mark, query = str(path).partition("?")
+    is_query = "://" in start and query and (re.search("https?://", start) or "=" in query)
+    return printable(f"{start}{mark}***" if is_query else path)
+
+
 def without_credentials(text: str) -> str:
     return _CREDENTIALS.sub("***", text) if "://" in text else text
 
@@ -54,9 +64,9 @@ def without_credentials(text: str) -> str:
 def path_hint(sample: Any) -> str:
     """The sample's path in brackets, if it has one."""
     if isinstance(sample, Mapping) and "path" in sample:
-        return f" ({printable(sample['path'])})"
+        return f" ({printable_path(sample['path'])})"
     if isinstance(sample, Mapping) and "shard" in sample and "key" in sample:
-        return f" ({printable(sample['key'])} in {printable(sample['shard'])})"
+        return f" ({printable(sample['key'])} in {printable_path(sample['shard'])})"
     return ""
 
 

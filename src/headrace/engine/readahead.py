@@ -19,7 +19,7 @@ from headrace.files.urls import url_in
 from headrace.plan.schedule import Work
 
 if TYPE_CHECKING:
-    from headrace.files.objects import Head
+    from headrace.files.replies import Part
 
 READ_AHEAD_SHARE = 1 / 4
 _MOST_AHEAD = 256
@@ -47,7 +47,7 @@ class _Fetch:
     url: str
     # How much of the object its sample may need.
     useful: float
-    future: Future[Head] | None = None
+    future: Future[Part] | None = None
     size: int = 0
     in_flight: bool = False
 
@@ -67,7 +67,7 @@ class ReadAhead:
         self._in_flight = self._unused = 0
         self._usual_size = 0.0
 
-    def take(self, work: Work, slot: int, url: str, is_unwanted: Callable[[], bool]) -> Head:
+    def take(self, work: Work, slot: int, url: str, is_unwanted: Callable[[], bool]) -> Part:
         from headrace.files import objects
 
         position = work.positions[slot]
@@ -191,7 +191,7 @@ class ReadAhead:
             self._in_flight, fetch.in_flight = self._in_flight + 1, True
             fetch.future = objects.start(self._fetch(fetch, objects.head, most))
 
-    async def _fetch(self, fetch: _Fetch, read_head: Callable[..., Any], most: int) -> Head:
+    async def _fetch(self, fetch: _Fetch, read_head: Callable[..., Any], most: int) -> Part:
         def may_grow(size: int) -> bool:
             if size > min(self._account.ceiling // 4, fetch.useful):
                 return False
@@ -200,7 +200,7 @@ class ReadAhead:
 
         size = 0
         try:
-            head: Head = await read_head(fetch.url, most, may_grow)
+            head: Part = await read_head(fetch.url, most, may_grow)
             size = len(head.data)
             return head
         finally:

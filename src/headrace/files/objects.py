@@ -4,229 +4,137 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import errno
+import functools
+import re
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from datetime import datetime
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import IO, Any, TypeVar
 
 from headrace.core.sizes import KiB, MiB
-from headrace.files import http
-from headrace.files.retries import NoRanges, with_retries
-from headrace.files.stamp import Stamp, stamp_from
-from headrace.files.urls import is_http
+from headrace.files.failures import NoRanges, changed
+from headrace.files.replies import Part
+from headrace.files.stamp import Stamp
+from headrace.files.stores import store_for
+from headrace.files.stores.base import HEAD_BYTES as HEAD_BYTES
+from headrace.files.stores.base import MOST_IN_FLIGHT as MOST_IN_FLIGHT
+from headrace.files.stores.base import Page
+from headrace.files.waiting import awaited
 
 T = TypeVar("T")
 
-MOST_IN_FLIGHT = 96
-HEAD_BYTES = 256 * KiB
+_OLDEST_FSSPEC = 2025, 3, 2
 _ATTEMPT_SECONDS, _SLOWEST_BYTES_PER_SECOND = 60, 100 * KiB
 _DOWNLOAD_PIECE, _DOWNLOADS_AT_ONCE = 4 * MiB, 4
 
 
-class Head(NamedTuple):
-    """An object's first bytes, and its size if that can be known without reading all of it."""
-
-    data: bytes
-    size: int | None
-
-
 def start(request: Coroutine[Any, Any, T]) -> Future[T]:
     try:
-        from fsspec.asyn import get_loop
-    except ModuleNotFoundError:
+        _require_fsspec()
+    except ImportError:
         request.close()
-        raise ModuleNotFoundError(
-            "reading from a URL needs fsspec: pip install fsspec aiohttp, and s3fs for s3://", name="fsspec"
-        ) from None
+        raise
+    from fsspec.asyn import get_loop
+
     return asyncio.run_coroutine_threadsafe(request, get_loop())
 
 
 def wait_for(request: Coroutine[Any, Any, T]) -> T:
-    future = start(request)
-    try:
-        return future.result()
-    finally:
-        future.cancel()
-
-
-async def read(url: str, start: int, stop: int) -> bytes:
-    """All of those bytes, which the object is known to have."""
-
-    async def request() -> bytes:
-        data = (await _read(url, start, stop))[0]
-        if len(data) != stop - start:
-            raise OSError(f"{len(data):,} bytes came instead of {stop - start:,}: has it been replaced?")
-        return data
-
-    return await with_retries(url, request, _seconds_for(stop - start))
+    return awaited(start(request)).result()
 
 
 async def head(
     url: str, most: int = HEAD_BYTES, may_grow: Callable[[int], bool] = lambda size: False
-) -> Head:
-    """Up to `most` bytes, or the whole object if `may_grow` agrees to its size."""
-    data, size = b"", None
+) -> Part:
+    """Up to `most` bytes, or the whole object if `may_grow` agrees to its size.
+
+    The size is None if it cannot be known without reading all of the object.
+    """
+    part = Part(b"", None)
     with contextlib.suppress(NoRanges):
-        data, size = await with_retries(url, lambda: _read(url, 0, most), _seconds_for(most))
-        if size is None:
-            size = len(data) if len(data) < most else await size_of(url)
-        if len(data) < size and may_grow(size):
-            data += await read(url, len(data), size)
-    return Head(data, size)
+        part = await _read(url, 0, most)
+        if part.size is not None and len(part.data) < part.size:
+            stop = part.size if part.size <= most or may_grow(part.size) else most
+            part = part._replace(data=part.data + await read(url, len(part.data), stop, part))
+    return part
 
 
-async def size_of(url: str) -> int:
+async def read(url: str, start: int, stop: int, known: Part) -> bytes:
+    """All of those bytes, of the version that `known` is a part of. A server may send a few at a time."""
+    pieces = []
+    while start < stop:
+        part = await _read(url, start, stop)
+        require_same(url, known, part)
+        if not part.data:
+            raise changed(url)
+        pieces.append(part.data)
+        start += len(part.data)
+    return b"".join(pieces)
+
+
+def require_same(url: str, known: Part, part: Part) -> None:
+    is_resized = None not in (known.size, part.size) and known.size != part.size
+    if is_resized or known.version not in (None, part.version):
+        raise changed(url)
+
+
+async def download(url: str, file: IO[bytes]) -> Part:
+    """Write the whole object to an empty file. The result holds no data."""
+
+    async def from_its_start() -> Part:
+        file.seek(0)
+        file.truncate()
+        return await store.start_download(file)
+
+    known = await (store := store_for(url)).ask(from_its_start, None)
+    if known.size is None:
+        while (part := await _read(url, file.tell(), file.tell() + _DOWNLOAD_PIECE)).data:
+            require_same(url, known, part)
+            file.write(part.data)
+    starts = range(file.tell(), known.size or 0, _DOWNLOAD_PIECE)
+    for first in range(0, len(starts), _DOWNLOADS_AT_ONCE):
+        some = starts[first : first + _DOWNLOADS_AT_ONCE]
+        reads = (read(url, at, min(at + starts.step, starts.stop), known) for at in some)
+        file.writelines(await asyncio.gather(*reads))
+    return known._replace(size=file.tell())
+
+
+async def look(url: str) -> None:
     """Raises FileNotFoundError only if the storage says so, and IsADirectoryError for a folder."""
-
-    async def request() -> int:
-        system, path = _system_for(url)
-        if is_http(url):  # a signed URL allows GET alone
-            first, size = await http.read(system, url, 0, 1)
-            if first and size is None:
-                raise NoRanges("the server does not tell its size")
-            return size or 0
-        info = await _call(system, "info", path)
-        if info["type"] == "directory":
-            raise IsADirectoryError("it is a folder")
-        return int(info["size"])
-
-    return await with_retries(url, request, _ATTEMPT_SECONDS)
+    with contextlib.suppress(NoRanges):
+        await (store := store_for(url)).ask(store.look, _ATTEMPT_SECONDS)
 
 
 async def entries(url: str) -> list[tuple[str, bool]]:
     """The names in a folder, each with whether it is a folder."""
-
-    async def request() -> list[tuple[str, bool]]:
-        if is_http(url):
-            raise NotADirectoryError("HTTP has no folders to list: name the files, or a list of them")
-        system, path = _system_for(url)
-        try:
-            found = await _call(system, "ls", path, detail=True)
-        finally:
-            system.invalidate_cache()  # it would keep a kilobyte for every name, and go stale
-        named = ((entry["name"].rstrip("/"), entry["type"] == "directory") for entry in found)
-        return [(name.rpartition("/")[2], is_folder) for name, is_folder in named if name != path.rstrip("/")]
-
-    return await with_retries(url, request, None)
-
-
-async def stamp_of(url: str) -> Stamp | None:
-    async def request() -> Stamp | None:
-        system, path = _system_for(url)
-        return (
-            await http.stamp_of(system, url) if is_http(url) else _stamp_in(await _call(system, "info", path))
-        )
-
-    return await with_retries(url, request, _ATTEMPT_SECONDS)
-
-
-async def stamps_in(folder: str, start: str) -> tuple[list[tuple[str, Stamp | None]], str | None]:
-    """A page of the folder's files, and where the next starts. The first starts at ""."""
-
-    async def request() -> tuple[list[tuple[str, Stamp | None]], str | None]:
-        system, path = _system_for(folder)
-        if not folder.startswith(("s3://", "s3a://")):
-            found = await _call(system, "ls", path, detail=True)
-            system.invalidate_cache()
-            return [
-                (one["name"].rpartition("/")[2], _stamp_in(one)) for one in found if one["type"] == "file"
-            ], None
-        bucket, _, prefix = f"{path}/".partition("/")
-        more = {"ContinuationToken": start} if start else {}
-        page = await system._call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, Delimiter="/", **more)
-        files = [(one["Key"][len(prefix) :], _stamp_in(one)) for one in page.get("Contents", ())]
-        return files, page.get("NextContinuationToken")
-
-    return await with_retries(folder, request, None)
-
-
-def _stamp_in(info: dict[str, Any]) -> Stamp | None:
-    facts = {key.lower().replace("_", ""): value for key, value in info.items()}
-    date = facts.get("lastmodified") or facts.get("mtime")
-    seconds = (
-        date.timestamp() if isinstance(date, datetime) else date if isinstance(date, (int, float)) else None
-    )
-    return stamp_from(facts.get("etag"), facts.get("size"), seconds)
+    return await (store := store_for(url)).ask(store.entries, None)
 
 
 async def glob(pattern: str) -> list[str]:
-    async def request() -> list[str]:
-        system, path = _system_for(pattern)
-        found = await _call(system, "glob", path)
-        system.invalidate_cache()
-        return [pattern.removesuffix(path) + name for name in sorted(found)]
-
-    return await with_retries(pattern, request, None)
+    return await (store := store_for(pattern)).ask(store.glob, None)
 
 
-async def download(url: str, file: IO[bytes]) -> None:
-    """Write the whole object to an empty file."""
-
-    async def from_its_start() -> None:
-        file.seek(0)
-        file.truncate()
-        await http.download(_system_for(url)[0], url, file)
-
-    if is_http(url):
-        return await with_retries(url, from_its_start, None)
-    data, size = await head(url, _DOWNLOAD_PIECE)
-    file.write(data)
-    starts = range(len(data), size or 0, _DOWNLOAD_PIECE)
-    for first in range(0, len(starts), _DOWNLOADS_AT_ONCE):
-        some = starts[first : first + _DOWNLOADS_AT_ONCE]
-        file.writelines(
-            await asyncio.gather(*(read(url, at, min(at + starts.step, starts.stop)) for at in some))
-        )
-    return None
+async def stamp_of(url: str) -> Stamp | None:
+    return await (store := store_for(url)).ask(store.stamp, _ATTEMPT_SECONDS)
 
 
-async def _read(url: str, start: int, stop: int) -> tuple[bytes, int | None]:
-    system, path = _system_for(url)
-    if is_http(url):
-        return await http.read(system, url, start, stop)
+async def stamps_in(folder: str, start: str) -> Page:
+    """The first page starts at ""."""
+    return await (store := store_for(folder)).ask(lambda: store.stamps(start), None)
+
+
+async def _read(url: str, start: int, stop: int) -> Part:
+    seconds = _ATTEMPT_SECONDS + (stop - start) / _SLOWEST_BYTES_PER_SECOND
+    return await (store := store_for(url)).ask(lambda: store.read(start, stop), seconds)
+
+
+@functools.cache
+def _require_fsspec() -> None:
     try:
-        return await _call(system, "cat_file", path, start=start, end=stop), None
-    except OSError as error:
-        # S3 refuses any range of an empty object.
-        if error.errno != errno.EINVAL or start or (await _call(system, "info", path))["size"]:
-            raise
-        return b"", 0
-
-
-async def _call(system: Any, method: str, *arguments: Any, **keywords: Any) -> Any:
-    if system.async_impl:
-        return await getattr(system, f"_{method}")(*arguments, **keywords)
-    return await asyncio.to_thread(getattr(system, method), *arguments, **keywords)
-
-
-def _system_for(url: str) -> tuple[Any, str]:
-    """fsspec keeps one for each set of options, which it takes from `fsspec.config.conf`."""
-    import fsspec
-
-    if is_http(url):
-        # A redirection's signature may cover its spelling, which aiohttp would change.
-        client = {"requote_redirect_url": False} | _configured("client_kwargs", "http", "https")
-        return fsspec.filesystem("http", client_kwargs=client), url
-    if not url.startswith(("s3://", "s3a://")):
-        system, path = fsspec.url_to_fs(url)
-        return system, path
-    path = url.partition("://")[2]
-    if ":" in path.partition("/")[0] and not path.startswith("arn:"):  # botocore's error would show it
-        raise ValueError("keys and the endpoint come from the environment or fsspec.config.conf, not the URL")
-    # botocore would open ten connections at most, and its retries would multiply ours.
-    config = {"max_pool_connections": 2 * MOST_IN_FLIGHT, "retries": {"total_max_attempts": 1}}
-    system = fsspec.filesystem("s3", config_kwargs=config | _configured("config_kwargs", "s3", "s3a"))
-    system.retries = 1
-    return system, path
-
-
-def _configured(option: str, *protocols: str) -> dict[str, Any]:
-    """The user's part of an option, which passing ours would replace."""
-    from fsspec.config import conf
-
-    return {key: value for name in protocols for key, value in conf.get(name, {}).get(option, {}).items()}
-
-
-def _seconds_for(size: int) -> float:
-    return _ATTEMPT_SECONDS + size / _SLOWEST_BYTES_PER_SECOND
+        from fsspec import __version__ as version
+    except ModuleNotFoundError:
+        raise ModuleNotFoundError(
+            "reading from a URL needs fsspec: pip install fsspec aiohttp, and s3fs for s3://", name="fsspec"
+        ) from None
+    if tuple(map(int, re.findall(r"\d+", version))) < _OLDEST_FSSPEC:
+        oldest = ".".join(map(str, _OLDEST_FSSPEC))
+        raise ImportError(f"fsspec {version} hangs in a forked process: pip install 'fsspec>={oldest}'")

@@ -7,6 +7,7 @@ import os
 from typing import Any
 
 from headrace.core.context import active
+from headrace.files import origins
 from headrace.files.urls import is_url
 
 _HEADER_BYTES = 1 << 15
@@ -17,6 +18,8 @@ def open_raw(path: Any) -> tuple[io.RawIOBase, int]:
     if is_url(path):
         from headrace.files.remote_file import RemoteFile  # asyncio and ssl are slow to import
 
+        if not active.context:  # in a pipeline, URLs are data
+            origins.name_unless_listed(path)
         head = active.context.read_ahead(path) if active.context else None
         remote = RemoteFile(path, head)
         return remote, remote.size

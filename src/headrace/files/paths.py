@@ -7,19 +7,24 @@ Names are always plain text. They are percent-encoded as they become part of an 
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import itertools
 import os
 import posixpath
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, ParamSpec, TypeVar
 from urllib.parse import quote, unquote
 
+from headrace.files import origins
 from headrace.files.urls import is_http, is_url, split_url
 
 if TYPE_CHECKING:
     from headrace.files.visit import Visit
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _ASKED_AT_ONCE = 1000
 _IS_POSIX = os.sep == "/"
@@ -31,6 +36,7 @@ def join(folder: str, *names: str) -> str:
     """A name that is a URL or an absolute path starts afresh. `..` never leaves a bucket or host."""
     for name in names:
         if "://" in name and is_url(name):
+            origins.note_listed(name)
             folder = name
         elif "://" in folder and is_url(folder) and not os.path.isabs(name):
             name = name.replace(os.sep, "/")
@@ -162,19 +168,32 @@ def is_storage_fault(path: str, error: Exception) -> bool:
     return is_url(path) and not isinstance(error, (FileNotFoundError, IsADirectoryError, ValueError))
 
 
-@contextlib.contextmanager
-def remembering() -> Iterator[None]:
-    """Inside, storage is asked each thing once, and the three functions below have an effect."""
-    if _visits.get() is not None:
-        yield
-        return
-    visits: list[Visit] = []
-    token = _visits.set(visits)
-    try:
-        yield
-    finally:
-        _visits.reset(token)
-        for visit in visits:
+class remembering:
+    """Inside, storage is asked each thing once, and the three functions below have an effect.
+
+    The URLs among `named`, or among the arguments of a function that it decorates, are the user's own.
+    """
+
+    def __init__(self, *named: object) -> None:
+        for value in named:
+            origins.name(value.values() if isinstance(value, Mapping) else [value])
+
+    def __call__(self, function: Callable[P, T]) -> Callable[P, T]:
+        @functools.wraps(function)
+        def decorated(*arguments: P.args, **keywords: P.kwargs) -> T:
+            with remembering(*arguments, keywords):
+                return function(*arguments, **keywords)
+
+        return decorated
+
+    def __enter__(self) -> None:
+        self._visits: list[Visit] = []
+        self._token = _visits.set(self._visits) if _visits.get() is None else None
+
+    def __exit__(self, *exception: object) -> None:
+        if self._token:
+            _visits.reset(self._token)
+        for visit in self._visits:
             visit.close()
 
 

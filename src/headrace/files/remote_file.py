@@ -8,8 +8,9 @@ import tempfile
 from typing import IO, Any
 
 from headrace.files import objects
+from headrace.files.failures import NoRanges, changed
 from headrace.files.objects import HEAD_BYTES
-from headrace.files.retries import NoRanges
+from headrace.files.replies import Part
 
 _LARGEST_BLOCK = 16 * HEAD_BYTES
 
@@ -17,15 +18,16 @@ _LARGEST_BLOCK = 16 * HEAD_BYTES
 class RemoteFile(io.RawIOBase):
     """An object that is read in ranges, as they are asked for."""
 
-    def __init__(self, url: str, head: tuple[bytes, int | None] | None = None) -> None:
+    def __init__(self, url: str, head: tuple[Any, ...] | None = None) -> None:
         self.name = url
         # Decoders swallow or reword what a read raises.
         self.failure: OSError | None = None
         self._copy: IO[bytes] | None = None
-        self._head, size = head or objects.wait_for(objects.head(url))
+        self._head, size, version = Part(*head) if head else objects.wait_for(objects.head(url))
+        self._known = Part(b"", size, version)
         self._block_start, self._block = 0, self._head
         self._position = 0
-        self.size = self._make_copy() if size is None else size
+        self.size: int = self._make_copy() if size is None else size
 
     def readable(self) -> bool:
         return True
@@ -74,24 +76,29 @@ class RemoteFile(io.RawIOBase):
     def _fetch(self, start: int, stop: int) -> bytes:
         if self._copy is None:
             try:
-                return objects.wait_for(objects.read(self.name, start, stop))
+                return objects.wait_for(objects.read(self.name, start, stop, self._known))
             except NoRanges:
-                self.size = self._make_copy()
+                self._make_copy()
         assert self._copy
         self._copy.seek(start)
         return self._copy.read(stop - start)
 
     def _make_copy(self) -> int:
-        self._copy = temporary_copy(self.name)
+        self._copy = temporary_copy(self.name, self._known._replace(data=self._head))
         return self._copy.seek(0, os.SEEK_END)
 
 
-def temporary_copy(url: str) -> IO[bytes]:
-    """The object on disk, for as long as the file is open."""
+def temporary_copy(url: str, known: Part | None = None) -> IO[bytes]:
+    """The object on disk, for as long as the file is open. `known` is a start that has been read already."""
     copy = tempfile.TemporaryFile()  # noqa: SIM115
     try:
-        objects.wait_for(objects.download(url, copy))
+        whole = objects.wait_for(objects.download(url, copy))
         copy.seek(0)
+        if known:
+            objects.require_same(url, known, whole)
+            if copy.read(len(known.data)) != known.data:
+                raise changed(url)
+            copy.seek(0)
     except BaseException:
         copy.close()
         raise

@@ -1,87 +1,74 @@
-"""Tries a request again where that may help, and words its failure without credentials."""
+"""Tries a request again where that may help."""
 
 from __future__ import annotations
 
 import asyncio
-import errno
 import os
 import random
-import ssl
 import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from headrace.core.errors import log, printable
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_exponential
+
+from headrace.core.errors import log, printable_path
+from headrace.files.failures import Unreachable, final_form, reply_to, words
+from headrace.files.replies import retry_after
 
 T = TypeVar("T")
 
 _RETRIES, _RETRIES_VARIABLE = 8, "HEADRACE_RETRIES"
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
-_QUIET_ATTEMPTS, _QUIET_SECONDS = 3, 60.0
-# Not the global generator, which is the user's.
+_DOUBLING = wait_exponential(0.1, max=10)
+_LONGEST_RETRY_AFTER = 300
+_QUIET_ATTEMPTS, _QUIET_PAUSE, _QUIET_SECONDS = 3, 5.0, 60.0
+# tenacity's own jitter would draw from the global generator, which is the user's.
 _jitter = random.Random()
 _last_warning = -_QUIET_SECONDS
 
 
-class NoRanges(OSError):
-    """The server sends an object only from its start, or does not say how long it is."""
-
-
-class Unreachable(ConnectionError):
-    """The storage did not answer in any attempt. That says nothing about the object."""
-
-
 async def with_retries(url: str, request: Callable[[], Awaitable[T]], seconds: float | None) -> T:
     """`seconds` is the limit for one attempt."""
-    attempt, began = 0, time.monotonic()
-    while True:
-        try:
-            return await asyncio.wait_for(request(), seconds)
-        except Exception as error:
-            final, cause = _final_form(url, error), _words(error)
-        # Raised out here, so that no chained exception shows the whole URL.
-        if final:
-            raise final
-        attempt += 1
-        if attempt > _retries():
-            raise Unreachable(
-                f"cannot read {printable(url)}: {attempt} attempts failed in "
-                f"{time.monotonic() - began:.0f} s, the last with {cause}. "
-                f"To try for longer, raise {_RETRIES_VARIABLE}."
-            )
-        if attempt == _QUIET_ATTEMPTS:
-            _warn(url, cause)
-        await asyncio.sleep(
-            min(_FIRST_PAUSE * 2 ** min(attempt - 1, 10), _LONGEST_PAUSE) * _jitter.uniform(0.5, 1.5)
+
+    async def attempt() -> T:
+        return await asyncio.wait_for(request(), seconds)
+
+    retries = _retries()
+    retrying = AsyncRetrying(
+        retry=retry_if_exception(lambda error: isinstance(error, Exception) and not final_form(url, error)),
+        wait=lambda state: max(_DOUBLING(state) * _jitter.uniform(0.5, 1.5), _asked_pause(state)),
+        stop=lambda state: state.attempt_number > retries or _asked_pause(state) > _LONGEST_RETRY_AFTER,
+        before_sleep=lambda state: _warn(url, state),
+        retry_error_callback=_give_up,
+    )
+    try:
+        result: T = await retrying(attempt)
+        return result
+    except Exception as error:
+        failure = final_form(url, error) or Unreachable(f"cannot read {printable_path(url)}: {error}")
+    # Raised out here, so that no chained exception shows the whole URL.
+    raise failure
+
+
+def _give_up(state: RetryCallState) -> None:
+    cause = words(_error_in(state))
+    if (pause := _asked_pause(state)) > _LONGEST_RETRY_AFTER:
+        raise Unreachable(
+            f"the server answers {cause}, and asks for a pause of {pause:,.0f} s. Try again then."
         )
+    raise Unreachable(
+        f"{state.attempt_number} attempts failed in {state.seconds_since_start:.0f} s, the last with "
+        f"{cause}. To try for longer, raise {_RETRIES_VARIABLE}."
+    )
 
 
-def _final_form(url: str, error: Exception) -> Exception | None:
-    """What to raise, unless another attempt may succeed."""
-    name, status = printable(url), getattr(error, "status", None)
-    if isinstance(error, FileNotFoundError) or status in (404, 410):
-        return FileNotFoundError(errno.ENOENT, "No such file or directory", name)
-    if isinstance(error, (IsADirectoryError, NotADirectoryError, NoRanges)):
-        return type(error)(f"{name}: {printable(error)}")
-    if isinstance(error, PermissionError) or status in (401, 403) or "Credentials" in type(error).__name__:
-        return PermissionError(
-            f"may not read {name} ({_words(error)}). Credentials come from the environment, or from "
-            'fsspec.config.conf; a public bucket needs fsspec.config.conf["s3"] = {"anon": True}.'
-        )
-    if isinstance(error, ImportError):
-        return ImportError(f"cannot read {name}: {printable(error)}")
-    if (
-        isinstance(error, (ValueError, TypeError, NotImplementedError, ssl.SSLCertVerificationError))
-        or getattr(error, "errno", None) in (errno.EINVAL, errno.ENOSPC)
-        or (isinstance(status, int) and 400 < status < 500 and status not in (408, 429))
-        or type(error).__name__ == "ParamValidationError"
-    ):
-        return OSError(f"cannot read {name}: {_words(error)}")
-    return None
+def _error_in(state: RetryCallState) -> BaseException:
+    error = state.outcome.exception() if state.outcome else None
+    assert error is not None
+    return error
 
 
-def _words(error: Exception) -> str:
-    return f"{type(error).__name__}: {printable(error)}".removesuffix(": ")
+def _asked_pause(state: RetryCallState) -> float:
+    return retry_after(reply_to(_error_in(state))[1])
 
 
 def _retries() -> int:
@@ -91,8 +78,12 @@ def _retries() -> int:
     return int(setting)
 
 
-def _warn(url: str, cause: str) -> None:
+def _warn(url: str, state: RetryCallState) -> None:
     global _last_warning
-    if time.monotonic() - _last_warning > _QUIET_SECONDS:
+    is_slow = state.attempt_number == _QUIET_ATTEMPTS or _asked_pause(state) > _QUIET_PAUSE
+    if is_slow and time.monotonic() - _last_warning > _QUIET_SECONDS:
         _last_warning = time.monotonic()
-        log.warning("headrace: cannot read %s yet (%s); trying again", printable(url), cause)
+        name, cause = printable_path(url), words(_error_in(state))
+        log.warning(
+            "headrace: cannot read %s yet (%s); trying again in %.1f s", name, cause, state.upcoming_sleep
+        )

@@ -14,7 +14,7 @@ import xxhash
 
 from headrace.files import objects
 from headrace.files.stamp import Stamp
-from headrace.files.urls import is_http
+from headrace.files.urls import is_http, outermost
 
 _UNKNOWN: Any = object()
 
@@ -30,6 +30,7 @@ class Stamps:
 
     def of(self, url: str) -> Stamp | None:
         """None if the storage gives nothing to go by. Raises as reading the object would."""
+        url = outermost(url)  # an archive's members change with it
         if (stamp := self._known.get(url)) is _UNKNOWN:
             stamp = objects.wait_for(self._find(url))
         return Stamp(*stamp) if stamp else None

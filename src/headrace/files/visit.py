@@ -12,10 +12,9 @@ import tempfile
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import IO, Any, Literal, NamedTuple
 
-from headrace.core.errors import add_note, printable
+from headrace.core.errors import add_note, printable_path
 from headrace.core.sizes import KiB, MiB
 from headrace.files import objects
-from headrace.files.retries import NoRanges
 from headrace.files.urls import is_http, split_url
 
 Kind = Literal["file", "folder", "absent"]
@@ -73,7 +72,7 @@ class Visit:
         self.fetch([url], False)
         if (kind := self.kind_of(url)) != "file":
             code = errno.EISDIR if kind == "folder" else errno.ENOENT
-            raise OSError(code, os.strerror(code), printable(url))
+            raise OSError(code, os.strerror(code), printable_path(url))
         return io.BufferedReader(_Part(*self._copies[url]))
 
     def look(self, urls: Iterable[str]) -> None:
@@ -114,9 +113,7 @@ class Visit:
     async def _look(self, url: str) -> None:
         kind: Kind | PermissionError = "file"
         try:
-            await objects.size_of(url)
-        except NoRanges:
-            pass
+            await objects.look(url)
         except FileNotFoundError:
             kind = "absent"
         except IsADirectoryError:
