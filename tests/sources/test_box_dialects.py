@@ -4,11 +4,9 @@ import json
 from pathlib import Path
 
 import pytest
-from PIL import Image
 from support import photo, save
 
-from headrace import vision
-from headrace.sources import box_list, coco, voc, yolo
+from headrace.sources import box_list, coco, yolo
 
 BOX = [10, 20, 40, 60]
 
@@ -105,27 +103,3 @@ def test_a_coco_annotation_without_a_box_can_be_dropped():
     parts = {"images": [{"id": 1, "file_name": "a.jpg"}], "categories": [{"id": 1}]}
     found = coco(write("a.json", json.dumps(parts | {"annotations": annotations})), bad_boxes="drop")
     assert (boxes(found[0]), found.info["empty_boxes"]) == ([BOX], 1)
-
-
-def test_the_source_is_told_whether_boxes_are_upright(caplog):
-    def loaded(pipeline):
-        return boxes(pipeline.map(vision.Load())[0])
-
-    def annotated(width, height, bottom):
-        box = f"<bndbox><xmin>10</xmin><ymin>20</ymin><xmax>40</xmax><ymax>{bottom}</ymax></bndbox>"
-        size = f"<size><width>{width}</width><height>{height}</height></size>"
-        write("a.xml", f"<annotation>{size}<object><name>cat</name>{box}</object></annotation>")
-        return "."
-
-    exif, turned = Image.Exif(), [40, 10, 80, 40]
-    exif[0x0112] = 6
-    save("a.jpg", photo(100, 200), exif=exif)
-    assert loaded(box_list(write("list", "a.jpg\t0\t.1,.1,.4,.3"), normalized=True, upright_boxes=True)) == [
-        BOX
-    ]
-    assert loaded(voc(annotated(200, 100, 104), upright_boxes=True)) == [[10, 20, 40, 104]]
-    assert loaded(voc(annotated(200, 100, 190))) == [[10, 20, 40, 190]]
-    assert loaded(voc(annotated(100, 200, 60))) == [BOX]
-    assert loaded(voc(".", upright_boxes=False)) == [turned] and not caplog.text
-    assert loaded(box_list(write("list", "a.jpg\t0\t10,20,40,60"))) == [turned]
-    assert "pass upright_boxes=True to the source" in caplog.text

@@ -135,7 +135,8 @@ def test_bad_xml_is_explained(folder, content, message):
 def test_coco(folder, encoding, indent):
     document = coco_document()
     document["annotations"][0] |= {"iscrowd": 1, "category_id": "3"}
-    found = coco(write(folder / "a.json", json.dumps(document, indent=indent, ensure_ascii=False), encoding))
+    file = write(folder / "a.json", json.dumps(document, indent=indent, ensure_ascii=False), encoding)
+    found = coco(file, encoding="gbk" if encoding == "gbk" else None)
     assert (summary(found), found.classes, found.info["category_ids"]) == (EXPECTED, CLASSES, (3, 17, 90))
     assert (found[2]["image_id"], found[2]["crowd"].tolist()) == (10**12 + 2, [True])
 

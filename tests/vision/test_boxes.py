@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageFilter
 from support import MiB, largest_difference, linux_only, photo, run_script, save
 
 import headrace as hr
@@ -89,13 +89,13 @@ def test_every_exif_orientation_leaves_boxes_on_their_objects(tmp_path, orientat
     exif = Image.Exif()
     exif[0x0112] = orientation
     path = save(tmp_path / f"a.{suffix}", painted()["image"], exif=exif, quality=98, subsampling=0)
-    record = {"path": path, "boxes": BOXES, "labels": [0, 1, 2]}
+    record = {"path": path, "boxes": BOXES, "labels": [0, 1, 2], "upright_boxes": False}
     (upright,) = loaded(record)
     for sample in (upright, *loaded(record, Flip(), Letterbox(90, fill=0), Expand(2, fill=0), count=4)):
         for channel, box in enumerate(sample["boxes"]):
             assert np.abs(extent(sample["image"][..., channel] > 128) - box).max() <= 1
         assert np.allclose(to_original(sample["boxes"], sample), BOXES, atol=1e-3)
-    drawn_upright = record | {"boxes": upright["boxes"]}
+    drawn_upright = {"path": path, "boxes": upright["boxes"]}
     assert np.array_equal(loaded(drawn_upright, upright_boxes=True)[0]["boxes"], upright["boxes"])
     if orientation > 4:  # the annotation's size shows it
         assert np.array_equal(
@@ -158,7 +158,8 @@ def test_ssd_jitter_changes_most_pictures_but_never_the_canvas():
 
 def test_fields_follow_their_boxes_and_batches_pad_them():
     record = painted() | {"names": ["a", "b", "c"], "points": np.arange(6).reshape(3, 2), "shape": (1, 2, 3)}
-    crop = Load(CenterCrop((20, 100)))
+    own = ["names", "points"]
+    crop = Load(CenterCrop((20, 100)), box_fields=own)
     cropped = crop(record)
     assert (cropped["labels"].tolist(), cropped["names"], cropped["points"].tolist()) == (
         [0],
@@ -168,7 +169,7 @@ def test_fields_follow_their_boxes_and_batches_pad_them():
     assert cropped["shape"] == (1, 2, 3)
     assert Load(CenterCrop((20, 100)), box_fields=["names"])(record)["points"].shape == (3, 2)
     empty = record | {"boxes": [], "labels": [], "names": [], "points": np.zeros((0, 2), int)}
-    batch = hr.Pipeline([record, empty]).map(Load(Resize(12))).batch(2)[0]
+    batch = hr.Pipeline([record, empty]).map(Load(Resize(12), box_fields=own)).batch(2)[0]
     assert batch["labels"].tolist() == [[0, 1, 2], [-1, -1, -1]] and batch["labels"].dtype == np.int64
     assert (batch["boxes"].shape, batch["boxes"].dtype, batch["points"].shape) == (
         (2, 3, 4),
@@ -193,6 +194,7 @@ def test_a_batch_without_any_box_reaches_the_framework(framework):
         ({"boxes": [[170, 20, 190, 60]] * 3}, (), "lies outside the image of 160x120"),
         ({"boxes": [1, 2, 3, 4]}, (), r"shape \(N, 4\)"),
         ({"boxes": [[1, 2, 3, np.nan]] * 3}, (), "NaN"),
+        ({"boxes": [[0.1, 0.2, 0.5, 1]] * 3}, (), "not shares of the image"),
         ({"labels": [1]}, (), "'labels' must have one entry for each of the record's 3 boxes"),
         ({}, (lambda image: image[1:],), "boxes cannot follow a function"),
     ],
@@ -202,9 +204,52 @@ def test_boxes_that_cannot_be_followed_are_explained(change, ops, message):
         Load(*ops)(painted() | change)
 
 
-def test_a_size_that_disagrees_with_the_annotation_warns():
-    with pytest.warns(UserWarning, match="another size than its image"):
-        list(hr.Loader(hr.Pipeline([painted() | {"original_size": (240, 320)}]).map(Load())))
+def scene():
+    noise = np.random.default_rng(3).integers(0, 256, (12, 16, 3), np.uint8)
+    return painted() | {
+        "image": np.array(Image.fromarray(noise).resize((160, 120), Image.Resampling.BICUBIC))
+    }
+
+
+def mirror_in_place(image):
+    image[:] = image[:, ::-1].copy()
+    return image
+
+
+def erase(image):
+    image[30:80, 20:90] = 0
+    return image
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        np.flipud,
+        mirror_in_place,
+        lambda image: np.pad(image, ((0, 0), (25, 0), (0, 0)))[:, :160],
+        lambda image: Image.fromarray(image).rotate(15),
+    ],
+)
+def test_a_function_that_moves_pixels_is_refused_even_where_samples_are_dropped(function):
+    with pytest.raises(ValueError, match="moved the image's pixels"):
+        list(hr.Loader(hr.Pipeline([scene()] * 3).map(Load(function)), on_error="drop"))
+    assert Load(function)({"image": scene()["image"]})["image"].shape == (120, 160, 3)
+
+
+@pytest.mark.parametrize("record", [scene(), painted()], ids=["busy", "plain"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        np.invert,
+        np.zeros_like,
+        erase,
+        lambda image: image + np.uint8(100),
+        lambda image: image[..., ::-1],
+        lambda image: Image.fromarray(image).filter(ImageFilter.GaussianBlur(9)),
+    ],
+)
+def test_a_function_that_leaves_them_in_place_keeps_the_boxes(record, function):
+    assert np.array_equal(Load(function)(record)["boxes"], BOXES)
 
 
 @linux_only

@@ -71,8 +71,8 @@ def require_per_box(sample: Sample, name: str) -> None:
 def undeclared(names: Sequence[Any]) -> ValueError:
     return ValueError(
         f"{' and '.join(map(repr, names))} may have one entry for each box, or be as long as 'boxes' by "
-        f"chance. Name all of your per-box fields, as in box_fields={list(names)!r}, or say box_fields=[] "
-        "if there are none. Pass that to Load, or put it in the sample: dict(sample, box_fields=...)."
+        "chance. List all of your own per-box fields in box_fields=[...], which may be empty. Pass that to "
+        "Load, or put it in the sample: dict(sample, box_fields=[...])."
     )
 
 

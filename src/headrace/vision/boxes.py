@@ -121,6 +121,11 @@ class Boxes:
                 f"box {first}, {self.corners[first].tolist()}, is reversed or lies outside the image of "
                 f"{width}x{height}. Boxes are (x1, y1, x2, y2) in pixels, not (x, y, width, height)."
             )
+        is_tiny = self.corners.max(initial=0) <= 1 and (self.corners % 1).any() and min(height, width) > 8
+        if is_tiny and "to_original" not in self._record:
+            raise ValueError(
+                "the boxes lie within the first pixel. They must be pixels, not shares of the image."
+            )
         if ((right == left) | (bottom == top)).any():
             self._context.notice("Load leaves out boxes that have no width or no height")
 
