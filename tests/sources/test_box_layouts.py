@@ -92,6 +92,8 @@ def test_paddleocr_lists():
     batches = found.map(Load(CenterCrop(50)))
     assert batches.batch(2)[0]["transcriptions"] == [[], ['出口, "2"', "3.5"]]
     assert batches.batch(1)[0]["transcriptions"] == [[]]
+    quoted = 'signs/a b.jpg\t"{}"'.format(json.dumps(regions).replace('"', '""'))
+    assert box_list(write("signs/Label.txt", quoted))[0]["transcriptions"] == found[1]["transcriptions"]
     with pytest.raises(ValueError, match=r"line 3: expected a path, a tab.* lacks 'points'"):
         box_list(write("signs/Label.txt", lines + 'signs/b.jpg\t[{"transcription": "x"}]'))
 

@@ -11,6 +11,7 @@ from headrace.files import paths
 from headrace.sources.detection.collector import Collector
 from headrace.sources.detection.forms import OUTLINED
 from headrace.sources.labels import Labels
+from headrace.text.cells import cells_of
 from headrace.text.findings import BadInput, line_error, refuse
 from headrace.text.reader import read_lines
 from headrace.text.table import IMAGE_SUFFIXES
@@ -46,7 +47,9 @@ def read_regions(file: str, boxes: Collector, classes: tuple[str, ...], encoding
 
 
 def _parse(file: str, number: int, line: str) -> tuple[str, list[tuple[list[float], str, str, bool]]]:
-    if not (parts := _LINE.fullmatch(line)) or not paths.has_suffix(parts[1].strip('"'), IMAGE_SUFFIXES):
+    # A spreadsheet puts quotes round the JSON, and doubles those in it.
+    plain = "\t".join(cells_of(line, "\t")) if line.endswith('"') else line
+    if not (parts := _LINE.fullmatch(plain)) or not paths.has_suffix(parts[1].strip('"'), IMAGE_SUFFIXES):
         raise line_error(file, number, _EXPECTED, line)
     try:
         return parts[1].strip('"'), list(map(_region, json.loads(parts[2])))

@@ -37,7 +37,7 @@ def is_config(file: str, encoding: str | None = None) -> bool:
     except BadInput:
         with paths.open_binary(file) as raw:  # a set's own file is to be reported as broken
             return bool(re.search(rb"\b(names|train|val)\s*:", raw.read(1 << 16).replace(b"\0", b"")))
-    return "names" in content or bool(_splits_in(content))
+    return "names" in content or bool(_splits_in(content)) or paths.basename(file) == "data.yaml"
 
 
 def _content_of(file: str, encoding: str | None) -> dict[str, Any]:
