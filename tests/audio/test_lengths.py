@@ -33,12 +33,13 @@ def without_header(data):
 
 
 def loaded(tmp_path, data):
-    """The samples, once the path, the bytes, the duration and segments are seen to agree."""
+    """The samples, once the path, a URL, the bytes, the duration and segments are seen to agree."""
     (path := tmp_path / "a.wav").write_bytes(data)
     (clip,) = hr.sources.audio_manifest(tmp_path).map(audio.Load())
     samples = clip["audio"]
     assert clip["duration"] == len(samples) / RATE
     assert np.array_equal(audio.Load()({"bytes": data})["audio"], samples)
+    assert np.array_equal(audio.Load()(f"file://{path}")["audio"], samples)
     for start in (len(samples) // 3, len(samples) - RATE):
         segment = audio.Load()({"path": path, "offset": start / RATE, "duration": 1})["audio"]
         assert np.allclose(segment, samples[start : start + RATE], atol=1e-3)
@@ -113,6 +114,13 @@ def test_a_file_that_is_cut_off_is_an_error(format):
     whole = ID3 * (format == "MP3") + encoded(NOISE[: 3 * RATE], format)
     with pytest.raises(audio.AudioError, match="is cut off"):
         audio.Load()({"bytes": whole[: len(whole) * 4 // 5]})
+
+
+def test_an_mp3_that_is_shorter_than_its_fraunhofer_header_says():
+    frames, _ = without_header(encoded(NOISE[:RATE]))
+    header = b"VBRI" + struct.pack(">HHHI", 1, 0, 75, 2 * len(frames))
+    with pytest.raises(audio.AudioError, match="is cut off"):
+        audio.Load()({"bytes": frames[:36] + header + frames[50:]})
 
 
 def test_a_hole_in_an_mp3_without_a_header_is_an_error():

@@ -151,6 +151,8 @@ def test_mixed_rates_never_give_features_in_silence(tmp_path, features):
     clips = hr.Pipeline([written(tmp_path / f"{rate}.wav", rate=rate) for rate in (16000, 22050)])
     with pytest.raises(ValueError, match=r"22050.wav is at 22050 Hz, and .* at 16000 Hz.*Load\(rate=\)"):
         list(hr.Loader(clips.map(audio.Load()).map(features()), on_error="drop", executor="inline"))
+    with pytest.raises(ValueError, match="clips of different sample rates"):
+        list(hr.Loader(clips.map(audio.Load()).batch(2, collate=hr.Pad())))
     first, second = clips.map(audio.Load(16000)).map(features())
     assert first["features"].shape == second["features"].shape
 

@@ -14,6 +14,7 @@ Blocks = Callable[[], Iterator[Samples]]
 BLOCK = 1 << 16
 # Channels cancel if their sum has less than this share of their energy. Unrelated ones keep all of it.
 _CANCELLED = 0.25
+_STEP = 11
 
 
 def mix(blocks: Blocks, out: Samples) -> bool:
@@ -35,16 +36,18 @@ def _average(blocks: Blocks, out: Samples, signs: Samples | None) -> NDArray[np.
     """Returns each channel's energy."""
     done, energies = 0, np.zeros(1)
     for block in blocks():
-        channels = np.ascontiguousarray((block if signs is None else block * signs).T)
+        channels = (block if signs is None else block * signs).T
         out[done : done + len(block)] = sum(channels) / len(channels)
         done, energies = done + len(block), energies + [_energy(channel) for channel in channels]
     return energies
 
 
 def _energy(samples: Samples) -> float:
-    """Without that of a constant offset."""
+    """Without that of a constant offset. Some of a long clip's samples tell it well enough."""
     total = 0.0
     for start in range(0, len(samples), BLOCK):
-        centred = samples[start : start + BLOCK] - samples[start : start + BLOCK].mean()
-        total += float(np.einsum("i,i->", centred, centred))
+        block = samples[start : start + BLOCK]
+        some = block[:: _STEP if len(block) > BLOCK // 16 else 1]
+        centred = some - some.mean()
+        total += float(np.einsum("i,i->", centred, centred)) * len(block) / len(some)
     return total

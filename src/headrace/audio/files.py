@@ -164,7 +164,7 @@ class Recording:
 
     def _fill(self, out: NDArray[Any], start: int) -> None:
         with self._decoding():
-            done = self._file.buffer_read_into(out, out.dtype.name)
+            done = self._file.buffer_read_into(out, "int16" if out.itemsize == 2 else "float32")
         if done < len(out):
             end = (start + done) / self.rate
             raise self.error(f"is cut off: it ends at {end:.2f} s, before its header says")

@@ -18,7 +18,7 @@ _BIT_RATES = {
     (False, 2): _SLOW,
     (False, 3): _SLOW,
 }
-_LARGEST_FRAME = 2881
+_LARGEST_FRAME, _WALKED_AT_ONCE = 2881, 1 << 16
 _TAGS = b"ID3", b"TAG", b"APETAGEX", b"LYRICSBEGIN"
 _STRAY_BYTES = 16
 # So many frames in a row are no accident.
@@ -94,14 +94,17 @@ def parts_of(content: Content) -> list[Part]:
 
 def _walk(content: Content, stream: _Stream) -> int:
     """Count the frames from its `stop` on, up to something else or another file's header."""
-    place, kind = stream.stop, stream.first.kind
-    while (frame := _frame((start := content.at(place, 40))[:4])) and frame.kind == kind:
-        if place + frame.size > content.size or _is_header(start, frame):
-            break
-        place += frame.size
-        stream.count += 1
-    stream.stop = place
-    return place
+    kind = stream.first.kind
+    while True:
+        data, place = content.at(stream.stop, _WALKED_AT_ONCE), 0
+        while (frame := _frame(data[place : place + 4])) and frame.kind == kind:
+            if place + frame.size > len(data) or _is_header(data, place, frame):
+                break
+            place += frame.size
+            stream.count += 1
+        if not place:
+            return stream.stop
+        stream.stop += place
 
 
 def _next_run(content: Content, place: int) -> int:
@@ -120,15 +123,20 @@ def _next_run(content: Content, place: int) -> int:
 def _stream_at(content: Content, start: int) -> _Stream:
     frame = _frame(content.at(start, 4))
     assert frame
-    if not _is_header(head := content.at(start, 52), frame):
+    if not _is_header(head := content.at(start, 52), 0, frame):
+        # The decoder takes Fraunhofer's header for audio, so only its size is of use.
+        is_fraunhofer = head.startswith(b"VBRI", 36)
+        if is_fraunhofer and (size := int.from_bytes(head[46:50], "big")) > content.size + _LARGEST_FRAME:
+            raise Damaged(f"is cut off: it has {content.size:,} of its {size:,} bytes")
         return _Stream(start, frame, start)
     flags, *numbers = (int.from_bytes(head[frame.header_at + at :][:4], "big") for at in (4, 8, 12))
     frames, size = numbers if flags & 1 else (0, 0)
     return _Stream(start, frame, start + frame.size, True, frames, size if flags & 2 else 0)
 
 
-def _is_header(start: bytes, frame: _Frame) -> bool:
-    return start.startswith((b"Xing", b"Info"), frame.header_at) and not any(start[6 : frame.header_at])
+def _is_header(data: bytes, start: int, frame: _Frame) -> bool:
+    at = start + frame.header_at
+    return data.startswith((b"Xing", b"Info"), at) and not any(data[start + 6 : at])
 
 
 @lru_cache(1024)
