@@ -45,25 +45,49 @@ def server_without_ranges(folder):
 
 def server_that_answers(answer):
     """`answer` of a request's target gives the status, the headers and the body."""
+    return server_that_reads(lambda request: answer(request.path))
+
+
+def server_that_reads(answer, tls=None):
+    """The same, of the whole request."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            status, headers, body = answer(self.path)
-            self.send_response(status)
-            for name, value in (headers | {"Content-Length": len(body)}).items():
-                self.send_header(name, value)
+            status, headers, body = answer(self)
+            self.send_response_only(status)
+            for name, value in ({"Content-Length": len(body)} | headers).items():
+                if value is not None:
+                    self.send_header(name, value)
             self.end_headers()
             self.wfile.write(body)
 
-    return server_of(Handler)
+        def log_message(self, *_):
+            pass
+
+    return server_of(Handler, tls)
+
+
+def ranged(request, content, most=None, **headers):
+    """The reply of a server that sends at most that many bytes at a time."""
+    first, last = map(int, request.headers.get("Range", f"bytes=0-{len(content)}")[6:].split("-"))
+    if first >= len(content):
+        return 416, headers, b""
+    body = content[first : last + 1][:most]
+    return 206, headers | {"Content-Range": f"bytes {first}-{first + len(body) - 1}/{len(content)}"}, body
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 256
 
 
 @contextlib.contextmanager
-def server_of(handler):
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+def server_of(handler, tls=None):
+    with _Server(("127.0.0.1", 0), handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         server.handle_error = lambda *_: None  # the client hangs up once it has the start
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}"
+            yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()

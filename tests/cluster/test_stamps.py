@@ -1,12 +1,15 @@
 """What tells the versions of an object apart, and what it costs to ask."""
 
+import json
 import os
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import parse_qs, urlsplit
 
+import fsspec
 import pytest
 from cluster.storage import server_that_answers, server_without_ranges
 
-from headrace.files import objects
+from headrace.files import objects, paths
 from headrace.files.stamps import Stamps
 
 DATE = "Sun, 09 Sep 2001 01:46:40 GMT"
@@ -47,3 +50,29 @@ def test_a_stamp_lasts_for_a_run(tmp_path):
 def test_a_server_that_knows_only_get(status, headers, stamp):
     with server_that_answers(lambda target: (status, headers, b"a")) as url:
         assert Stamps().of(f"{url}/a") == stamp
+
+
+def test_google_cloud_storage(monkeypatch):
+    pytest.importorskip("gcsfs")
+    items = [
+        {"name": f"d/{name}", "size": "1", "etag": name, "updated": "2001-09-09T01:46:40.5Z"} for name in "ab"
+    ]
+
+    def answer(target):
+        parts = urlsplit(target)
+        if parts.path != "/storage/v1/b/bucket/o":
+            return 404, {}, b""
+        query = parse_qs(parts.query)
+        page = {"items": items[1:]} if "pageToken" in query else {"items": items[:1], "nextPageToken": "2"}
+        return (
+            200,
+            {},
+            json.dumps({"kind": "storage#objects"} | (page if query["prefix"] == ["d/"] else {})).encode(),
+        )
+
+    with server_that_answers(answer) as url:
+        monkeypatch.setitem(fsspec.config.conf, "gs", {"token": "anon", "endpoint_url": url})
+        stamps = Stamps()
+        assert [stamps.of(f"gs://bucket/d/{name}") for name in "ab"] == [("a", 10**9), ("b", 10**9)]
+        assert list(paths.entries("gs://bucket/d")) == [("a", False), ("b", False)]
+        assert paths.isdir("gs://bucket/d") and not paths.exists("gs://bucket/none")

@@ -6,7 +6,7 @@ import traceback
 
 import pytest
 
-from headrace.core.errors import printable, without_credentials
+from headrace.core.errors import path_hint, printable, without_credentials
 from headrace.files import paths
 from headrace.files.urls import has_secret
 from headrace.sources import audio_manifest, coco, image_list, kaldi
@@ -75,6 +75,9 @@ def test_text_that_is_cut_short_shows_no_credentials(tmp_path, source, text):
         ("http://h?user=me@home&sig=SECRET", "http://h?***"),
         ("http://h:80?user=me@home&sig=SECRET", "http://h:80?***"),
         ("ftp://me@home:S/E?C=R@ET@h/a@2x.png", "ftp://***@h/a@2x.png"),
+        ("http://h/a?name=my new cat.jpg&sig=SECRET&b=c d&e=SECRET: no", "http://h/a?***: no"),
+        ("http://me:two SECRET words@h/a", "http://***@h/a"),
+        ("s3://bucket: ask me@home", None),
         ("https://SECRET@h/a", "https://***@h/a"),
         ("http://[::1]:80/a@2x.png", None),
         ("http://h:80/a@2x.png", None),
@@ -86,7 +89,7 @@ def test_credentials_are_hidden_and_names_are_not(text, shown):
     assert printable(text) == (shown or text)
 
 
-@pytest.mark.parametrize("part", ["a://b:", "?a", "a@", "?a=)", "://"])
+@pytest.mark.parametrize("part", ["a://b:", "?a", "a@", "?a=)", "://", "?a= ", "?a=b c&d= "])
 def test_hiding_takes_one_pass_over_a_long_line(part):
     began = time.process_time()
     without_credentials("a://" + part * 50_000)
@@ -97,3 +100,8 @@ def test_urls_that_hold_a_secret():
     secret = SIGNED, "http://h/a?token", "ftp://me:a/b@h/c", "https://token@h/a", "zip://a::http://me:b@h/c"
     plain = "a?b=c", "http://h:80/a@2x.png", "s3://bucket/what?.jpg", "zip://a@2x.png::s3://bucket/b@2x.zip"
     assert [text for text in secret + plain if has_secret(text)] == list(secret)
+
+
+def test_a_path_alone_hides_all_of_its_query():
+    assert path_hint({"path": "http://h/a b?sig=one two"}) == " (http://h/a b?***)"
+    assert path_hint({"path": "s3://bucket/what? no.jpg"}) == " (s3://bucket/what? no.jpg)"

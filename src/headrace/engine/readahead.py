@@ -6,8 +6,10 @@ needs to know nothing about the stages, and costs local data and cache hits noth
 
 from __future__ import annotations
 
+import itertools
 import math
 import sys
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
@@ -20,6 +22,8 @@ from headrace.plan.schedule import Work
 
 if TYPE_CHECKING:
     from headrace.files.replies import Part
+    from headrace.files.stamp import Stamp
+    from headrace.files.stamps import Stamps
 
 READ_AHEAD_SHARE = 1 / 4
 _MOST_AHEAD = 256
@@ -28,6 +32,8 @@ _UNUSED_IN_A_ROW = 32
 _MARGIN = 4
 # Of 48 kHz stereo. A recording that is larger than its segment could be is not fetched whole.
 _BYTES_A_SECOND = 192_000
+# By the pool, which lasts as long as its loader does.
+_stamps: weakref.WeakKeyDictionary[Pool, Stamps] = weakref.WeakKeyDictionary()
 
 
 class Samples(Protocol):
@@ -53,11 +59,11 @@ class _Fetch:
 
 
 class ReadAhead:
-    """Only `take` is called without the budget's lock."""
+    """Only `take` and `stamp` are called without the budget's lock."""
 
     def __init__(self, pool: Pool, samples: Samples) -> None:
         self._samples = samples
-        self._budget = pool.budget
+        self._pool, self._budget = pool, pool.budget
         self._account = Account(pool, self, sys.maxsize, int(pool.budget.limit * READ_AHEAD_SHARE))
         self.is_awake = False
         # By position, in the order of their samples.
@@ -66,6 +72,7 @@ class ReadAhead:
         self._taken: set[int] = set()
         self._in_flight = self._unused = 0
         self._usual_size = 0.0
+        self._asking: list[Future[None]] = []
 
     def take(self, work: Work, slot: int, url: str, is_unwanted: Callable[[], bool]) -> Part:
         from headrace.files import objects
@@ -94,6 +101,27 @@ class ReadAhead:
                 self._start_more()
         return head
 
+    def stamp(self, work: Work, slot: int, url: str) -> Stamp | None:
+        """For a cache. With the first of its records' objects that is new, it asks about those to come."""
+        from headrace.files import objects, stamps
+
+        with self._budget.lock:
+            known = _stamps.get(self._pool) or _stamps.setdefault(self._pool, stamps.Stamps())
+        if known.is_new(url):
+            with self._budget.lock:
+                if (own := _fetch_for(work, slot)) and own.url == url and not self._account.closed:
+                    self._asking = [asking for asking in self._asking if not asking.done()]
+                    self._asking.append(objects.start(known.find_all(self._coming_urls())))
+        return known.of(url)
+
+    def _coming_urls(self) -> list[str]:
+        coming = list(itertools.islice(self._samples.coming(), _MOST_AHEAD))
+        while len(coming) < _MOST_AHEAD and (work := self._samples.plan_further()):
+            coming += [(work, slot) for slot in range(len(work.inputs))]
+            if self.is_awake:
+                self.offer(work, range(len(work.inputs)))
+        return [fetch.url for work, slot in coming if (fetch := _fetch_for(work, slot))]
+
     def offer(self, work: Work, slots: Iterable[int]) -> None:
         for slot in slots:
             if fetch := _fetch_for(work, slot):
@@ -111,6 +139,8 @@ class ReadAhead:
     def close(self) -> None:
         self._sleep()
         self._account.close()
+        for asking in self._asking:
+            asking.cancel()
 
     # As the budget's tenant
 

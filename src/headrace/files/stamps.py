@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import json
 import sqlite3
 import threading
@@ -26,36 +27,46 @@ class Stamps:
         self._known = _Table()
         # Of each folder, where its listing goes on; None once there is no more of it.
         self._next_pages = _Table()
-        self._listing: dict[str, asyncio.Future[None]] = {}
+        # Held while an object or a folder is being asked about.
+        self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
     def of(self, url: str) -> Stamp | None:
         """None if the storage gives nothing to go by. Raises as reading the object would."""
         url = outermost(url)  # an archive's members change with it
         if (stamp := self._known.get(url)) is _UNKNOWN:
-            stamp = objects.wait_for(self._find(url))
+            objects.wait_for(self._find(url, contextlib.nullcontext()))
+            stamp = self._known.get(url)
         return Stamp(*stamp) if stamp else None
 
-    async def _find(self, url: str) -> Any:
-        # One page for each object that is not known yet: a vast folder is not listed for a few of its files.
-        if not is_http(url) and "::" not in url:
-            folder = url.rpartition("/")[0]
-            if folder not in self._listing:
-                self._listing[folder] = asyncio.ensure_future(self._list_more(folder))
-            await asyncio.shield(self._listing[folder])
-        if self._known.get(url) is _UNKNOWN:
-            self._known.add([(url, await objects.stamp_of(url))])
-        return self._known.get(url)
+    def is_new(self, url: str) -> bool:
+        """Whether it is neither known nor being asked about."""
+        return (url := outermost(url)) not in self._locks and self._known.get(url) is _UNKNOWN
 
-    async def _list_more(self, folder: str) -> None:
-        try:
-            if (start := self._next_pages.get(folder, "")) is not None:
+    async def find_all(self, urls: Iterable[str]) -> None:
+        """Many at once. A failure comes up again in `of`."""
+        turn = asyncio.Semaphore(objects.MOST_IN_FLIGHT)
+        new = dict.fromkeys(map(outermost, filter(self.is_new, urls)))
+        await asyncio.gather(*(self._find(url, turn) for url in new), return_exceptions=True)
+
+    async def _find(self, url: str, turn: contextlib.AbstractAsyncContextManager[Any]) -> None:
+        async with self._locks.setdefault(url, asyncio.Lock()), turn:
+            if not is_http(url) and "::" not in url:
+                await self._list_more(url)
+            if self._known.get(url) is _UNKNOWN:
+                self._known.add([(url, await objects.stamp_of(url))])
+
+    async def _list_more(self, url: str) -> None:
+        """One page for each object that is not known yet: a vast folder is not listed for a few files."""
+        folder = url.rpartition("/")[0]
+        async with self._locks.setdefault(f"{folder}/*", asyncio.Lock()):
+            if self._known.get(url) is not _UNKNOWN or (start := self._next_pages.get(folder, "")) is None:
+                return
+            try:
                 stamps, start = await objects.stamps_in(folder, start)
                 self._known.add((f"{folder}/{name}", stamp) for name, stamp in stamps if stamp)
-        except OSError:  # asking for the object itself says what is wrong, if anything is
-            start = None
-        finally:
-            del self._listing[folder]
-        self._next_pages.add([(folder, start)], replace=True)
+            except OSError:  # asking for the object itself says what is wrong, if anything is
+                start = None
+            self._next_pages.add([(folder, start)], replace=True)
 
 
 class _Table:
