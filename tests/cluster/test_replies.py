@@ -141,17 +141,27 @@ def test_parts_of_two_versions_are_never_joined(url_at, read, sign):
 
 def test_nor_where_the_server_has_neither_ranges_nor_versions():
     contents = iter([CONTENT, bytes(MiB), bytes(MiB)])
-    with server_that_answers(lambda target: (200, {}, next(contents))) as server:
-        with pytest.raises(OSError, match="changed while"):
-            hr.read_bytes(f"{server}/a")
+    serving = server_that_answers(lambda target: (200, {}, next(contents)))
+    with serving as server, pytest.raises(OSError, match="changed while"):
+        hr.read_bytes(f"{server}/a")
+
+
+@pytest.mark.parametrize("read", [hr.read_bytes, copied])
+def test_a_reply_of_no_stated_length_that_is_cut_short(read):
+    bodies = itertools.chain([b"a.jpg 1"], itertools.repeat(b"a.jpg 12"))
+    with server_that_answers(lambda target: (200, {"Content-Length": None}, next(bodies))) as server:
+        assert read(f"{server}/a") == b"a.jpg 12"
 
 
 @pytest.mark.parametrize("read", [hr.read_bytes, hr.sources.image_list, streamed, Stamps().of])
 def test_a_page_to_log_in_is_not_taken_for_the_file(read):
     page = 200, {"Content-Type": "text/html; charset=utf-8", "ETag": '"a"'}, b"\n<!DOCTYPE html>\n<p>Sign in"
-    with server_that_answers(
-        lambda target: page if "login" in target else (302, {"Location": "/login"}, b"")
-    ) as server, pytest.raises(PermissionError, match=r"a\.txt \(the server sent a web page"):
+    with (
+        server_that_answers(
+            lambda target: page if "login" in target else (302, {"Location": "/login"}, b"")
+        ) as server,
+        pytest.raises(PermissionError, match=r"a\.txt \(the server sent a web page"),
+    ):
         read(f"{server}/a.txt")
 
 

@@ -39,7 +39,9 @@ class HttpStore(Store):
             self._refuse_page(response, data := await _first_bytes(response, _SNIFFED if start else stop))
             if start:
                 raise NoRanges("the server ignores ranges")
-            size = len(data) if response.content.at_eof() else response.content_length
+            size = response.content_length
+            if response.content.at_eof():
+                await self._require_whole(response, size := len(data))
             return Part(data[:stop], size, replies.version_in(response.headers))
 
     async def start_download(self, file: IO[bytes]) -> Part:
@@ -48,6 +50,8 @@ class HttpStore(Store):
             file.write(first)
             async for piece in response.content.iter_chunked(_PIECE):
                 file.write(piece)
+            if response.status != PARTIAL:
+                await self._require_whole(response, file.tell())
             is_whole = response.status != PARTIAL or _is_encoded(response)
             size = file.tell() if is_whole else replies.size_in(response.headers)
             return Part(b"", size, replies.version_in(response.headers))
@@ -76,6 +80,13 @@ class HttpStore(Store):
             if response.status not in (*_WHOLE, PARTIAL, *([PAST_THE_END] if headers else [])):
                 raise BadStatus(response.status, response.reason or "", response.headers, _advice(response))
             yield response
+
+    async def _require_whole(self, response: Any, size: int) -> None:
+        """Where only hanging up marks the end of a reply, a second one is all that can show a cut."""
+        if response.content_length is None and "chunked" not in response.headers.get("Transfer-Encoding", ""):
+            async with self._request("GET") as again:
+                if sum([len(piece) async for piece in again.content.iter_chunked(_PIECE)]) > size:
+                    raise ConnectionError("the reply was cut short")
 
     def _refuse_page(self, response: Any, start: bytes) -> None:
         is_page = response.content_type == "text/html" and _PAGE.match(start[:_SNIFFED])
