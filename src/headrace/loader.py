@@ -24,7 +24,7 @@ from headrace.engine.run import Run
 from headrace.engine.settings import Settings
 from headrace.engine.state import Place
 from headrace.engine.stats import Stats
-from headrace.plan.cached import cache_folders
+from headrace.plan.cached import cache_folders, start_caches
 from headrace.plan.laps import Stint, stints_on
 from headrace.plan.nodes import EpochKey, Node
 from headrace.plan.pipeline import Pipeline, node_of
@@ -199,6 +199,8 @@ class Loader:
         if self._steps is not None:
             plan.stints = stints_on(plan.share.world_size, self._steps, self._stints)
             start = Place(start.epoch, plan.stints[-1].done)
+        if isinstance(plan.origin, Node):
+            start_caches(plan.origin, self._resources)
         return Run(plan, start, self._settings, self._resources, self._handoff, counted)
 
 

@@ -21,7 +21,7 @@ def key(number):
 def test_entries_outgrow_the_tables_first_level(tmp_path, monkeypatch, has_pread):
     if not has_pread:
         monkeypatch.delattr(os, "pread", raising=False)
-    writers, count = [Shelf(str(tmp_path), mapped) for mapped in (True, False)], 25_000 if has_pread else 99
+    writers, count = [Shelf(str(tmp_path)) for _ in range(2)], 25_000 if has_pread else 99
     for number in range(count):
         writers[number % 2].put(key(number), [b"%d" % number])
     for number in range(count):
@@ -31,8 +31,8 @@ def test_entries_outgrow_the_tables_first_level(tmp_path, monkeypatch, has_pread
 
 def test_more_writers_than_it_keeps_open(tmp_path):
     for number in range(80):
-        Shelf(str(tmp_path), False).put(key(number), [b"%d" % number])
-    reader = Shelf(str(tmp_path), True)
+        Shelf(str(tmp_path)).put(key(number), [b"%d" % number])
+    reader = Shelf(str(tmp_path))
     assert [int(reader.get(key(number)).tobytes()) for number in range(80)] == list(range(80))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import json
 import os
@@ -20,11 +19,13 @@ from headrace.sources.labels import are_numbers
 from headrace.sources.records import ImageRecords
 from headrace.text.findings import bad_input
 from headrace.text.json_file import JsonReader
-from headrace.text.reader import BLANKS, read_lines
+from headrace.text.reader import BLANKS, encoding_of, read_lines
 from headrace.text.table import IMAGE_SUFFIXES
 
 # More texts than this are not printed as classes.
 _MOST_TEXTS = 100
+_MARK = "\ufeff"
+_ABOUT_THE_OLD_LIST = "encoding", "columns", "times", "first_channel", "skip_missing"
 
 
 def require_writable(out: str, surveys: Sequence[Survey]) -> None:
@@ -72,7 +73,7 @@ def write_clean(survey: Survey, out: str) -> str:
         with replacing(out) as file:
             file.writelines(_line_for(survey, index) + "\n" for index in good)
         format, root = {"image_folder": "image_list", "kaldi": "audio_manifest"}.get(format, format), ""
-        options = {name: value for name, value in options.items() if name not in ("encoding", "times")}
+        options = {name: value for name, value in options.items() if name not in _ABOUT_THE_OLD_LIST}
     if root and root != folder_of(out):
         options["root"] = root
     options = _inferred_options(survey, good) | options
@@ -144,26 +145,18 @@ def _copy_lines(survey: Survey, good: list[int], out: str) -> None:
     if isinstance(records, DetectionRecords):
         pairs = zip(records.more_lines[::2], records.more_lines[1::2], strict=True)
         dropped |= {line for index, line in pairs if index not in indices} | set(records.failed_lines)
-    encoding, keeping = _saved_as(source, survey.opened.encoding), False
+    encoding, keeping = encoding_of(source, survey.opened.encoding), False
     with paths.open_text(source, encoding, newline="") as lines, replacing(out, encoding) as file:
         for number, line in enumerate(lines, 1):
+            if number == 1 and line.startswith(_MARK):  # it stays, even if its line goes
+                file.write(_MARK)
+                line = line[1:]
             if survey.opened.format != "wider":
                 keeping = number not in dropped
             elif paths.has_suffix(line.strip(BLANKS + '",;'), IMAGE_SUFFIXES):
                 keeping = number in kept
             if keeping:
                 file.write(line)
-
-
-def _saved_as(file: str, encoding: str | None) -> str:
-    """The codec that writes a file like this one, with its byte order mark."""
-    with paths.open_binary(file) as raw:
-        start = raw.read(4)
-    if start.startswith(codecs.BOM_UTF8):
-        return "utf-8-sig"
-    if start in (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE):
-        return "utf-32"
-    return "utf-16" if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else encoding or "utf-8"
 
 
 def _copy_coco(survey: Survey, good: list[int], out: str) -> None:

@@ -1,24 +1,23 @@
-"""Tells a set's format from its files, and opens it with its faults collected."""
+"""Tells a set's format from its files."""
 
 from __future__ import annotations
 
 import contextlib
-import inspect
 import itertools
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
 from typing import Any
 
 from headrace import sources
-from headrace.core.errors import without_credentials
 from headrace.files import paths
-from headrace.plan.pipeline import Pipeline, node_of, sources_of
+from headrace.sources.detection.layout import ANNOTATIONS, subfolder
+from headrace.sources.detection.ocr_list import is_ocr_list
 from headrace.sources.detection.yolo import CVAT_PREFIX, label_files
-from headrace.sources.detection.yolo_config import Config, config_in
+from headrace.sources.detection.yolo_config import is_config
 from headrace.sources.folders import Listing, folder_of, folders_above
-from headrace.sources.records import Records
-from headrace.text.findings import BadInput, Finding, bad_input, collecting
+from headrace.sources.speech.ljspeech import is_ljspeech
+from headrace.sources.splits import splits_among
+from headrace.text.findings import BadInput, bad_input
 from headrace.text.json_file import JsonReader
 from headrace.text.numbers import is_number
 from headrace.text.reader import read_lines
@@ -30,76 +29,20 @@ _LISTS = ("_annotations.csv", "_annotations.txt", "_classes.csv", "metadata.csv"
 _LOOKED_AT = 50
 
 
-@dataclass
-class OpenedSet:
-    name: str
-    format: str
-    pipeline: Pipeline
-    records: Records
-    findings: list[Finding]
-    files_read: set[str]
-    options: Mapping[str, Any]
-
-    @property
-    def encoding(self) -> str | None:
-        return self.options.get("encoding")
+def format_of(path: str, encoding: str | None) -> str:
+    """The name of the source that reads it."""
+    return _folder_format(path, encoding) if paths.isdir(path) else _file_format(path, encoding)
 
 
-@paths.remembering()
-def open_sets(
-    path: str, format: str | None, options: Mapping[str, Any], splits: Sequence[str]
-) -> list[OpenedSet]:
-    """One for each of `splits`, which for a YOLO YAML file are by default all that exist."""
-    if not paths.exists(path):
-        raise bad_input(path, 0, "there is no such file or folder")
-    encoding = options.get("encoding")
-    format = format or (_folder_format(path) if paths.isdir(path) else _file_format(path, encoding))
-    if format not in FORMATS:
-        raise ValueError(f"--format must be one of {', '.join(FORMATS)}, not {format!r}")
-    present, missing = list(splits), []
-    if format == "yolo" and not splits and "split" not in options and (file := config_in(path)):
-        config = Config(file, encoding)
-        for split in config.splits:
-            try:
-                config.places(split, options.get("root"))
-                present.append(split)
-            except BadInput as error:
-                missing.append(replace(error.finding, kind="missing split"))
-    parts = [{"split": split} for split in present] or [{}]
-    sets = [_open(path, format, {**options, **part}) for part in parts]
-    sets[0].findings += missing
-    return sets
-
-
-def _open(path: str, format: str, options: Mapping[str, Any]) -> OpenedSet:
-    source = getattr(sources, format)
-    known = list(inspect.signature(source).parameters)[1:]
-    if unknown := [name for name in options if name not in known]:
-        raise bad_input(path, 0, f"is read by {format}, which takes {', '.join(known)} but no {unknown[0]}")
-    with collecting() as collected:
-        try:
-            pipeline = source(path, **options)
-        except ValueError as error:
-            if not collected.findings:
-                raise
-            raise ValueError(
-                f"{error}\nRead as {format}, its first fault is {collected.findings[0]}"
-            ) from None
-    name = without_credentials(f"{path} ({options['split']})" if "split" in options else path)
-    (records,) = sources_of(node_of(pipeline))
-    return OpenedSet(name, format, pipeline, records, collected.findings, collected.files_read, options)
-
-
-def _folder_format(folder: str) -> str:
+def _folder_format(folder: str, encoding: str | None) -> str:
     names = {name.lower(): name for name, _ in paths.entries(folder)}
     if "wav.scp" in names:
         return "kaldi"
-    if any(name.endswith((".yaml", ".yml")) for name in names) and names.keys() & {"images", "train"}:
+    settings = [paths.join(folder, names[name]) for name in names if name.endswith((".yaml", ".yml"))]
+    if any(is_config(file, encoding) for file in settings) and _has_yolo_folders(names):
         return "yolo"
-    beside = [paths.join(folder, names[name]) for name in ("annotations", "xmls", "labels") if name in names]
-    for place in (*filter(paths.isdir, beside), folder):
-        if Listing(place, [".xml"]).entries()[0]:
-            return "voc"
+    if _has_voc_files(folder):
+        return "voc"
     lists = [paths.join(folder, names[n]) for n in ("annotations", "wider_face_split") if n in names]
     for place in filter(paths.isdir, lists):
         if found := Listing(place, (".json", "_gt.txt")).entries()[0]:
@@ -113,6 +56,20 @@ def _folder_format(folder: str) -> str:
         return "yolo"
     _require_no_annotations(folder)
     return "image_folder"
+
+
+def _has_yolo_folders(names: Mapping[str, str]) -> bool:
+    return "images" in names or bool(splits_among(list(names))) or "train" in names
+
+
+def _has_voc_files(folder: str) -> bool:
+    """In the folder or its annotations' folder, or in the first split of either."""
+    places = [folder, subfolder(folder, ANNOTATIONS)]
+    for place in dict.fromkeys(places):
+        files, folders = Listing(place, [".xml"]).entries()
+        if files or any(_has_voc_files(paths.join(place, split)) for split in splits_among(folders)[:1]):
+            return True
+    return False
 
 
 def _require_no_annotations(folder: str) -> None:
@@ -164,7 +121,9 @@ def _file_format(file: str, encoding: str | None) -> str:
     if JsonReader(file, encoding).peek() == "{":
         return "coco" if _is_coco(file, encoding) else "audio_manifest"
     lines = [line for _, line in itertools.islice(read_lines(file, encoding), _LOOKED_AT)]
-    if name.endswith(".trans.txt") or _mentioning(lines, AUDIO_SUFFIXES):
+    if is_ocr_list(file, encoding):
+        return "box_list"
+    if name.endswith(".trans.txt") or _mentioning(lines, AUDIO_SUFFIXES) or is_ljspeech(file, encoding):
         return "audio_manifest"
     images = _mentioning(lines, IMAGE_SUFFIXES)
     if _mentioning(images, [".xml"]) or "ImageSets" in map(paths.basename, folders_above(file, 2)):

@@ -9,9 +9,9 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.check.formats import OpenedSet
 from headrace.check.kinds import ERRORS
 from headrace.check.probes import Probe, examine
+from headrace.check.sets import OpenedSet
 from headrace.core.sizes import MiB
 from headrace.loader import Loader
 from headrace.sources.detection.records import DetectionRecords

@@ -10,6 +10,7 @@ import typer
 
 import headrace as hr
 from headrace import vision
+from headrace.cli.decoding import Background, Bits, decoding
 from headrace.cli.report import fail, peak_resident_bytes, progress_bar
 from headrace.core.sizes import format_size
 from headrace.files import paths
@@ -27,6 +28,10 @@ def bench(
         str, typer.Argument(help="A folder of images, or a list of paths and labels; either may be a URL.")
     ],
     root: Annotated[str | None, typer.Option(help="Where the list's paths start.")] = None,
+    split: Annotated[str | None, typer.Option(help="One of the folder's splits.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="The list's encoding, if not UTF-8.")] = None,
+    bits: Bits = None,
+    background: Background = "white",
     batch_size: Annotated[int, typer.Option(min=1, help="Images in a batch.")] = 64,
     size: Annotated[int, typer.Option(min=1, help="The side of the crop, in pixels.")] = 224,
     memory: Annotated[str | None, typer.Option(help="The budget, such as 256MiB.")] = None,
@@ -43,11 +48,15 @@ def bench(
     try:
         with paths.remembering():
             is_folder = paths.isdir(path)
-            records = hr.sources.image_folder(path) if is_folder else hr.sources.image_list(path, root)
+            if is_folder:
+                records = hr.sources.image_folder(path, split=split, classes=())
+            else:
+                records = hr.sources.image_list(path, root, encoding=encoding, classes=())
         total = images or len(records)
         # One long epoch, so that a small set is not timed on starting and stopping.
         chosen = hr.concat(*[records.shuffle()] * -(-total // len(records)))[:total]
-        load = vision.Load(vision.RandomResizedCrop(size), vision.Flip(), vision.Normalize())
+        ops = vision.RandomResizedCrop(size), vision.Flip(), vision.Normalize()
+        load = vision.Load(*ops, **decoding(bits, background))
         pipeline = chosen.map(load).batch(batch_size)
         allowed = max(100, total // 2)
         with hr.Loader(

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from headrace.cli.decoding import Background, Bits, decoding
 from headrace.cli.report import fail, progress_bar
 from headrace.core.errors import printable
 from headrace.core.sizes import parse_size
@@ -25,11 +26,13 @@ def check(
     ],
     format: Annotated[str | None, typer.Option(help="The source that reads it; detected by default.")] = None,
     root: Annotated[str | None, typer.Option(help="Where its paths start.")] = None,
-    split: Annotated[list[str] | None, typer.Option(help="A VOC or YOLO split; may be repeated.")] = None,
-    encoding: Annotated[str | None, typer.Option(help="The text's encoding; detected by default.")] = None,
+    split: Annotated[list[str] | None, typer.Option(help="One split; may be repeated.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="The text's encoding, if not UTF-8.")] = None,
     option: Annotated[
         list[str] | None, typer.Option("--option", "-o", help="Another argument of the source: boxes=xywh.")
     ] = None,
+    bits: Bits = None,
+    background: Background = "white",
     vocabulary: Annotated[str | None, typer.Option(help="The tokens that transcripts may use.")] = None,
     frame_ms: Annotated[float, typer.Option(min=0.01, help="The model's time for one token.")] = 20,
     batch_size: Annotated[int, typer.Option(min=1, help="For the suggested budget.")] = 64,
@@ -49,7 +52,7 @@ def check(
     """
     from headrace import audio
     from headrace.check import audio_probe, clean, image_probe
-    from headrace.check.formats import open_sets
+    from headrace.check.sets import open_sets
     from headrace.check.summary import Summary
     from headrace.check.survey import Survey
 
@@ -72,7 +75,7 @@ def check(
                 probe = (
                     audio_probe.AudioProbe(tokens, frame_ms)
                     if survey.is_speech
-                    else image_probe.ImageProbe(survey.records)
+                    else image_probe.ImageProbe(survey.records, **decoding(bits, background))
                 )
                 survey.run(probe, memory, workers, advance)
                 for earlier in surveys[:number]:

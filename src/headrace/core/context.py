@@ -7,19 +7,33 @@ import secrets
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from headrace.core.keys import Draws, derive
 
+# An object's first bytes, and its size and version if the storage tells them.
+Head = tuple[bytes, int | None, str | None]
+
+
+class Loan(NamedTuple):
+    """An array in a mapped file, which someone may overwrite while it is being read."""
+
+    field: str
+    array: NDArray[Any]
+    # Whether all that has been read of it so far is right.
+    is_intact: Callable[[], bool]
+    # Gives the same values, safely.
+    replacement: Callable[[], NDArray[Any]]
+
 
 class SampleContext:
     """The sample being processed. The engine's subclass charges memory to a budget."""
 
-    # Set by a cache, which has to know what its samples were made from.
-    file_watcher: Callable[[str], None] | None = None
+    # Set by a cache that lends the next stage its field.
+    loan: Loan | None = None
 
     def __init__(self, seed: int, epoch: int) -> None:
         self.seed = seed
@@ -65,11 +79,15 @@ class SampleContext:
 
     def opens(self, path: Any) -> None:
         """Say that the sample is about to be read from this file."""
-        if self.file_watcher:
-            self.file_watcher(os.fsdecode(path))
+        if active.file_watcher:
+            active.file_watcher(os.fsdecode(path))
 
-    def read_ahead(self, url: str) -> tuple[bytes, int | None] | None:
-        """The object's first bytes and its size, if they were asked for ahead of time."""
+    def read_ahead(self, url: str) -> Head | None:
+        """The object's start, if it was asked for ahead of time."""
+        return None
+
+    def stamp_ahead(self, url: str) -> tuple[Any] | None:
+        """The object's stamp, alone in a tuple, if stamps are asked for ahead of time."""
         return None
 
     def divides_among_ranks(self) -> None:
@@ -98,7 +116,7 @@ class SampleContext:
         return False
 
     def defer(self, run_all: Callable[[tuple[Any, ...]], None], job: Any) -> None:
-        """Have `run_all` do this job with the next few, before the batch is made.
+        """Have `run_all` do this job with the next few, before the batch is made. `job[0]` is what it reads.
 
         Threads that pass the GIL to and fro for every quick sample spend much of their time waking up.
         """
@@ -117,6 +135,8 @@ class SampleContext:
 
 class _Active(threading.local):
     context: SampleContext | None = None
+    # Set by a cache, which has to know what its samples were made from.
+    file_watcher: Callable[[str], None] | None = None
 
 
 active = _Active()

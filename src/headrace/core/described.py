@@ -23,6 +23,10 @@ class Described:
         """The op to map over the set that these records are from."""
         return self
 
+    def wrapped(self) -> list[Any]:
+        """The functions that it runs, if its description does not hold them."""
+        return []
+
     def outdates_cache_1(self, record: Mapping[str, Any]) -> bool:
         """Whether what a cache of version 1 holds for this record was decoded otherwise than it is now.
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from headrace.core.context import SampleContext
+from headrace.core.context import Loan, SampleContext
 from headrace.core.footprint import is_numeric, weigh
 from headrace.core.nest import Path, map_leaves
 from headrace.core.sizes import KiB
@@ -49,8 +49,8 @@ class Placement(SampleContext, ABC):
         self.parts: defaultdict[tuple[str, str], float] = defaultdict(float)
         self.notices: set[str] = set()
         self.new_notes: list[tuple[bytes, bytes]] = []
-        self.deferred: list[Any] = []
-        self._lent_to: tuple[Any, ...] = ()
+        self.deferred: list[tuple[Any, Loan]] = []
+        self._borrowed: Loan | None = None
         self._written: tuple[str, NDArray[Any]] | None = None
 
     @abstractmethod
@@ -83,20 +83,25 @@ class Placement(SampleContext, ABC):
 
     def field_only_read_next(self) -> str | None:
         following = self._stages[self._stages.index(self.stage) + 1 :] if self.stage in self._stages else ()
-        self._lent_to = self.position, *following[:1]
         return getattr(following[0].fn, "only_reads", None) if following else None
 
     def may_defer(self) -> bool:
-        return self._written is not None and self._lent_to == (self.position, self.stage)
+        return self._written is not None and self._borrowed is not None
 
     def defer(self, run_all: Callable[[tuple[Any, ...]], None], job: Any) -> None:
-        self._run_all, self._deferring_stage = run_all, self.stage.name
-        self.deferred.append(job)
+        if not (loan := self._borrowed) or job[0] is not loan.array:
+            run_all((job,))
+            return
+        self._run_all, self._deferring_stage, self._borrowed = run_all, self.stage.name, None
+        self.deferred.append((job, loan))
 
     def run_deferred(self) -> None:
         """Call it before any finished sample is reported."""
-        jobs, began = tuple(self.deferred), perf_counter()
-        self._run_all(jobs)
+        deferred, began = list(self.deferred), perf_counter()
+        self._run_all(tuple(job for job, _ in deferred))
+        for job, loan in deferred:
+            if not loan.is_intact():
+                self._run_all(((loan.replacement(), *job[1:]),))
         self.deferred.clear()
         self.clock = perf_counter()
         self.times[self._deferring_stage] += self.clock - began
@@ -126,7 +131,7 @@ class Placement(SampleContext, ABC):
             self.stage = stage
             self.stage_number = self.board[STAGE] = stage.number
             self.generator = self.dice = None
-            result = stage.fn(value)
+            result = self._run_on_loan(value, self.loan) if self.loan else stage.fn(value)
             value = stage.outcome(value, result) if result is None or stage.is_filter else result
             now = perf_counter()
             self.times[stage.name] += now - last
@@ -142,6 +147,17 @@ class Placement(SampleContext, ABC):
         value, size = self.keep(value)
         self.clock = perf_counter()
         return value, size
+
+    def _run_on_loan(self, value: Any, loan: Loan) -> Any:
+        self.loan, self._borrowed = None, loan
+        try:
+            result = self.stage.fn(value)
+            if not self._borrowed or loan.is_intact():  # a job that is deferred is checked when it is done
+                return result
+        finally:
+            self._borrowed = None
+        self.generator = self.dice = None
+        return self.stage.fn(value | {loan.field: loan.replacement()})
 
     def keep(self, sample: Any) -> tuple[Any, int]:
         """Move a finished sample's large arrays into the batch. Returns it, and the size of the rest."""
@@ -172,6 +188,6 @@ class Placement(SampleContext, ABC):
         return map_leaves(place, sample), max(size - sum(placed), 0)
 
     def forget_task(self) -> None:
-        self._written = self.fatal_error = self.columns = None
-        self._stages = self._lent_to = ()
+        self._written = self.fatal_error = self.columns = self.loan = None
+        self._stages = ()
         self.deferred.clear()

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from headrace.core.context import Head
 from headrace.core.errors import BudgetError, add_note
 from headrace.core.nest import Path, field_name
 from headrace.engine.budget import Budget, Cancelled, DoesNotFit
@@ -53,14 +54,20 @@ class Workspace(Placement):
         memory = self.job.account.pool.memo.memory
         return look_up(memory, key) if memory else None
 
-    def read_ahead(self, url: str) -> tuple[bytes, int | None] | None:
+    def read_ahead(self, url: str) -> Head | None:
         return self.head_for(self.slot, url, lambda: self.abandoned)
 
-    def head_for(self, slot: int, url: str, gave_up: Callable[[], bool]) -> tuple[bytes, int | None] | None:
+    def head_for(self, slot: int, url: str, gave_up: Callable[[], bool]) -> Head | None:
         if self.fetcher is None or slot < 0:
             return None
         job = self.job
         return self.fetcher.take(job.work, slot, url, lambda: job.account.closed or gave_up())
+
+    def stamp_ahead(self, url: str) -> tuple[Any] | None:
+        return self.stamp_for(self.slot, url)
+
+    def stamp_for(self, slot: int, url: str) -> tuple[Any] | None:
+        return (self.fetcher.stamp(self.job.work, slot, url),) if self.fetcher and slot >= 0 else None
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         with self._lock:

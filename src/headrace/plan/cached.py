@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-import copy
 import os
+import secrets
 import threading
+import weakref
+from collections.abc import Iterator
 from dataclasses import replace
-from time import perf_counter
+from time import monotonic
 from typing import Any
 
-from headrace.core import generators
 from headrace.core.context import SampleContext, current
 from headrace.core.described import Described
-from headrace.core.errors import add_note, printable
+from headrace.plan.cache.entries import Entries, Pass
+from headrace.plan.cache.maps import Maps, random_error
 from headrace.plan.nodes import Map, Node, Route
 from headrace.plan.stages import Stage
-from headrace.store import codec
 from headrace.store.fingerprint import Unfingerprintable, fingerprint
-from headrace.store.record_keys import key_of, paths_in, stamp_of
-from headrace.store.shelf import Shelf
 
-VERSION = 1
-# A process watches the global generators during this many of its first results.
-_WATCHED = 32
-_REPEATS = 12
+VERSION = 2
+# Without a loader, a pause of this length ends a pass: someone may have been typing.
+_PAUSE_SECONDS = 2.0
 
 
 class Cached(Map):
@@ -44,124 +42,77 @@ class Cached(Map):
         before, inner = route.stages[:split], route.stages[split:]
         if inner and inner not in self._caches:
             # A key hides much of what tells the branches of a concat apart.
-            cache = Cache(inner, self._folder, None if self._key is None else (self._key, len(self._caches)))
+            key = None if self._key is None else (self._key, len(self._caches))
+            cache = Cache(inner, self._folder, key, self.length)
             # It takes the last one's number, so that the stages after it keep their randomness.
             self._caches[inner] = Stage(cache, inner[-1].number, "cache")
         return (*before, self._caches[inner]) if inner else before
 
 
 class Cache(Described):
-    def __init__(self, stages: tuple[Stage, ...], folder: str, key: Any) -> None:
+    def __init__(self, stages: tuple[Stage, ...], folder: str, key: Any, length: int) -> None:
         for stage in stages:
             if isinstance(stage.fn, Described) and stage.fn.is_random:
-                raise _is_random(stage)
+                raise random_error(stage)
             _digest_of(stage, key)
-        self._stages, self._parent_folder, self._key = stages, folder, key
-        self._name = ""
-        self._shelves: dict[int, Shelf] = {}
+        self._stages, self._parent_folder, self._key, self._length = stages, folder, key, length
+        self._digest = ""
+        self._entries: dict[int, Entries] = {}
         self._locks: dict[int, threading.Lock] = {}
-        self._made = 0
+        self._loaders: weakref.WeakSet[object] | None = None
+        self._pass = Pass(_new_name(), _new_name())
+        self._last_asked = -1, 0.0
 
     def description(self) -> str:
         """Taken at first use, since a notebook may set a global after the pipeline is built."""
         with self._locks.setdefault(os.getpid(), threading.Lock()):
-            if not self._name:
-                digests = [_digest_of(stage, self._key) for stage in self._stages]
-                self._name = f"v{VERSION}-{fingerprint(digests).hex()}"
-        return self._name
+            if not self._digest:
+                self._maps = Maps(self._stages, self._length, lenient=self._key is not None)
+                self._digest = fingerprint([_digest_of(stage, self._key) for stage in self._stages]).hex()
+        return f"v1-{self._digest}"  # it is part of a later cache's fingerprint, in every version
+
+    def wrapped(self) -> list[Any]:
+        return [stage.fn for stage in self._stages]
 
     @property
-    def folder(self) -> str:
-        return os.path.join(self._parent_folder, self.description())
+    def folders(self) -> tuple[str, str]:
+        """Its own, and that of version 1."""
+        old = os.path.join(self._parent_folder, self.description())
+        return os.path.join(self._parent_folder, f"v{VERSION}-{self._digest}"), old
+
+    def start_pass(self, loader: object) -> None:
+        self._loaders = self._loaders or weakref.WeakSet()
+        # Loaders that take turns, as those of a split do, share the run that the later one began.
+        self._pass = Pass(self._pass.run if loader in self._loaders else _new_name(), _new_name())
+        self._loaders.add(loader)
+        for stage in self._stages:
+            if isinstance(stage.fn, Cache):
+                stage.fn.start_pass(loader)
 
     def __getstate__(self) -> dict[str, Any]:
         self.description()
-        return vars(self) | {"_arguments": None, "_shelves": {}, "_locks": {}}
+        return vars(self) | {"_arguments": None, "_entries": {}, "_locks": {}, "_loaders": None}
 
     def __call__(self, record: Any) -> Any:
-        context, shelf, paths = current(), self._shelves.get(os.getpid()), paths_in(record)
-        shelf = shelf or self._shelves.setdefault(os.getpid(), Shelf(self.folder, mapped=True))
-        try:
-            key = key_of(record, paths)
-        except Unfingerprintable as error:
-            raise context.fatal(TypeError(f".cache() cannot key a record with a {error}")) from None
-        if (payload := shelf.get(key)) is not None:
-            sample, files = codec.decode(payload, context.field_only_read_next())
-            if not files or all(stamp_of(path) == stamp for path, stamp in files.items()):
-                for path in files:
-                    context.opens(path)
-                return sample
-        sample, files = self._make_watching_files(record, paths, context)
-        began = perf_counter()
-        try:
-            shelf.put(key, codec.encode(sample, files))
-        except TypeError as error:
-            raise context.fatal(error) from None
-        context.spent("write", perf_counter() - began)
-        if shelf.trouble:
-            context.notice(
-                f"cannot write to the cache in {printable(self._parent_folder)} "
-                f"({shelf.trouble.strerror}). Training goes on, without caching the rest."
-            )
-        return sample
+        context, entries = current(), self._entries.get(os.getpid())
+        if entries is None:
+            folders = self.folders
+            with self._locks[os.getpid()]:
+                entries = self._entries.get(os.getpid()) or Entries(self._maps, *folders)
+                self._entries[os.getpid()] = entries
+        if type(context) is SampleContext:
+            self._see_pass_without_loader(context.position)
+        return entries.sample_for(record, context, self._pass)
 
-    def _make_watching_files(self, record: Any, known: list[str], context: SampleContext) -> tuple[Any, Any]:
-        """The sample, and the files that built-in ops opened for it but the record does not name."""
-        files: dict[str, Any] = {}
-        outer = context.file_watcher
-
-        def watch(path: str) -> None:
-            if path not in known:
-                files.setdefault(path, stamp_of(path))
-            if outer:
-                outer(path)
-
-        context.file_watcher = watch
-        try:
-            return self._make(record, context), files
-        finally:
-            context.file_watcher = outer
-
-    def _make(self, value: Any, context: SampleContext) -> Any:
-        self._made += 1
-        watched = self._made <= _WATCHED
-        for stage in self._stages:
-            began, given, before = perf_counter(), None, None
-            if watched and not isinstance(stage.fn, Described):
-                given, before = _copy_of(value), generators.snapshot()
-            try:
-                value = stage.apply(value, context)
-            except Exception as error:
-                add_note(error, f"headrace: in {stage.name}, before the cache")
-                raise
-            # Another thread may have moved a global generator, so only different results prove it.
-            suspect = given is not None and generators.snapshot() != before
-            if context.generator or context.dice or (suspect and _varies(stage, given, value, context)):
-                raise context.fatal(_is_random(stage))
-            context.spent(stage.name, perf_counter() - began)
-        return value
+    def _see_pass_without_loader(self, position: int) -> None:
+        (last, then), now = self._last_asked, monotonic()
+        if position in (0, last) or now - then > _PAUSE_SECONDS:
+            self._pass = Pass(self._pass.run, _new_name())
+        self._last_asked = position, now
 
 
-def _copy_of(value: Any) -> Any:
-    try:
-        return copy.deepcopy(value)
-    except Exception:
-        return None
-
-
-def _varies(stage: Stage, given: Any, result: Any, context: SampleContext) -> bool:
-    try:
-        first = fingerprint(result)
-        return any(fingerprint(stage.apply(_copy_of(given), context)) != first for _ in range(_REPEATS))
-    except Unfingerprintable:
-        return False
-
-
-def _is_random(stage: Stage) -> ValueError:
-    return ValueError(
-        f"{stage.name} is random, so .cache() after it would give the same draw in every epoch. Cache what "
-        "comes before it, such as .map(Load(Resize(256))), and put the random ops after the cache."
-    )
+def _new_name() -> str:
+    return secrets.token_urlsafe(6)
 
 
 def _digest_of(stage: Stage, key: Any) -> bytes:
@@ -174,10 +125,18 @@ def _digest_of(stage: Stage, key: Any) -> bytes:
         ) from None
 
 
+def start_caches(node: Node, loader: object) -> None:
+    """An epoch begins. `loader` is the same object for each of its epochs."""
+    for cache in set(_caches_in(node)):
+        cache.start_pass(loader)
+
+
 def cache_folders(node: Node) -> set[str]:
-    found = set()
+    return {folder for cache in _caches_in(node) for folder in cache.folders}
+
+
+def _caches_in(node: Node) -> Iterator[Cache]:
     for route in node.routes:
-        found |= {stage.fn.folder for stage in route.stages if isinstance(stage.fn, Cache)}
+        yield from (stage.fn for stage in route.stages if isinstance(stage.fn, Cache))
         if parent := getattr(route.origin, "parent", None):
-            found |= cache_folders(parent)
-    return found
+            yield from _caches_in(parent)

@@ -235,7 +235,7 @@ def _common_classes(sources: Sequence[Any]) -> tuple[str, ...]:
             if own != other:
                 raise ValueError(
                     f"the concatenated sources have different classes: label {label} is {own!r} in one and "
-                    f"{other!r} in another. Pass the same classes= to each, or change a part's labels in a map."
+                    f"{other!r} in another. Pass the same classes= to each, or relabel a part in a map."
                 )
     return longest
 

@@ -53,6 +53,10 @@ class Shards(ABC):
     def __call__(self, context: StreamContext) -> Iterator[Any]: ...
 
     @abstractmethod
+    def examples(self) -> Iterator[Any]:
+        """Its first samples, the same in every rank and epoch, outside any loader's budget."""
+
+    @abstractmethod
     def shuffled(self, seed: int | None) -> Shards: ...
 
     @abstractmethod
@@ -90,9 +94,7 @@ class Stream:
 
     def map(self, fn: Callable[[Any], Any]) -> Stream:
         """Transform each sample or, after `.batch`, each batch."""
-        origin = self._origin
-        examples = Examples(origin) if isinstance(origin, Node) else tuple
-        return self._then(Stage.of("map", fn, self._next_number(), examples))
+        return self._then(Stage.of("map", fn, self._next_number(), self._examples()))
 
     def filter(self, predicate: Callable[[Any], Any]) -> Stream:
         """Keep the samples for which `predicate` is true."""
@@ -111,6 +113,11 @@ class Stream:
     ) -> Stream:
         """Group `size` consecutive samples. `collate` turns their list into the batch."""
         return self._then(Batching(size, drop_last, collate, self._next_number()))
+
+    def _examples(self) -> Callable[[], Iterable[Any]]:
+        if isinstance(self._origin, Shards):
+            return self._origin.examples
+        return Examples(self._origin) if isinstance(self._origin, Node) else tuple
 
     def _next_number(self) -> int:
         before = self._origin.last_stage_number if isinstance(self._origin, Node) else 0

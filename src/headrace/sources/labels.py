@@ -10,10 +10,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from headrace.files import paths
+from headrace.sources.class_file import read_class_file
 from headrace.sources.folders import folder_of
 from headrace.text.findings import bad_input, excerpt, line_error
 from headrace.text.numbers import as_integer, is_number
-from headrace.text.reader import read_lines
 
 Classes = Sequence[str] | str | os.PathLike[str] | None
 
@@ -33,10 +33,7 @@ def class_names(classes: Classes, *folders: str, encoding: str | None = None) ->
         paths.fetch_ahead(files, guessed=True)
         classes = next(filter(paths.isfile, files), ())
     if isinstance(classes, (str, os.PathLike)):
-        file, names = os.fspath(classes), [line for _, line in read_lines(os.fspath(classes), encoding)]
-        numbered = [line.split(None, 1) for line in names]
-        if all(len(parts) == 2 and parts[0] == str(i) for i, parts in enumerate(numbered)):
-            names = [name for _, name in numbered]
+        file, names = os.fspath(classes), read_class_file(os.fspath(classes), encoding)
     else:
         file, names = "classes=", [str(name) for name in classes]
     if len(set(names)) < len(names):

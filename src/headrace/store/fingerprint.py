@@ -29,12 +29,12 @@ class Unfingerprintable(TypeError):
 
 def fingerprint(value: Any, lenient: bool = False) -> bytes:
     """`lenient` passes over globals, the mutable values in closures, and whatever cannot be compared."""
-    digest = _Digest(lenient)
+    digest = Digest(lenient)
     digest.add(value)
     return digest.hash.digest()
 
 
-class _Digest:
+class Digest:
     def __init__(self, lenient: bool) -> None:
         self.hash = xxhash.xxh3_128()
         self._lenient = lenient
@@ -114,13 +114,16 @@ class _Digest:
             reduce = copyreg.dispatch_table.get(type(value))
             reduced = reduce(value) if reduce else value.__reduce_ex__(4)
         except Exception:
-            if not self._lenient:
-                raise Unfingerprintable(type(value).__qualname__) from None
-            reduced = type(value).__qualname__
+            reduced = self._stand_in(value)
         if isinstance(reduced, str):
             yield from (reduced, release_of(getattr(value, "__module__", None) or ""))
         else:
             yield from (list(part) if isinstance(part, Iterator) else part for part in reduced)
+
+    def _stand_in(self, value: Any) -> str:
+        if not self._lenient:
+            raise Unfingerprintable(type(value).__qualname__) from None
+        return type(value).__qualname__
 
 
 def _class(kind: type) -> Iterator[Any]:

@@ -6,8 +6,6 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-import xxhash
-
 from headrace.core.nest import is_flat
 from headrace.store.fingerprint import fingerprint
 
@@ -23,10 +21,11 @@ def stamp_of(path: str) -> list[int] | None:
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
-def key_of(record: Any, paths: list[str]) -> bytes:
+def identity_of(record: Any, paths: list[str]) -> bytes:
+    """A key is a digest of this."""
     is_plain = type(record) is dict and is_flat(record.values()) and "bytes" not in record
     content = record if is_plain or type(record) in (str, int) else fingerprint(record)
-    return xxhash.xxh3_128_digest(ascii((content, list(filter(None, map(stamp_of, paths))))).encode())
+    return ascii((content, list(filter(None, map(stamp_of, paths))))).encode()
 
 
 def paths_in(record: Any, depth: int = _DEEPEST) -> list[str]:

@@ -18,7 +18,7 @@ def references(function: types.FunctionType) -> Iterator[Any]:
     """The globals that it names, what it may take from the user's modules, and those that it imports."""
     steps = [
         (step.opname, step.argval)
-        for code in _codes(function.__code__)
+        for code in codes_in(function.__code__)
         for step in dis.get_instructions(code)
     ]
     attributes = sorted({name for action, name in steps if action in ("LOAD_ATTR", "LOAD_METHOD")})
@@ -33,8 +33,8 @@ def is_installed(thing: type | types.FunctionType | types.ModuleType) -> bool:
     if module.partition(".")[0] in ("headrace", *sys.builtin_module_names):
         return True
     if isinstance(thing, types.FunctionType):
-        return _is_packaged(thing.__code__.co_filename)
-    return module != "__main__" and _is_packaged(getattr(sys.modules.get(module), "__file__", None) or "")
+        return is_packaged(thing.__code__.co_filename)
+    return module != "__main__" and is_packaged(getattr(sys.modules.get(module), "__file__", None) or "")
 
 
 def release_of(module: str) -> str:
@@ -45,15 +45,15 @@ def release_of(module: str) -> str:
     return f"{module} {getattr(top, '__version__', '')}"
 
 
-def _is_packaged(file: str) -> bool:
+def is_packaged(file: str) -> bool:
     return file.startswith(_INSTALLED) or "site-packages" in file or "dist-packages" in file
 
 
-def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
+def codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
     yield code
     for part in code.co_consts:
         if isinstance(part, types.CodeType):
-            yield from _codes(part)
+            yield from codes_in(part)
 
 
 def _found_in(
@@ -71,7 +71,7 @@ def _source_of(module: str) -> bytes | None:
     try:
         for name in (module.partition(".")[0], module):  # looking inside a library would import it
             spec = importlib.util.find_spec(name)
-            if spec is None or name == "headrace" or _is_packaged(spec.origin or ""):
+            if spec is None or name == "headrace" or is_packaged(spec.origin or ""):
                 return None
         return Path(spec.origin or "").read_bytes() if spec else None
     except (ImportError, OSError, ValueError):

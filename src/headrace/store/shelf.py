@@ -12,20 +12,24 @@ import mmap
 import os
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import xxhash
+
+from headrace.store.mapping import Mapped, mapped
 
 ALIGNMENT = 64
 
 # A slot is the first half of a key, then a data file's number above an offset in it. Empty slots are zero.
 _SLOTS, _OFFSET_BITS = 8, 44
+_OFFSET_MASK = (1 << _OFFSET_BITS) - 1
 _BUCKET = struct.Struct(f"<{2 * _SLOTS}Q")
 # A key has one bucket in each level, and each level is four times the last. The file is sparse.
 _LEVELS = [(((4**level - 1) // 3) << 12, 4**level << 12) for level in range(11)]
 _HEAD = struct.Struct("<16sQQ32x")  # the key, the payload's length and its checksum
 _MOST_OPEN = 64
+_SHARED = os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0)
 _VERIFIED_PLACES = 1 << 18
 # Without pread, reading moves a file's position too.
 _SEEKING: Any = contextlib.nullcontext() if hasattr(os, "pread") else threading.Lock()
@@ -34,29 +38,16 @@ _SEEKING: Any = contextlib.nullcontext() if hasattr(os, "pread") else threading.
 class Shelf:
     """For one process. Keys are 16 bytes."""
 
-    def __init__(self, folder: str, mapped: bool) -> None:
-        """Entries are views of a read-only mapping if `mapped`, and otherwise copies."""
+    def __init__(self, folder: str, *, writes: bool = True) -> None:
         self.folder = folder
-        # Why it cannot be written to, once that has shown.
-        self.trouble: OSError | None = None
-        self._mapped = mapped
         self._lock = threading.Lock()
-        self._readers: dict[int, Any] = {}
+        self._readers: dict[int, _Reader] = {}
         self._writer: io.FileIO | None = None
         self._own_number = self._written = 0
-        # Where some entries are whose checksums have been checked.
-        self._verified = memoryview(mmap.mmap(-1, 8 * _VERIFIED_PLACES)).cast("Q")
-        self._table: io.FileIO | None = None
-        table = os.path.join(folder, "table")
-        try:
-            os.makedirs(folder, exist_ok=True)
-            self._table = io.FileIO(
-                table, "r+", opener=lambda name, flags: os.open(name, flags | os.O_CREAT, 0o666)
-            )
-        except OSError as error:
-            self.trouble = error
-            with contextlib.suppress(OSError):
-                self._table = io.FileIO(table)
+        # Pairs: where an entry is, and a hash of that with the mapping in which its checksum was right.
+        self._verified = memoryview(mmap.mmap(-1, 16 * _VERIFIED_PLACES)).cast("q")
+        # `trouble` is why it cannot be written to, once that has shown.
+        self._table, self.trouble = open_shared(os.path.join(folder, "table"), writes)
 
     def __del__(self) -> None:
         for file in (self._table, self._writer):
@@ -64,18 +55,42 @@ class Shelf:
                 file.close()
 
     def get(self, key: bytes) -> memoryview | None:
-        place = _place_of(key)
-        if (location := self._verified[place]) and (entry := self._entry(key, location)):
-            return entry[0]
+        """A copy of the entry."""
         try:
             location = self._find(key)[1]
+            return _payload(self._reader(location).part, key, location) if location else None
         except OSError:
             return None
-        if not (entry := self._entry(key, location)) or xxhash.xxh3_64_intdigest(entry[0]) != entry[1]:
-            return None
-        if self._mapped:
-            self._verified[place] = location
-        return entry[0]
+
+    def view(self, key: bytes) -> tuple[memoryview | None, Mapped | None]:
+        """The entry and the mapping that it lies in, or else a copy."""
+        place = _place_of(key)
+        location = self._verified[place]
+        if (
+            (file := self._readers.get(location >> _OFFSET_BITS))
+            and (mapping := file.mapping)
+            and self._verified[place + 1] == hash((location, mapping.number))
+            and mapping.may_be_read()
+        ):
+            start = (location & _OFFSET_MASK) + _HEAD.size
+            own_key, size, _ = _HEAD.unpack_from(mapping.data, start - _HEAD.size)
+            if own_key == key:
+                return mapping.data[start : start + size], mapping
+        try:
+            if not (location := self._find(key)[1]):
+                return None, None
+            file = self._reader(location)
+            if not ((mapping := file.mapping) and mapping.may_be_read()):
+                mapping = file.mapping = mapped(file.fileno())
+            if not mapping:
+                return _payload(file.part, key, location), None
+        except OSError:
+            return None, None
+        data = mapping.data
+        payload = _payload(lambda start, size: data[start : start + size], key, location)
+        if payload is not None:
+            self._verified[place], self._verified[place + 1] = location, hash((location, mapping.number))
+        return payload, mapping
 
     def put(self, key: bytes, parts: Sequence[Any]) -> None:
         """`parts` are buffers of bytes. A failure sets `trouble`, and ends all writing."""
@@ -93,47 +108,30 @@ class Shelf:
                 for part in (_HEAD.pack(key, size, checksum.intdigest()), *parts, bytes(-size % ALIGNMENT)):
                     self._written += _write_all(writer, part)
                 slot = self._find(key)[0]
-                with _SEEKING:
-                    self._table.seek(slot)
-                    _write_all(self._table, key[:8] + location.to_bytes(8, "little"))
+                write_at(self._table, slot, key[:8] + location.to_bytes(8, "little"))
             except OSError as error:
                 self.trouble = error
-
-    def _entry(self, key: bytes, location: int) -> tuple[memoryview, int] | None:
-        """The payload and its checksum, if that key's entry is there."""
-        if not location:
-            return None
-        number, start = location >> _OFFSET_BITS, location & ((1 << _OFFSET_BITS) - 1)
-        try:
-            own_key, size, checksum = _HEAD.unpack(self._read(number, start, _HEAD.size))
-            payload = self._read(number, start + _HEAD.size, size) if own_key == key else None
-        except (OSError, ValueError, struct.error):
-            return None  # a data file is gone or cut off
-        return (payload, checksum) if payload is not None and len(payload) == size else None
 
     def _find(self, key: bytes) -> tuple[int, int]:
         """The place in the table of its slot, or of the first free one, and what that slot points at."""
         first, second = int.from_bytes(key[:8], "little"), int.from_bytes(key[8:], "little")
         for start, count in _LEVELS if self._table else ():
             at = (start + second % count) * _BUCKET.size
-            slots = _BUCKET.unpack(_read_at(self._table, at, _BUCKET.size).ljust(_BUCKET.size, b"\0"))
+            slots = _BUCKET.unpack(read_at(self._table, at, _BUCKET.size).ljust(_BUCKET.size, b"\0"))
             for slot in range(0, 2 * _SLOTS, 2):
                 if slots[slot] == first or not slots[slot + 1]:
                     return at + 8 * slot, slots[slot + 1]
         return 0, 0
 
-    def _read(self, number: int, start: int, size: int) -> memoryview:
-        reader: Any = self._readers.get(number)
-        if reader is None or (self._mapped and start + size > len(reader)):
+    def _reader(self, location: int) -> _Reader:
+        number = location >> _OFFSET_BITS
+        if (reader := self._readers.get(number)) is None:
             reader = _Reader(os.path.join(self.folder, f"{number}.data"))
-            if self._mapped:
-                reader = memoryview(mmap.mmap(reader.fileno(), 0, access=mmap.ACCESS_READ))
             with self._lock:
                 if len(self._readers) >= _MOST_OPEN:
                     self._readers.popitem()
                 self._readers[number] = reader
-        view: memoryview = reader[start : start + size] if self._mapped else reader.part(start, size)
-        return view
+        return reader
 
     def _new_data_file(self) -> io.FileIO:
         numbers = [int(name[:-5]) for name in os.listdir(self.folder) if name[:-5].isdecimal()]
@@ -147,12 +145,46 @@ class Shelf:
 class _Reader(io.FileIO):
     """Closes without a warning when the last thread lets go of it."""
 
+    mapping: Mapped | None = None
+
     def part(self, start: int, size: int) -> memoryview:
         is_plausible = size < 1 << 16 or start + size <= os.fstat(self.fileno()).st_size
-        return memoryview(_read_at(self, start, size) if is_plausible else b"")
+        return memoryview(read_at(self, start, size) if is_plausible else b"")
 
     def __del__(self) -> None:
         self.close()
+
+
+def open_shared(path: str, writes: bool = True) -> tuple[io.FileIO | None, OSError | None]:
+    """A file that all writers share, made if need be; or one that is at most readable, and why."""
+    trouble = None
+    try:
+        if writes:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            return io.FileIO(os.open(path, _SHARED, 0o666), "r+"), None
+    except OSError as error:
+        trouble = error
+    try:
+        return io.FileIO(path), trouble
+    except OSError:
+        return None, trouble
+
+
+def wipe(path: str, is_unwanted: Callable[[Callable[[int], bytes]], bool]) -> Iterator[None]:
+    """Overwrite some of a data file's entries with zeros, and yield after each entry.
+
+    `is_unwanted` is given a function that reads up to so many bytes of a payload.
+    """
+    with io.FileIO(path) as file:
+        start, end = 0, os.fstat(file.fileno()).st_size
+        while len(head := read_at(file, start, _HEAD.size)) == _HEAD.size:
+            body = start + _HEAD.size
+            size = min(_HEAD.unpack(head)[1], end - body)
+            if is_unwanted(lambda count: read_at(file, body, min(count, size))):  # noqa: B023
+                with io.FileIO(path, "r+") as writer:
+                    write_at(writer, start, _HEAD.pack(bytes(16), size, 0) + bytes(size))
+            start = body + size + -size % ALIGNMENT
+            yield
 
 
 def size_of(folder: str) -> int:
@@ -164,15 +196,31 @@ def size_of(folder: str) -> int:
 
 
 def _place_of(key: bytes) -> int:
-    return int.from_bytes(key[:4], "little") % _VERIFIED_PLACES
+    return int.from_bytes(key[:4], "little") % _VERIFIED_PLACES * 2
 
 
-def _read_at(file: Any, start: int, size: int) -> bytes:
+def _payload(read: Callable[[int, int], memoryview], key: bytes, location: int) -> memoryview | None:
+    """If that key's entry is there, and whole."""
+    start = location & _OFFSET_MASK
+    if len(head := read(start, _HEAD.size)) < _HEAD.size or head[:16] != key:
+        return None
+    _, size, checksum = _HEAD.unpack(head)
+    payload = read(start + _HEAD.size, size)
+    return payload if len(payload) == size and xxhash.xxh3_64_intdigest(payload) == checksum else None
+
+
+def read_at(file: Any, start: int, size: int) -> bytes:
     if hasattr(os, "pread"):
         return os.pread(file.fileno(), size, start)
     with _SEEKING:
         file.seek(start)
         return bytes(file.read(size))
+
+
+def write_at(file: io.FileIO, start: int, data: bytes) -> None:
+    with _SEEKING:
+        file.seek(start)
+        _write_all(file, data)
 
 
 def _write_all(file: io.FileIO, data: Any) -> int:

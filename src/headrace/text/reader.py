@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
 import io
 from collections.abc import Iterator
 
@@ -25,6 +26,15 @@ def decoder_for(encoding: str | None) -> webencodings.IncrementalDecoder | codec
     if codec.name.startswith("utf-32"):  # the web knows no UTF-32, and would take its mark for UTF-16's
         return codec.incrementaldecoder("strict")
     return webencodings.IncrementalDecoder(webencodings.Encoding(codec.name, codec), errors="strict")
+
+
+def encoding_of(file: str, encoding: str | None) -> str:
+    """The codec by which it is read. With this one, a byte order mark is a character."""
+    decoder = decoder_for(encoding)
+    with paths.open_binary(file) as raw, contextlib.suppress(UnicodeError):
+        decoder.decode(raw.read(4))
+    chosen = getattr(decoder, "encoding", None)
+    return str(chosen.codec_info.name) if chosen else encoding or "utf-8"
 
 
 def require_known(encoding: str) -> None:

@@ -120,6 +120,4 @@ def _keep(key: bytes, index: bytes, shelf: Shelf | None, context: SampleContext)
 
 @functools.lru_cache(maxsize=2)
 def _shelf(folder: str, process: int) -> Shelf:
-    return Shelf(
-        os.path.join(os.path.abspath(os.path.expanduser(folder)), f"jpeg-index-v{VERSION}"), mapped=False
-    )
+    return Shelf(os.path.join(os.path.abspath(os.path.expanduser(folder)), f"jpeg-index-v{VERSION}"))

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.core.context import activated
+from headrace.core.context import Head, activated
 from headrace.core.errors import add_note
 from headrace.core.keys import derive
 from headrace.core.nest import Path
@@ -83,7 +83,7 @@ class _NodeSpace(Placement):
     def add_column(self, path: Path, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         raise AssertionError("batches are made by the consumer")
 
-    def read_ahead(self, url: str) -> tuple[bytes, int | None] | None:
+    def read_ahead(self, url: str) -> Head | None:
         if url != self._urls[self.slot]:
             return None
         from headrace.files import objects
@@ -91,7 +91,7 @@ class _NodeSpace(Placement):
         for slot, coming in enumerate(self._urls[self.slot : self.slot + _FILES_AHEAD], self.slot):
             if coming and slot not in self.fetches:
                 self.fetches[slot] = objects.start(objects.head(coming))
-        head: tuple[bytes, int | None] = self.fetches.pop(self.slot).result()
+        head: Head = self.fetches.pop(self.slot).result()
         return head
 
 

@@ -82,6 +82,11 @@ class WantsHead(NamedTuple):
     url: str
 
 
+class WantsStamp(NamedTuple):
+    slot: int
+    url: str
+
+
 class Refusal(NamedTuple):
     """An answer to any of those. Without an error, the job is no longer wanted."""
 

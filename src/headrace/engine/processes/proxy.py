@@ -20,7 +20,7 @@ from headrace.engine.placement import CANCEL, SLOT, STAGE
 from headrace.engine.processes import wire
 from headrace.engine.processes.crew import Crew
 from headrace.engine.processes.grants import grant
-from headrace.engine.processes.messages import Order, Refusal, Reply, WantsHead
+from headrace.engine.processes.messages import Order, Refusal, Reply, WantsHead, WantsStamp
 from headrace.engine.processes.process import WorkerProcess
 from headrace.engine.queue import JobQueue
 from headrace.engine.stats import Meter
@@ -144,9 +144,11 @@ class ProcessWorker(Worker):
         return None
 
     def _answer(self, request: Any) -> Any:
-        if not isinstance(request, WantsHead):
+        if not isinstance(request, (WantsHead, WantsStamp)):
             return grant(self.space, request)
         try:
+            if isinstance(request, WantsStamp):
+                return self.space.stamp_for(request.slot, request.url)
             head = self.space.head_for(request.slot, request.url, lambda: self._expired is not None)
         except Cancelled:
             return Refusal(None, True)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from headrace.core.context import Head
 from headrace.core.errors import BudgetError
 from headrace.core.nest import Path
 from headrace.engine.arena import Mapping
@@ -25,6 +26,7 @@ from headrace.engine.processes.messages import (
     WantsColumn,
     WantsHead,
     WantsScratch,
+    WantsStamp,
 )
 from headrace.engine.processes.wire import Location
 
@@ -60,9 +62,13 @@ class ChildSpace(Placement):
         self.need(size + unseen + kept, for_batch=False)
         yield np.empty(size, np.uint8)
 
-    def read_ahead(self, url: str) -> tuple[bytes, int | None] | None:
-        head: tuple[bytes, int | None] | None = self._ask(WantsHead(self.board[SLOT], url))
+    def read_ahead(self, url: str) -> Head | None:
+        head: Head | None = self._ask(WantsHead(self.board[SLOT], url))
         return head
+
+    def stamp_ahead(self, url: str) -> tuple[Any] | None:
+        stamp: tuple[Any] | None = self._ask(WantsStamp(self.board[SLOT], url))
+        return stamp
 
     def recall(self, key: bytes) -> bytes | None:
         return look_up(self._memo, key) if self._memo else None
@@ -96,7 +102,7 @@ class ChildSpace(Placement):
         self.shipped_bytes += array.nbytes
         return shared.offset, 0, array.shape, array.dtype.str
 
-    def _ask(self, request: WantsColumn | WantsBlock | WantsScratch | WantsHead) -> Any:
+    def _ask(self, request: WantsColumn | WantsBlock | WantsScratch | WantsHead | WantsStamp) -> Any:
         self._connection.send(request)
         answer = self._connection.recv()
         if not isinstance(answer, Refusal):

@@ -8,6 +8,7 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from headrace.files import paths
 from headrace.files.chunks import chunks_of_each
 from headrace.files.opening import open_header
 from headrace.files.urls import is_url
+from headrace.plan.examples import MOST_EXAMPLES
 from headrace.plan.permutation import permute
 from headrace.plan.stream import Shards, Stream, StreamContext
 from headrace.sources.class_numbers import ClassNumbers
@@ -91,8 +93,11 @@ class _TarShards(Shards):
                     if number % world_size in own:
                         yield self.record_of(archive, key, members)
 
-    def examples(self) -> Generator[dict[str, Any], None, None]:
-        """The samples in the listed order, the same in every rank and epoch, outside any loader's budget."""
+    def examples(self) -> Iterator[dict[str, Any]]:
+        with closing(self._in_listed_order()) as records:
+            yield from islice(records, MOST_EXAMPLES)
+
+    def _in_listed_order(self) -> Generator[dict[str, Any], None, None]:
         for file in self.files:
             with open_header(file)[0] as raw:
                 archive = Archive(file, iter(partial(raw.read, _EXAMPLE_CHUNK), b""))
