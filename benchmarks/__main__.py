@@ -14,7 +14,7 @@ from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
-from benchmarks import breakdown, harness, opening, photos, quality, speech, ssd, standard_job
+from benchmarks import breakdown, cache_check, harness, opening, photos, quality, speech, ssd, standard_job
 
 
 class Suite:
@@ -71,6 +71,9 @@ class Suite:
 
     def breakdown(self) -> None:
         breakdown.measure(self.copies)
+
+    def cache_check(self) -> None:
+        cache_check.measure(self.copies)
 
     def training(self) -> None:
         names = "headrace", "torch-tensors"

@@ -164,3 +164,64 @@ def test_a_size_in_a_csv_is_compared_with_the_image():
     rows = "images/a.jpg,80,60,cat,1,2,9,9\nimages/b.jpg,160,120,cat,1,2,9,9\n"
     write({"list": "filename,width,height,class,xmin,ymin,xmax,ymax\n" + rows})
     assert [(f["line"], f["kind"]) for f in report("set/list")["findings"]] == [(3, "wrong size")]
+
+
+def test_every_split_of_a_root_is_checked_and_numbered_alike():
+    for number, name in enumerate(["train/ant", "train/bee", "train/wasp", "valid/ant", "valid/wasp"]):
+        save(f"insects/{name}/0.jpg", photo(30, 30, number))
+    Path("insects/valid/wasp/1.jpg").write_bytes(b"")
+    result = report("insects")
+    assert [(s["name"], s["classes"]) for s in result["sets"]] == [
+        ("insects (train)", {"ant": 1, "bee": 1, "wasp": 1}),
+        ("insects (valid)", {"ant": 1, "bee": 0, "wasp": 2}),
+    ]
+    assert result["counts"] == {"unreadable file": 1, "label gap": 1}
+    count, clean = cleaned("insects", "--split", "valid")
+    assert count == "2 of 3" and [record["label"] for record in clean] == [0, 2]
+
+
+@pytest.mark.parametrize(
+    ("format", "image", "annotation"),
+    [
+        ("voc", "{}/a.jpg", "{}/a.xml"),
+        ("voc", "images/{}/a.jpg", "annotations/{}/a.xml"),
+        ("yolo", "images/{}/a.jpg", "labels/{}/a.txt"),
+        ("yolo", "{}/images/a.jpg", "{}/labels/a.txt"),
+    ],
+)
+def test_every_split_of_a_detection_set_is_checked(format, image, annotation):
+    for number, split in enumerate(["train", "test"]):
+        save(f"set/export/{image.format(split)}", photo(60, 80, number))
+        write({f"export/{annotation.format(split)}": xml("dog") if format == "voc" else YOLO_BOX})
+    sets = report("set/export")["sets"]
+    assert [(s["name"], s["format"], s["info"]["boxes"]) for s in sets] == [
+        (f"set/export ({split})", format, 1) for split in ("train", "test")
+    ]
+
+
+def test_a_yaml_file_of_another_kind_decides_nothing():
+    write({"Annotations/a.xml": xml("dog"), "mkdocs.yaml": "site_name: dogs\nnav: [index.md]\n"})
+    assert report("set")["sets"][0]["format"] == "voc"
+
+
+def test_paddleocrs_detection_list():
+    region = {"transcription": "EXIT", "points": [[1, 2], [30, 2], [30, 9], [1, 9]]}
+    write({"Label.txt": "".join(f"images/{name}.jpg\t{json.dumps([region])}\n" for name in "abz")})
+    count, clean = cleaned("set/Label.txt")
+    assert count == "2 of 3" and clean[1]["boxes"].tolist() == [[1, 2, 30, 9]]
+
+
+@pytest.mark.parametrize("path", ["set/talk", "set/talk/metadata.csv"])
+def test_ljspeech(path):
+    write({"talk/metadata.csv": "t-1|At 5.|At five.\nt-2|Dr. No|Doctor No\n", "talk/wavs/t-2.wav": ""})
+    soundfile.write("set/talk/wavs/t-1.wav", tone(1), 16000)
+    count, clean = cleaned(path)
+    assert count == "1 of 2" and (clean[0]["text"], clean[0]["duration"]) == ("At five.", 1)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+def test_a_byte_order_mark_outlasts_its_line(encoding):
+    mark = "\ufeff" * (encoding == "utf-16-be")
+    write({"list": f"{mark}gone.jpg\t고양이\nimages/a.jpg\t개\nimages/b.jpg\t개\n"}, encoding)
+    assert cleaned("set/list")[0] == "2 of 3"
+    assert Path("out/clean").read_text(encoding) == f"{mark}images/a.jpg\t개\nimages/b.jpg\t개\n"

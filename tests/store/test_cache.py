@@ -307,20 +307,22 @@ def test_the_parts_of_a_concat_share_one_cache(tmp_path):
     assert len(list(tmp_path.glob("*/*.data"))) == 1
 
 
-def test_a_dataset_of_the_users_own_is_not_asked_again(tmp_path):
+def test_a_dataset_of_the_users_own_is_asked_again_only_for_a_few(tmp_path):
     class Squares:
         def __len__(self):
-            return 4
+            return 2000
 
         def __getitem__(self, index):
-            return int((tmp_path / "factor").read_text()) * index**2
+            with open(tmp_path / "asked", "a") as log:
+                log.write(".")
+            return index**2
 
-    (tmp_path / "factor").write_text("2")
     pipeline = hr.Pipeline(Squares()).cache(tmp_path / "cache")
-    assert list(pipeline) == [0, 2, 8, 18]
-    assert len(pipeline.map(str).cache(tmp_path / "cache").bucket(float, 99, list, max_waste=1)) == 1
-    (tmp_path / "factor").unlink()
-    assert list(hr.Loader(pipeline)) == [0, 2, 8, 18]
+    assert list(hr.Loader(pipeline)) == [n**2 for n in range(2000)]
+    assert len(pipeline[:4].map(str).cache(tmp_path / "cache").bucket(float, 99, list, max_waste=1)) == 1
+    (tmp_path / "asked").unlink()
+    assert list(hr.Loader(pipeline)) == [n**2 for n in range(2000)]
+    assert 0 < (tmp_path / "asked").stat().st_size < 100
 
 
 @pytest.mark.parametrize("op", [Flip(), RandomResizedCrop(9), ColorJitter.ssd(), IoUCrop()], ids=range(4))

@@ -11,4 +11,5 @@ Background = Annotated[str, typer.Option(help='The colour behind transparent par
 
 
 def decoding(bits: int | None, background: str) -> dict[str, Any]:
-    return {"bits": bits, "background": None if background.lower() == "none" else background}
+    colour = int(background) if background.isdecimal() else background
+    return {"bits": bits, "background": None if background.lower() == "none" else colour}
