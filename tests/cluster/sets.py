@@ -72,4 +72,5 @@ def contents(pipeline):
         {name: np.asarray(value).tolist() for name, value in record.items() if name != "path"}
         for record in pipeline
     ]
-    return records, pipeline.classes, pipeline.info
+    # Only a listing can count these.
+    return records, pipeline.classes, {k: v for k, v in pipeline.info.items() if k != "unlabelled_images"}

@@ -199,7 +199,7 @@ def test_a_segment_costs_its_ranges_and_a_failure_in_a_decoder_surfaces(storage,
     noise = np.random.default_rng(0).integers(-9999, 9999, 16000 * 200, np.int16)
     for name in ("long.wav", "long.flac"):
         soundfile.write(storage.folder / name, noise, 16000)
-    save(storage.folder / "large.png", photo(600, 600), compress_level=0)
+    save(storage.folder / "large.bmp", photo(600, 600))
     records = [{"path": f"{storage.url}/long.{s}", "offset": 150, "duration": 1} for s in ("wav", "flac")]
     for record in records:
         storage.relay.requests.clear()
@@ -210,9 +210,9 @@ def test_a_segment_costs_its_ranges_and_a_failure_in_a_decoder_surfaces(storage,
     for record in records:
         with pytest.raises(Unreachable, match="long"):
             audio.Load()(record)
-    assert read_header(f"{storage.url}/large.png").stored == (600, 600)
-    with pytest.raises(Unreachable, match=r"large\.png"):
-        vision.Load()(f"{storage.url}/large.png")
+    assert read_header(f"{storage.url}/large.bmp").stored == (600, 600)
+    with pytest.raises(Unreachable, match=r"large\.bmp"):
+        vision.Load()(f"{storage.url}/large.bmp")
 
 
 def test_local_sets_import_nothing_for_urls(tmp_path):

@@ -108,3 +108,16 @@ def test_a_reported_classifier_trains_and_its_saved_model_predicts_the_same(tmp_
     assert len(re.findall(r"^Test:\d, Cost:\d", result.stdout, re.MULTILINE)) == 10
     assert re.search(r"10 failed samples\n.*grey\.jpg", result.stderr)
     assert np.shape(trained) == (2, 10) and trained == reloaded
+
+
+def test_removed_names_come_back_only_for_a_fluid_program(tmp_path):
+    source = """
+    import collections, json, numpy as np, paddle
+    from PIL import Image
+
+    before = hasattr(Image, "ANTIALIAS")
+    paddle.fluid.CPUPlace()
+    dtype = np.zeros(1, np.float).dtype.name
+    print(json.dumps([before, Image.ANTIALIAS == Image.LANCZOS, dtype, isinstance([], collections.Sized)]))
+    """
+    assert run(tmp_path, source)[1] == [False, True, "float64", True]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import sys
 
-from headrace.core.errors import log
 from headrace.core.imports import after_import
 
 
@@ -19,15 +18,6 @@ def _take_over(imported: str) -> None:
     if imported.startswith("headrace."):
         importlib.import_module(f"{imported}.loader").take_over()
         if imported == "headrace.paddle":
-            _provide_fluid()
+            importlib.import_module("headrace.paddle.old_names").offer_fluid()
     elif f"headrace.{imported}" not in sys.modules:
         importlib.import_module(f"headrace.{imported}")
-
-
-def _provide_fluid() -> None:
-    try:
-        names = importlib.import_module("headrace.paddle.fluid.names")
-    except (ImportError, AttributeError) as error:  # a script that does not use it can still run
-        log.warning("headrace cannot provide paddle.fluid on this version of Paddle: %s", error)
-    else:
-        names.provide_as_paddle_fluid()

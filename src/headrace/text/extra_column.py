@@ -30,18 +30,19 @@ def has_extra_column(rests: Sequence[str], separator: str, is_padded: bool) -> b
     edges = [row[0] for row in rows], [row[-1] for row in rows]
     if separator == " " and all(is_number(cell) for row in rows for cell in row):
         return False  # spoken digits, or labels whose lines are refused one by one
-    if separator == "|" or any(
-        nearly_all(test, edge) for edge in edges for test in (_SPLIT.fullmatch, _is_figure)
-    ):
+    if separator == "|" or any(nearly_all(_SPLIT.fullmatch, edge) for edge in edges):
         return True
+    has_figures = any(nearly_all(_is_figure, edge) for edge in edges)
     if separator == " ":
-        return False
-    if is_padded and nearly_all(_TOKEN.fullmatch, edges[1]):
+        return has_figures
+    if is_padded and (has_figures or nearly_all(_TOKEN.fullmatch, edges[1])):
         return True
     # Prose has a blank after its commas, or else now more of them and now fewer.
     counts = Counter(len(re.findall(rf"{separator}(?! )", text)) for text in marks)
     if counts[0] > (1 - _NEARLY_ALL) * len(rests):
         return False
+    if has_figures:
+        return True
     return max(counts.values()) >= _NEARLY_ALL * len(rests) or any(
         nearly_all(_TOKEN.fullmatch, edge) or 2 * len(set(edge)) <= len(set(rests)) for edge in edges
     )
