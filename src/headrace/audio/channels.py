@@ -13,7 +13,7 @@ Blocks = Callable[[], Iterator[Samples]]
 
 BLOCK = 1 << 16
 # Channels cancel if their sum has less than this share of their energy. Unrelated ones keep all of it.
-_CANCELLED = 0.25
+_CANCELLED = 0.7
 _STEP = 11
 
 

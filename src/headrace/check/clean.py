@@ -101,7 +101,9 @@ def _inferred_options(survey: Survey, good: list[int]) -> dict[str, Any]:
 
 def _count_unread(survey: Survey) -> int:
     """Lines and entries that gave no record."""
-    unread = [finding for finding in survey.errors if finding.index is None]
+    unread = [
+        finding for finding in survey.errors if finding.index is None and finding.kind != "unknown class"
+    ]
     if survey.opened.format == "coco":
         return sum(finding.text.startswith("images[") for finding in unread)
     return len(unread)

@@ -13,7 +13,7 @@ from headrace.files import paths
 from headrace.sources.detection.layout import ANNOTATIONS, subfolder
 from headrace.sources.detection.ocr_list import is_ocr_list
 from headrace.sources.detection.yolo import CVAT_PREFIX, label_files
-from headrace.sources.detection.yolo_config import is_config
+from headrace.sources.detection.yolo_config import Config, is_config
 from headrace.sources.folders import Listing, folder_of, folders_above
 from headrace.sources.speech.ljspeech import is_ljspeech
 from headrace.sources.splits import splits_among
@@ -23,9 +23,10 @@ from headrace.text.numbers import is_number
 from headrace.text.reader import read_lines
 from headrace.text.table import AUDIO_SUFFIXES, IMAGE_SUFFIXES
 
-FORMATS = tuple(sources.__all__)
+FORMATS = tuple(name for name in sources.__all__ if name != "tar")
 _COCO_PARTS = ("images", "annotations", "categories")
 _LISTS = ("_annotations.csv", "_annotations.txt", "_classes.csv", "metadata.csv", "metadata.jsonl")
+_SPEECH_LISTS = ("wav.scp", "validated.tsv", "train.tsv")
 _LOOKED_AT = 50
 
 
@@ -39,7 +40,8 @@ def _folder_format(folder: str, encoding: str | None) -> str:
     if "wav.scp" in names:
         return "kaldi"
     settings = [paths.join(folder, names[name]) for name in names if name.endswith((".yaml", ".yml"))]
-    if any(is_config(file, encoding) for file in settings) and _has_yolo_folders(names):
+    configs = (Config(file, encoding) for file in settings if is_config(file, encoding))
+    if any(config.names for config in configs) and _has_yolo_folders(names):
         return "yolo"
     if _has_voc_files(folder):
         return "voc"
@@ -51,6 +53,8 @@ def _folder_format(folder: str, encoding: str | None) -> str:
     if not some:
         raise bad_input(folder, 0, "holds no images and no audio")
     if 2 * sum(name.lower().endswith(AUDIO_SUFFIXES) for name in some) > len(some):
+        if listed := next(Listing(folder, _SPEECH_LISTS).walk(), None):
+            raise bad_input(folder, 0, f"has lists of its clips, such as {listed}. Pass those.")
         return "audio_manifest"
     if _have_yolo_labels(paths.abspath(folder), some):
         return "yolo"
@@ -114,6 +118,10 @@ def _file_format(file: str, encoding: str | None) -> str:
     name = paths.basename(file).lower()
     if name.endswith((".yaml", ".yml")):
         return "yolo"
+    if re.search(r"\.(tgz|tar(\.\w+)?)$", name):
+        raise bad_input(
+            file, 0, "is a shard, which this command does not read. Unpack it, and pass the folder."
+        )
     if name == "wav.scp":
         return "kaldi"
     if name.endswith((*IMAGE_SUFFIXES, *AUDIO_SUFFIXES, ".xml")):

@@ -4,6 +4,7 @@ ERRORS = {
     "bad record": "a line or an entry cannot be read",
     "missing file": "the file does not exist",
     "unreadable file": "the file is empty, cut off, damaged or too large",
+    "unknown class": "the training set lacks a class of this one",
     "reversed box": "a box ends before it starts",
     "outside box": "a box lies well outside its image",
     "tiny box": "a box is given as shares of the image, not in pixels",

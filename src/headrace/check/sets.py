@@ -21,7 +21,7 @@ from headrace.sources.splits import splits_among
 from headrace.text.findings import BadInput, Finding, bad_input, collecting
 from headrace.text.table import IMAGE_SUFFIXES
 
-_SPLITS_LIE_IN = {"voc": ANNOTATIONS, "yolo": ("images",)}
+_SPLITS_LIE_IN = {"voc": ANNOTATIONS, "yolo": ("images",), "audio_manifest": ()}
 
 
 @dataclass
@@ -73,7 +73,12 @@ def _splits_of(path: str, format: str, options: Mapping[str, Any]) -> tuple[list
     if not (paths.can_list(path) and paths.isdir(path)):
         return [], []
     if format == "image_folder":
-        return [] if options.get("classes") == () else splits_in(Listing(path, IMAGE_SUFFIXES)), []
+        listing = Listing(path, IMAGE_SUFFIXES)
+        found = [] if options.get("classes") == () else splits_in(listing)
+        others = [
+            name for name in listing.folders() if found and name not in found and listing.has_files(name)
+        ]
+        return found + others, []
     if format not in _SPLITS_LIE_IN:
         return [], []
     found = splits_among(Listing(subfolder(path, _SPLITS_LIE_IN[format]), ()).entries()[1])

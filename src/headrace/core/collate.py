@@ -14,6 +14,8 @@ from headrace.core.footprint import is_tensor
 from headrace.core.nest import Path, field_name, rebuild
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
+# A lower "rate" is something else, such as a rating.
+_LOWEST_SAMPLE_RATE = 1000
 _PYTHON_DTYPES: dict[type, type] = {int: np.int64, float: np.float64, bool: np.bool_}
 
 
@@ -176,7 +178,7 @@ def fields_of(values: Sequence[Any], path: Path) -> dict[Any, Sequence[Any]]:
 
 def _require_one_rate(rates: Sequence[Any]) -> None:
     for i, rate in enumerate(rates if all(isinstance(rate, (int, np.integer)) for rate in rates) else ()):
-        if rate != rates[0]:
+        if rate != rates[0] and min(rate, rates[0]) >= _LOWEST_SAMPLE_RATE:
             problem = f"sample 0 is at {rates[0]} Hz, sample {i} at {rate} Hz"
             fix = "Resample them with audio.Load(rate=)."
             raise CollateError(f"cannot batch clips of different sample rates: {problem}", 0, i, fix)

@@ -12,20 +12,24 @@ from headrace.text.findings import bad_input
 from headrace.text.json_file import JsonReader
 from headrace.text.reader import read_lines
 
-_NUMBER, _NAME, _BETWEEN = r'"?(?P<number>\d{1,9})"?', r"(?P<name>.+?)", r"(?:\s*[,;|:]\s*|\s+)"
+_NUMBER, _NAME, _BETWEEN = r'"?(?P<number>\d{1,9})(?:\.0)?"?', r"(?P<name>.+?)", r"(?:\s*[,;|:]\s*|\s+)"
 _NUMBERED = re.compile(_NUMBER + _BETWEEN + _NAME, re.ASCII), re.compile(_NAME + _BETWEEN + _NUMBER, re.ASCII)
 _HEADING = re.compile("|".join((*LABEL_HEADINGS, "names?")))
 
 
 def read_class_file(file: str, encoding: str | None) -> list[str]:
-    rows = (line for _, line in read_lines(file, encoding))
-    lines = [line for line in rows if not line.startswith(("# ", "sep=")) and not _is_empty_row(line)]
+    lines = [line for _, line in read_lines(file, encoding) if not line.startswith(("# ", "sep="))]
+    # A lone comma may be a class, of characters.
+    has_cells = any(len(line) > 1 and re.search("[,;]", line) for line in lines)
+    lines = [line for line in lines if line != '""' and (line.strip(',;" \t') or not has_cells)]
     if re.match(r'[\[{]\s*"', "".join(lines[:2])):
         return _from_json(file, encoding)
     lines = [line.rstrip(",;").rstrip() for line in lines] if all(x[-1] in ",;" for x in lines) else lines
     for form in _NUMBERED:
         found = [form.fullmatch(line) for line in lines]
-        found = found[1:] if len(found) > 2 and not found[0] and re.search("[\t,;|]", lines[0]) else found
+        first = next((number for number, match in enumerate(found) if match), 0)
+        if first and len(found) > first + 1 and re.search("[\t,;|]", lines[first - 1]):
+            found = found[first:]  # a header, and any title above it
         pairs = [(int(match["number"]), _unquoted(match["name"])) for match in found if match]
         if len(pairs) == len(found) and (names := _in_order(pairs)):
             return names
@@ -57,11 +61,6 @@ def _in_order(pairs: Sequence[tuple[int, Any]]) -> list[str]:
     is_counted = sorted(names) == list(range(len(pairs))) and all(isinstance(n, str) for n in names.values())
     is_one_name = is_counted and len(names) > 1 and len(set(names.values())) == 1
     return [names[number] for number in range(len(pairs))] if is_counted and not is_one_name else []
-
-
-def _is_empty_row(line: str) -> bool:
-    """A lone comma may be a class, of characters."""
-    return line == '""' or (len(line) > 1 and not line.strip(',;" \t'))
 
 
 def _unquoted(name: str) -> str:

@@ -10,7 +10,7 @@ from headrace.plan.pipeline import Pipeline
 from headrace.sources.folders import Listing
 from headrace.sources.labels import Classes, Labels, class_names
 from headrace.sources.records import ImageRecords, StrPath
-from headrace.sources.splits import number_as_in_training, split_named, splits_among
+from headrace.sources.splits import folder_of_split, number_as_in_training, splits_among
 from headrace.text.findings import bad_input, warn
 from headrace.text.table import IMAGE_SUFFIXES
 
@@ -56,19 +56,22 @@ def splits_in(listing: Listing) -> list[str]:
     names = listing.folders()
     if not any(splits_among([name]) for name in names):
         return []
-    return splits_among([name for name in names if listing.has_files(name)])
+    names = [name for name in names if listing.has_files(name)]
+    is_one_class = len(names) == 1 and not any(
+        "/" in path[len(names[0]) + 1 :] for path in listing.walk(names[0])
+    )
+    return [] if is_one_class else splits_among(names)
 
 
 def _folder_of_split(folder: str, split: str) -> str:
-    names = Listing(folder, IMAGE_SUFFIXES).folders()
-    if not (name := split_named(split, names)):
-        some = ", ".join(splits_among(names) or names[:8]) or "no folders"
-        raise bad_input(folder, 0, f"has no split {split!r}, but {some}")
-    return paths.join(folder, name)
+    name = paths.basename(folder := folder_of_split(folder, split))
+    # Unpacking an archive often doubles its folder.
+    return paths.join(folder, name) if splits_in(Listing(folder, IMAGE_SUFFIXES)) == [name] else folder
 
 
 def _classes_in(folder: str) -> list[str]:
-    return Listing(folder, IMAGE_SUFFIXES).folders()
+    names = Listing(folder, IMAGE_SUFFIXES).folders()
+    return _classes_in(paths.join(folder, names[0])) if names == [paths.basename(folder)] else names
 
 
 def _read(folder: str, listing: Listing, given: tuple[str, ...]) -> ImageRecords:

@@ -64,7 +64,8 @@ def image_list(
         if not other.has_class_names:
             return ()
         known = other.read()
-        return () if labels is None and _are_texts(records, known) else known.classes
+        is_open = labels is None and not reader.says_classes
+        return () if is_open and _are_texts(records, known) else known.classes
 
     if classes is None and reader.has_class_names:
         advice = 'If they are texts to recognise, pass labels="text".'
@@ -106,6 +107,7 @@ class _ListReader:
         self._may_be_plain = self._numeric and not (self._unlabelled or table.columns or classes)
         self._expected = "a path and an integer label" if self._numeric else "a path and a label"
         is_text = kind == "text" or (kind is None and re.fullmatch(_TEXT, table.heading_of("label")))
+        self.says_classes = table.heading_of("label").startswith(("class", "category", "类别"))
         self.has_class_names = not (self._numeric or self._unlabelled or is_text)
 
     def read(self) -> ImageRecords:

@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from headrace.files import paths
-from headrace.text.findings import bad_input, collecting, excerpt, note_reading
+from headrace.sources.folders import Listing
+from headrace.text.findings import BadInput, Finding, bad_input, collecting, excerpt, note_reading, refuse
 
 _TRAINING = ("train", "training", "trainval")
 _VALIDATION = ("val", "valid", "validation", "validate", "dev", "eval", "evaluation")
@@ -38,13 +39,17 @@ def number_as_in_training(
     Returns the classes that `labels` then index. `classes_of` reads a training set's, whose own faults
     are passed over. `advice` is added to the error for sets that share only some classes.
     """
-    if not classes or not labels or not (training := training_set_beside(path)):
+    if not classes or not labels:
+        return classes
+    if not (training := (namesake := training_set_beside(path)) or _only_training_set_beside(path)):
         return classes
     settles = "Pass the same classes= to both, or classes=() to number this set by itself."
     try:
         with collecting() as collected:
             known = tuple(classes_of(training))
     except ValueError as error:
+        if not namesake:  # such as train_log.txt
+            return classes
         problem = f"is numbered as its training set, which cannot be read ({error}). {settles}"
         raise bad_input(path, 0, problem) from None
     for file in collected.files_read:
@@ -57,7 +62,8 @@ def number_as_in_training(
     if lacking:
         some = ", ".join(repr(excerpt(name, 40)) for name in lacking[:5]) + ", ..." * (len(lacking) > 5)
         problem = f"has classes that the training set {training} lacks ({some}), so their numbers differ."
-        raise bad_input(path, 0, f"{problem} {settles} {advice}".rstrip())
+        refuse(BadInput(Finding("unknown class", path, 0, f"{problem} {settles} {advice}".rstrip())))
+        return classes
     view[view >= 0] = np.array([numbers.get(name, -1) for name in classes], np.int64)[view[view >= 0]]
     return known
 
@@ -76,11 +82,25 @@ def training_set_beside(path: str) -> str | None:
     return None
 
 
+def _only_training_set_beside(path: str) -> str | None:
+    """As train_aug.txt is for val.txt, and train.csv for test_public.csv."""
+    name = paths.basename(path := paths.abspath(path))
+    if not _words(name) or _is_training(name) or not paths.can_list(path):
+        return None
+    is_folder, found = paths.isdir(path), []
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+        for other, other_is_folder in paths.entries(paths.dirname(path)):
+            is_alike = other_is_folder if is_folder else paths.suffix(other) == paths.suffix(name)
+            found += [other] * (is_alike and "train" in other.lower() and _is_training(other))
+    return paths.join(paths.dirname(path), found[0]) if len(found) == 1 else None
+
+
 def splits_among(names: Sequence[str]) -> list[str]:
     """The folders that are the splits of one set, training first. Beside `car`, `train` is a class."""
     named = [name for name in names if _words(name)]
     paired = {_rest(n) for n in named if _is_training(n)} & {_rest(n) for n in named if not _is_training(n)}
-    if paired or (len(named) == len(names) and len(set(map(_rest, named))) == 1):
+    are_related = len(set(map(_rest, named))) == 1 or len(set(map(_is_training, named))) == 2
+    if paired or (len(named) == len(names) and are_related):
         return sorted(
             (name for name in named if not paired or any(_rest(name).startswith(rest) for rest in paired)),
             key=lambda name: (not _is_training(name), _words(name)[0] in _TEST, name),
@@ -95,6 +115,26 @@ def split_named(split: str, names: Sequence[str]) -> str | None:
     alike = next((words for words in (_TRAINING[:2], _VALIDATION, _TEST) if split.lower() in words), ())
     found = [name for name in splits_among(names) if _words(name)[0] in alike]
     return found[0] if len(found) == 1 else None
+
+
+def split_folder(folder: str, split: str) -> str | None:
+    name = split_named(split, Listing(folder, ()).entries()[1])
+    return paths.join(folder, name) if name else None
+
+
+def require_one_split(folder: str) -> None:
+    if len(splits := splits_among(Listing(folder, ()).entries()[1])) > 1:
+        raise bad_input(
+            folder, 0, f"holds the splits {', '.join(splits)}: pass split={splits[0]!r}, or another"
+        )
+
+
+def folder_of_split(folder: str, split: str) -> str:
+    if not (found := split_folder(folder, split)):
+        names = Listing(folder, ()).folders()
+        some = ", ".join(splits_among(names) or names[:8]) or "no folders"
+        raise bad_input(folder, 0, f"has no split {split!r}, but {some}")
+    return found
 
 
 def _counterparts(path: str, levels: int) -> Iterator[str]:

@@ -9,10 +9,15 @@ from collections.abc import Callable, Sequence
 from headrace.text.cells import QUOTED, cells_of
 from headrace.text.numbers import is_number
 
-_SPLIT = re.compile(r"train(ing|val)?|val(id(ation)?)?|dev|eval|test(ing)?", re.IGNORECASE)
+# A split, a fold, a speaker or another file.
+_NO_NAME = re.compile(
+    r"train(ing|val)?|val(id(ation)?)?|dev|eval|test(ing)?|(fold|spk|speaker)[_-]?\d+|\S+\.(png|jpe?g|xml|npy)",
+    re.IGNORECASE,
+)
 _YEAR = re.compile(r"(19|20)\d\d")
 # A word, an id or a path, but not the end of a sentence.
 _TOKEN = re.compile(r"[\w/\\:.-]*\w", re.ASCII)
+_WORD = re.compile(rf"(?a:{_TOKEN.pattern})|\w{{1,8}}")
 _NEARLY_ALL = 0.9
 
 
@@ -30,12 +35,12 @@ def has_extra_column(rests: Sequence[str], separator: str, is_padded: bool) -> b
     edges = [row[0] for row in rows], [row[-1] for row in rows]
     if separator == " " and all(is_number(cell) for row in rows for cell in row):
         return False  # spoken digits, or labels whose lines are refused one by one
-    if separator == "|" or any(nearly_all(_SPLIT.fullmatch, edge) for edge in edges):
+    if separator == "|" or any(nearly_all(_NO_NAME.fullmatch, edge) for edge in edges):
         return True
     has_figures = any(nearly_all(_is_figure, edge) for edge in edges)
     if separator == " ":
         return has_figures
-    if is_padded and (has_figures or nearly_all(_TOKEN.fullmatch, edges[1])):
+    if is_padded and (has_figures or nearly_all(_WORD.fullmatch, edges[1])):
         return True
     # Prose has a blank after its commas, or else now more of them and now fewer.
     counts = Counter(len(re.findall(rf"{separator}(?! )", text)) for text in marks)

@@ -183,7 +183,8 @@ class Table:
             if len(rests) == _SAMPLE:
                 break
         # In "grade 1" and "grade 2", the number is all that names the class.
-        is_one_name = separator == " " and len({rest.rpartition(" ")[0] for rest in rests}) == 1
+        names, _, ends = zip(*(rest.rpartition(" ") for rest in rests), strict=True)
+        is_one_name = separator == " " and len(set(names)) == 1 and all(map(str.isdigit, ends))
         return not is_one_name and has_extra_column(list(rests), separator, is_padded)
 
     def _declare(self, names: list[str]) -> None:

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 
 from headrace.files import paths
 from headrace.sources.folders import Listing
-from headrace.sources.splits import split_named, splits_among
-from headrace.text.findings import bad_input
 
 IMAGES = ("jpegimages", "images")
 ANNOTATIONS = ("annotations", "xmls", "labels")
@@ -37,15 +35,3 @@ def counterpart(folder: str, names: Sequence[str]) -> tuple[str, str] | None:
                 # The images of all splits may share a folder. Annotations that do would not be this split's.
                 return (top, own) if paths.isdir(own) else (top, found) if names is IMAGES else None
     return None
-
-
-def split_folder(folder: str, split: str) -> str | None:
-    name = split_named(split, Listing(folder, ()).entries()[1])
-    return paths.join(folder, name) if name else None
-
-
-def require_one_split(folder: str) -> None:
-    if len(splits := splits_among(Listing(folder, ()).entries()[1])) > 1:
-        raise bad_input(
-            folder, 0, f"holds the splits {', '.join(splits)}: pass split={splits[0]!r}, or another"
-        )

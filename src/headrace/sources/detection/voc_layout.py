@@ -12,13 +12,11 @@ from headrace.sources.detection.layout import (
     IMAGES,
     counterpart,
     holds,
-    require_one_split,
-    split_folder,
     subfolder,
 )
 from headrace.sources.folders import Listing, folders_above
 from headrace.sources.guesses import first_found
-from headrace.sources.splits import split_named
+from headrace.sources.splits import require_one_split, split_folder, split_named
 from headrace.text.findings import bad_input
 from headrace.text.table import IMAGE_SUFFIXES
 

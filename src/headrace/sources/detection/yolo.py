@@ -15,8 +15,6 @@ from headrace.sources.detection.layout import (
     IMAGES,
     counterpart,
     holds,
-    require_one_split,
-    split_folder,
     subfolder,
 )
 from headrace.sources.detection.records import DetectionRecords
@@ -27,7 +25,7 @@ from headrace.sources.folders import Listing, find_root
 from headrace.sources.guesses import first_found, first_holding
 from headrace.sources.labels import Classes, beside, class_names
 from headrace.sources.records import StrPath
-from headrace.sources.splits import number_as_in_training
+from headrace.sources.splits import number_as_in_training, require_one_split, split_folder
 from headrace.text.findings import bad_input, line_error, refuse
 from headrace.text.table import IMAGE_SUFFIXES, Table
 

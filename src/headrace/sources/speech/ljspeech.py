@@ -63,6 +63,10 @@ def entries(
     """The normalised transcript where there is one, unless `columns` or a header says otherwise."""
     rows = _rows(file, encoding)
     start = list(itertools.islice(rows, _SAMPLE))
+    while len(start[0][2]) == 1 and not paths.isfile(
+        paths.join(layout.folder, start[0][2][0] + layout.suffix)
+    ):
+        del start[0]  # a title
     header = start.pop(0)[2] if _HEADING.fullmatch(plain_name(start[0][2][0])) else []
     names = columns.split(",") if isinstance(columns, str) else list(columns or header)
     places = find_columns(names, _HEADINGS)
@@ -96,11 +100,16 @@ def _as_written(cell: str) -> str:
 
 
 def _are_both_texts(rows: list[list[str]]) -> bool:
-    """Other lists have a speaker or a duration in one of the two columns."""
+    """Other lists have a speaker, a duration or a translation in one of the two columns."""
     pairs = [cells[1:] for cells in rows if len(cells) == 3 and cells[1]]
-    alike = sum(SequenceMatcher(None, a[:200].lower(), b[:200].lower()).ratio() > 0.5 for a, b in pairs)
-    if 2 * alike >= len(pairs):
-        return True
-    columns = [set(column) for column in zip(*pairs, strict=True)]
-    have_words = all(any(" " in text for text in column) for column in columns)
-    return have_words and 2 * min(map(len, columns)) > max(map(len, columns))
+    return 2 * sum(_is_spelt_out(a[:200].lower(), b[:200].lower()) for a, b in pairs) >= len(pairs)
+
+
+def _is_spelt_out(written: str, spoken: str) -> bool:
+    words = re.findall(r"[^\W\d]+", written)
+    keeps_words = re.search(r"\d", written) and 2 * sum(word in spoken for word in words) >= len(words)
+    return (
+        bool(keeps_words)
+        or (SequenceMatcher(None, written.split(), spoken.split()).ratio() >= 0.5)
+        or (SequenceMatcher(None, written, spoken).ratio() > 0.7)
+    )

@@ -15,6 +15,7 @@ from headrace.sources.speech import ljspeech
 from headrace.sources.speech.channels import CHANNEL_HEADINGS, Channels
 from headrace.sources.speech.records import SpeechRecords
 from headrace.sources.speech.times import TIME_HEADINGS, Times, Unit, time_keys
+from headrace.sources.splits import folder_of_split, require_one_split
 from headrace.text.findings import BadInput, bad_input, excerpt, line_error, refuse
 from headrace.text.json_file import JsonReader, parse_line
 from headrace.text.reader import read_lines
@@ -46,6 +47,7 @@ def audio_manifest(
     file: StrPath,
     root: StrPath | None = None,
     *,
+    split: str | None = None,
     columns: Columns = None,
     times: Unit | None = None,
     first_channel: int | None = 0,
@@ -56,6 +58,7 @@ def audio_manifest(
     """Records {"path", "text", "duration"} from `path,text` lines, JSON lines or a folder.
 
     A segment also has "offset". Times are seconds; a missing duration is read from the file's header.
+    `split` picks one of the folders of a set that has several, such as train and test.
     `columns` names those of a table without a header.
     `times` is the unit of the manifest's starts and ends, if their names do not state it.
     `first_channel` is the manifest's number for a file's first channel, or None to ignore its channels.
@@ -65,10 +68,12 @@ def audio_manifest(
     if first_channel not in (0, 1, None):
         raise ValueError(f"first_channel must be 0, 1 or None, not {first_channel!r}")
     file, names = os.fspath(file), class_names(classes, encoding=encoding)
+    if split is not None:
+        file = folder_of_split(file, split)
     if paths.isdir(file):
         file = next(filter(paths.isfile, (paths.join(file, name) for name in _METADATA)), file)
     if paths.isdir(file):
-        folder = paths.abspath(file)
+        require_one_split(folder := paths.abspath(file))
         return _from_folder(folder, "", skip_missing, encoding).finish(folder, names)
     if paths.basename(file).endswith(_CHAPTER):
         folder, prefix = folder_of(file), paths.basename(file).removesuffix(_CHAPTER)
