@@ -7,7 +7,7 @@ package_paddle := paddlepaddle
 package_torch := torch==2.13.0
 package_jax := jax
 # What a reinstall depends on: the dependencies, and the C kernels.
-BUILT_FROM := pyproject.toml setup.py $(wildcard src/headrace/*/*/*.[ch])
+BUILT_FROM := pyproject.toml setup.py $(wildcard src/headrace/*/*/*.[ch] src/headrace/*/*/*/*.[ch])
 FUZZ_FOLDER ?= build/fuzz
 FUZZ_PYTHON ?= .venv/bin/python
 FUZZ_SEED ?= 1
@@ -48,14 +48,14 @@ fuzz:
 	mkdir -p "$(FUZZ_FOLDER)"
 	"$(FUZZ_PYTHON)" tests/fuzz/seeds.py "$(FUZZ_FOLDER)"
 	$(CC) -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -Isrc/headrace/vision \
-		-o "$(FUZZ_FOLDER)/entropy" tests/fuzz/entropy.c $(filter-out %/module.c,$(wildcard src/headrace/vision/*/*.c)) -lm
+		-o "$(FUZZ_FOLDER)/entropy" tests/fuzz/entropy.c $(filter-out %/module.c,$(wildcard src/headrace/vision/*/*/*.c)) -lm
 	"$(FUZZ_FOLDER)/entropy" $(FUZZ_SEED) $(FUZZ_ROUNDS) $(FUZZ_SECONDS) "$(FUZZ_FOLDER)"/*.jpg
 
 bench: $(BENCH_ENV)/installed $(RCLONE)
 	$(WITH_RCLONE) $(BENCH_ENV)/bin/python -m benchmarks $${DATA:+--photos "$$DATA"} $(ARGS)
 
 clean:
-	rm -rf .venv .venv-rclone .venv-run .venv-bench build dist src/*.egg-info src/headrace/*/*/*.so
+	rm -rf .venv .venv-rclone .venv-run .venv-bench build dist src/*.egg-info src/headrace/*/*/*.so src/headrace/*/*/*/*.so
 
 .venv-run/%-installed: $(BUILT_FROM)
 	$(if $(package_$*),,$(error FRAMEWORK must be paddle, torch or jax))

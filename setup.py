@@ -21,6 +21,6 @@ setup(
             extra_compile_args=FLAGS,
             optional=True,
         )
-        for name in ("vision/kernels", "vision/entropy", "store/mapping")
+        for name in ("vision/render/kernels", "vision/decode/entropy", "cache/mapping")
     ]
 )

@@ -15,7 +15,8 @@ import headrace as hr
 from benchmarks import harness
 from benchmarks.epochs import AUGMENT
 from benchmarks.user_code import BATCH, SIDE
-from headrace.vision import Load, Resize, entropy
+from headrace.vision import Load, Resize
+from headrace.vision.decode import entropy
 
 FILES, REPEATS = 1000, 5
 PARTS = ("read", "index", "decode", "transform")

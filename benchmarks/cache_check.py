@@ -17,9 +17,9 @@ import headrace as hr
 from benchmarks import harness
 from benchmarks.epochs import AUGMENT
 from benchmarks.user_code import BATCH
-from headrace.plan.cache.entries import Entries
-from headrace.store.mapping import Mapped
-from headrace.store.spot_checks import SpotChecks
+from headrace.cache.entries import Entries
+from headrace.cache.mapping import Mapped
+from headrace.cache.spot_checks import SpotChecks
 from headrace.vision import Load, Resize
 
 PAIRS = 15

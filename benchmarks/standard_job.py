@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks.harness import report
 from benchmarks.user_code import BATCH, MEAN, SIDE, STD, dataset_of, opencv_job, torchvision_job
-from headrace.engine.host import default_workers
+from headrace.core.host import default_workers
 
 Epoch = Callable[[], Iterable[Any]]
 WORKERS = default_workers()

@@ -3,14 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from headrace.collate.pad import Pad
 from headrace.core.context import rng
 from headrace.core.errors import BudgetError, TooManyFailures
-from headrace.core.pad import Pad
 from headrace.engine.failures import Failure
 from headrace.engine.stats import Stats
-from headrace.files.opening import read_bytes
+from headrace.io.opening import read_bytes
 from headrace.loader import Loader
-from headrace.plan.pipeline import Pipeline, concat
+from headrace.pipeline import Pipeline, concat
 from headrace.plan.stream import Stream, StreamContext
 
 if TYPE_CHECKING:

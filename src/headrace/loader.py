@@ -10,28 +10,29 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
+from headrace.cache.disk_store import size_of
+from headrace.cache.stage import cache_folders, start_caches
+from headrace.core import host
 from headrace.core.context import current
 from headrace.core.errors import one_of, whole_number
-from headrace.engine import host, ranks, state
+from headrace.engine import ranks, state
 from headrace.engine.cluster import cluster
 from headrace.engine.epoch import Epoch
 from headrace.engine.failures import Failure
 from headrace.engine.handoff import Handoff
 from headrace.engine.layout import Plan
-from headrace.engine.reader import enclosing_lane
+from headrace.engine.reader import enclosing_pass
 from headrace.engine.resources import Resources
 from headrace.engine.run import Run
 from headrace.engine.settings import Settings
 from headrace.engine.state import Place
 from headrace.engine.stats import Stats
-from headrace.plan.cached import cache_folders, start_caches
-from headrace.plan.laps import Stint, stints_on
+from headrace.pipeline import Pipeline, node_of
+from headrace.plan.laps import EpochPart, parts_on
 from headrace.plan.nodes import EpochKey, Node
-from headrace.plan.pipeline import Pipeline, node_of
 from headrace.plan.schedule import Schedule, counted_node
 from headrace.plan.share import Share
 from headrace.plan.stream import Stream, ending_losslessly, origin_of, sections_of, signature_of
-from headrace.store.shelf import size_of
 
 
 class Loader:
@@ -94,14 +95,14 @@ class Loader:
         self._resources = Resources(memory)
         weakref.finalize(self, self._resources.close, wait=False)
         self._next_start = Place(0)
-        self._stints: tuple[Stint, ...] = ()
+        self._stints: tuple[EpochPart, ...] = ()
         self._latest: Run | None = None
 
     def __iter__(self) -> Iterator[Any]:
         """Start the next epoch."""
         self._latest = self._new_run(counted=True)
-        lane = enclosing_lane()
-        if not (lane and lane.lap):  # a pass for padding, which the other ranks do not make
+        rank_pass = enclosing_pass()
+        if not (rank_pass and rank_pass.lap):  # a pass for padding, which the other ranks do not make
             self._next_start, self._stints = Place(self._next_start.epoch + 1), ()
         threaded = self._settings.executor == "threads" and not self._settings.inline
         return Epoch(self, self._latest, self._resources, watch_generators=threaded)
@@ -158,7 +159,7 @@ class Loader:
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next pass continue from a saved place, with the seed that it was saved under."""
         place, seed = state.decode(state_dict, self._signature, self._positions)
-        self._next_start, self._stints = place, state.stints_in(state_dict)
+        self._next_start, self._stints = place, state.parts_in(state_dict)
         self._settings = replace(self._settings, seed=seed)
         self._latest = None
 
@@ -197,7 +198,7 @@ class Loader:
         if plan.share.world_size > 1:
             current().divides_among_ranks()  # in case it feeds a stream
         if self._steps is not None:
-            plan.stints = stints_on(plan.share.world_size, self._steps, self._stints)
+            plan.stints = parts_on(plan.share.world_size, self._steps, self._stints)
             start = Place(start.epoch, plan.stints[-1].done)
         if isinstance(plan.origin, Node):
             start_caches(plan.origin, self._resources)

@@ -10,7 +10,7 @@ import pytest
 from support import MiB, notes
 
 import headrace as hr
-from headrace.device import exchange
+from headrace.device.train import exchange
 
 _SCENARIOS = {"paddle": {}, "torch": {}}
 

@@ -20,7 +20,7 @@ from typer.testing import CliRunner
 import headrace as hr
 from headrace import vision
 from headrace.cli import app
-from headrace.files import credentials, origins
+from headrace.io import credentials, origins
 from headrace.sources import audio_manifest, box_list, coco, image_list, kaldi, voc, wider, yolo
 
 SECRET = "hunter" + "2"

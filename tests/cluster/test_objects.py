@@ -10,7 +10,7 @@ from cluster.storage import server_that_answers, server_without_ranges
 from support import KiB, MiB
 
 import headrace as hr
-from headrace.files.remote_file import RemoteFile, temporary_copy
+from headrace.io.remote_file import RemoteFile, temporary_copy
 
 SIZES = 0, 1, 256 * KiB - 1, 256 * KiB, 256 * KiB + 1, 9 * MiB
 

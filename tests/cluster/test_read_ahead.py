@@ -18,7 +18,7 @@ from benchmarks.object_store import s3_options
 from headrace import audio, vision
 from headrace.engine.budget import Budget
 from headrace.engine.buffers import Pool
-from headrace.engine.readahead import ReadAhead
+from headrace.io.read_ahead import ReadAhead
 from headrace.plan.schedule import Work
 
 LOAD = vision.Load(vision.RandomResizedCrop(32), vision.Flip())

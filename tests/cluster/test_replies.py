@@ -13,10 +13,10 @@ from support import KiB, MiB
 
 import headrace as hr
 from benchmarks.object_store import s3_options
-from headrace.files import objects
-from headrace.files.chunks import chunks_of_each
-from headrace.files.remote_file import temporary_copy
-from headrace.files.stamps import Stamps
+from headrace.io import objects
+from headrace.io.chunks import chunks_of_each
+from headrace.io.remote_file import temporary_copy
+from headrace.io.stamps import Stamps
 
 CONTENT = os.urandom(MiB)
 NOW = {"Date": "Sun, 09 Sep 2001 01:46:40 GMT"}

@@ -17,10 +17,10 @@ from support import photo, save
 
 import headrace as hr
 from headrace import audio, vision
-from headrace.files import visit
-from headrace.files.failures import Unreachable
+from headrace.io import fetched as fetched
+from headrace.io.failures import Unreachable
 from headrace.sources import audio_manifest, box_list, coco, image_folder, image_list, kaldi, voc, wider, yolo
-from headrace.vision.formats import read_header
+from headrace.vision.decode.formats import read_header
 
 WITHOUT_LISTING = [
     lambda top: image_list(f"{top}/lists/numbers.txt"),
@@ -146,7 +146,7 @@ def watch_overlap(relay, stages):
 
 
 def test_a_large_list_is_fetched_once_and_nothing_is_kept(http, tmp_path, monkeypatch):
-    monkeypatch.setattr(visit, "_OWN_FILE", 400_000)
+    monkeypatch.setattr(fetched, "_OWN_FILE", 400_000)
     monkeypatch.setattr(tempfile, "tempdir", str(spool := tmp_path / "spool"))
     spool.mkdir()
     write(http.folder / "train.list", lines("images/{}.jpg 1", range(30_000)))

@@ -9,8 +9,8 @@ import fsspec
 import pytest
 from cluster.storage import server_that_answers, server_without_ranges
 
-from headrace.files import objects, paths
-from headrace.files.stamps import Stamps
+from headrace.io import objects, paths
+from headrace.io.stamps import Stamps
 
 DATE = "Sun, 09 Sep 2001 01:46:40 GMT"
 

@@ -14,8 +14,8 @@ from support import MiB, linux_only, photo, run_script, save, wait_until
 
 import headrace as hr
 from headrace import vision
+from headrace.core import host
 from headrace.core.sizes import parse_size
-from headrace.engine import host
 from headrace.engine.buffers import lease_of
 
 

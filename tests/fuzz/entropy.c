@@ -5,8 +5,8 @@
 #include <string.h>
 #include <time.h>
 
-#include "entropy/entropy.h"
-#include "kernels/kernels.h"
+#include "decode/entropy/entropy.h"
+#include "render/kernels/kernels.h"
 
 int headrace_use_avx2;
 

@@ -15,8 +15,8 @@ from support import photo, save, tone
 
 import headrace as hr
 from headrace.audio import Vocabulary
-from headrace.text import json_file, reader
-from headrace.text.json_file import JsonReader
+from headrace.parsing import json_file, reader
+from headrace.parsing.json_file import JsonReader
 
 seeded = settings(
     max_examples=150, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)

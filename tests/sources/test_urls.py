@@ -7,8 +7,8 @@ import traceback
 import pytest
 
 from headrace.core.errors import path_hint, printable, without_credentials
-from headrace.files import paths
-from headrace.files.urls import has_secret
+from headrace.io import paths
+from headrace.io.urls import has_secret
 from headrace.sources import audio_manifest, coco, image_list, kaldi
 
 SECRET = "hunter" + "2"

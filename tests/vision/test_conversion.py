@@ -12,7 +12,7 @@ from support import pack, photo, run_command, save
 
 import headrace as hr
 from headrace.vision import CenterCrop, ImageError, Load
-from headrace.vision.formats import read_header
+from headrace.vision.decode.formats import read_header
 
 STROKE = np.zeros((30, 40), np.uint8)
 STROKE[5:9], STROKE[9] = 255, 102

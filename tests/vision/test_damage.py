@@ -11,7 +11,8 @@ from PIL import Image, ImageFile
 from support import photo, run_command
 
 import headrace as hr
-from headrace.vision import CenterCrop, ImageError, Load, RandomResizedCrop, Resize, entropy
+from headrace.vision import CenterCrop, ImageError, Load, RandomResizedCrop, Resize
+from headrace.vision.decode import entropy
 
 KINDS = {
     "4:2:0": {},

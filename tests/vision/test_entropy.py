@@ -15,10 +15,10 @@ import simplejpeg
 from PIL import Image
 from support import ROOT, photo
 
-from headrace.vision import entropy, indexed
-from headrace.vision.files import Encoded
-from headrace.vision.jpeg import Jpeg, UnusualJpeg
-from headrace.vision.kernels.types import Area
+from headrace.vision.decode import entropy, indexed
+from headrace.vision.decode.files import Encoded
+from headrace.vision.decode.jpeg import Jpeg, UnusualJpeg
+from headrace.vision.render.kernels.types import Area
 
 # Each luma sampling, over chroma of 1x1.
 SAMPLINGS = {"444": (1, 1), "422": (2, 1), "420": (2, 2), "440": (1, 2), "411": (4, 1)}

@@ -20,10 +20,10 @@ from headrace.vision import (
     RandomResizedCrop,
     Resize,
     Rotate,
-    kernels,
 )
-from headrace.vision.kernels import _native, fallback
-from headrace.vision.kernels.types import Levels, Span
+from headrace.vision.render import kernels
+from headrace.vision.render.kernels import _native, fallback
+from headrace.vision.render.kernels.types import Levels, Span
 
 PIXELS = photo(150, 211)
 IMAGE = Image.fromarray(PIXELS)

@@ -11,7 +11,8 @@ import pytest
 from support import KiB, MiB, photo, plain, save
 
 import headrace as hr
-from headrace.vision import Expand, IoUCrop, Load, Normalize, RandomCrop, RandomResizedCrop, Resize, entropy
+from headrace.vision import Expand, IoUCrop, Load, Normalize, RandomCrop, RandomResizedCrop, Resize
+from headrace.vision.decode import entropy
 
 CROP = Load(RandomCrop(32))
 

@@ -18,8 +18,8 @@ from headrace.audio.channels import BLOCK, Samples, mix
 from headrace.audio.containers import chunks, flac, mp3, ogg
 from headrace.audio.containers.parts import SMALL, Content, Damaged, Part, PartFile
 from headrace.core.errors import printable
-from headrace.files.opening import open_header, open_raw
-from headrace.files.urls import is_url
+from headrace.io.opening import open_header, open_raw
+from headrace.io.urls import is_url
 
 MAX_SECONDS = 10 * 3600
 _CONTAINERS = {"MP3": mp3, "OGG": ogg, "FLAC": flac, "WAV": chunks, "WAVEX": chunks, "AIFF": chunks}

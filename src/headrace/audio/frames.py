@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from headrace.audio.channels import Samples
-from headrace.core.collate import as_numpy
+from headrace.collate.default import as_numpy
 from headrace.core.context import current
 from headrace.core.errors import printable
 

@@ -15,11 +15,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from headrace.audio.frames import field_of
-from headrace.core.collate import as_numpy
+from headrace.collate.default import as_numpy
 from headrace.core.described import Described
-from headrace.files import paths
-from headrace.text.findings import bad_input, line_error
-from headrace.text.reader import read_text
+from headrace.io import paths
+from headrace.parsing.findings import bad_input, line_error
+from headrace.parsing.reader import read_text
 
 Split = Callable[[str], Iterable[str]]
 

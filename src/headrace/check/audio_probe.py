@@ -12,7 +12,7 @@ from headrace import audio
 from headrace.audio.files import Recording
 from headrace.audio.load import DURATION_SLACK
 from headrace.check.probes import Facts
-from headrace.files import paths
+from headrace.io import paths
 
 _SILENT = 10 ** (-60 / 20)
 # What libsndfile calls the formats that each suffix stands for.

@@ -10,17 +10,17 @@ from typing import Any, TextIO
 
 from headrace.check.survey import Survey
 from headrace.core.errors import without_credentials
-from headrace.files import paths
+from headrace.io import paths
+from headrace.parsing.findings import bad_input
+from headrace.parsing.json_file import JsonReader
+from headrace.parsing.reader import BLANKS, encoding_of, read_lines
+from headrace.parsing.table import IMAGE_SUFFIXES
 from headrace.sources.detection.coco import MALFORMED, as_id, parse_annotation
 from headrace.sources.detection.records import DetectionRecords
 from headrace.sources.detection.voc import lists_pairs
 from headrace.sources.folders import folder_of
 from headrace.sources.labels import are_numbers
 from headrace.sources.records import ImageRecords
-from headrace.text.findings import bad_input
-from headrace.text.json_file import JsonReader
-from headrace.text.reader import BLANKS, encoding_of, read_lines
-from headrace.text.table import IMAGE_SUFFIXES
 
 # More texts than this are not printed as classes.
 _MOST_TEXTS = 100

@@ -9,7 +9,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from headrace import sources
-from headrace.files import paths
+from headrace.io import paths
+from headrace.parsing.findings import BadInput, bad_input
+from headrace.parsing.json_file import JsonReader
+from headrace.parsing.numbers import is_number
+from headrace.parsing.reader import read_lines
+from headrace.parsing.table import AUDIO_SUFFIXES, IMAGE_SUFFIXES
 from headrace.sources.detection.layout import ANNOTATIONS, subfolder
 from headrace.sources.detection.ocr_list import is_ocr_list
 from headrace.sources.detection.yolo import CVAT_PREFIX, label_files
@@ -17,11 +22,6 @@ from headrace.sources.detection.yolo_config import Config, is_config
 from headrace.sources.folders import Listing, folder_of, folders_above
 from headrace.sources.speech.ljspeech import is_ljspeech
 from headrace.sources.splits import splits_among
-from headrace.text.findings import BadInput, bad_input
-from headrace.text.json_file import JsonReader
-from headrace.text.numbers import is_number
-from headrace.text.reader import read_lines
-from headrace.text.table import AUDIO_SUFFIXES, IMAGE_SUFFIXES
 
 FORMATS = tuple(name for name in sources.__all__ if name != "tar")
 _COCO_PARTS = ("images", "annotations", "categories")

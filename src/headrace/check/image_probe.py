@@ -11,14 +11,14 @@ from PIL import Image
 
 from headrace.check.probes import Facts
 from headrace.core.context import current
-from headrace.files import paths
-from headrace.files.opening import open_raw
+from headrace.io import paths
+from headrace.io.opening import open_raw
 from headrace.plan.examples import Examples
 from headrace.plan.nodes import Source
-from headrace.vision.decoder import Decoder
-from headrace.vision.files import Encoded
-from headrace.vision.formats import Header, header_of
-from headrace.vision.frames import UnknownFrame, WrongSize, boxes_are_upright
+from headrace.vision.decode.decoder import Decoder
+from headrace.vision.decode.files import Encoded
+from headrace.vision.decode.formats import Header, header_of
+from headrace.vision.targets.frames import UnknownFrame, WrongSize, boxes_are_upright
 
 
 class ImageProbe:

@@ -15,7 +15,7 @@ from headrace.check.kinds import ERRORS, KINDS
 from headrace.check.summary import Summary, describe, severity, wording
 from headrace.check.survey import Survey
 from headrace.core.errors import printable
-from headrace.files import paths
+from headrace.io import paths
 from headrace.vision import Load, Resize
 from headrace.vision.sheet import thumbnail
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from headrace.core.errors import BudgetError, printable
-from headrace.files import paths
-from headrace.files.urls import is_url
-from headrace.vision.decoder import UnknownDepth
+from headrace.io import paths
+from headrace.io.urls import is_url
+from headrace.vision.decode.decoder import UnknownDepth
 
 
 @dataclass

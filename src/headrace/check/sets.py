@@ -10,16 +10,16 @@ from typing import Any
 from headrace import sources
 from headrace.check.formats import FORMATS, format_of
 from headrace.core.errors import without_credentials
-from headrace.files import paths
-from headrace.plan.pipeline import Pipeline, node_of, sources_of
+from headrace.io import paths
+from headrace.parsing.findings import BadInput, Finding, bad_input, collecting
+from headrace.parsing.table import IMAGE_SUFFIXES
+from headrace.pipeline import Pipeline, node_of, sources_of
 from headrace.sources.class_folders import splits_in
 from headrace.sources.detection.layout import ANNOTATIONS, subfolder
 from headrace.sources.detection.yolo_config import Config, config_in
 from headrace.sources.folders import Listing
 from headrace.sources.records import Records
 from headrace.sources.splits import splits_among
-from headrace.text.findings import BadInput, Finding, bad_input, collecting
-from headrace.text.table import IMAGE_SUFFIXES
 
 _SPLITS_LIE_IN = {"voc": ANNOTATIONS, "yolo": ("images",), "audio_manifest": ()}
 

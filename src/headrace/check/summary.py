@@ -11,7 +11,7 @@ from headrace.check.kinds import ERRORS, KINDS
 from headrace.check.survey import Survey
 from headrace.core.errors import printable
 from headrace.core.sizes import MiB
-from headrace.text.findings import Finding
+from headrace.parsing.findings import Finding
 
 
 class Summary:

@@ -14,10 +14,10 @@ from headrace.check.probes import Probe, examine
 from headrace.check.sets import OpenedSet
 from headrace.core.sizes import MiB
 from headrace.loader import Loader
+from headrace.parsing.findings import Finding
 from headrace.sources.detection.records import DetectionRecords
 from headrace.sources.records import ImageRecords
 from headrace.sources.speech.records import SpeechRecords
-from headrace.text.findings import Finding
 
 _IMBALANCE = 10
 _PER_TASK = 32

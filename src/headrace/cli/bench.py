@@ -13,8 +13,8 @@ from headrace import vision
 from headrace.cli.decoding import Background, Bits, decoding
 from headrace.cli.report import fail, peak_resident_bytes, progress_bar
 from headrace.core.sizes import format_size
-from headrace.files import paths
-from headrace.vision import kernels
+from headrace.io import paths
+from headrace.vision.render import kernels
 
 _KERNELS = {
     "avx2": "compiled, AVX2",

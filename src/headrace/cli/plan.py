@@ -18,9 +18,9 @@ import typer
 from headrace import device
 from headrace.cli.report import fail
 from headrace.core.sizes import parse_size
-from headrace.device import planning
 from headrace.device.backend import is_program
-from headrace.device.plot import check_path
+from headrace.device.predict import planning
+from headrace.device.predict.plot import check_path
 
 _RETURNS = "(model, loss_fn, batch, optimizer), a dict of hr.device.plan's arguments, a Program or a Plan"
 

@@ -29,7 +29,7 @@ class Loan(NamedTuple):
     replacement: Callable[[], NDArray[Any]]
 
 
-class SampleContext:
+class Context:
     """The sample being processed. The engine's subclass charges memory to a budget."""
 
     # Set by a cache that lends the next stage its field.
@@ -134,7 +134,7 @@ class SampleContext:
 
 
 class _Active(threading.local):
-    context: SampleContext | None = None
+    context: Context | None = None
     # Set by a cache, which has to know what its samples were made from.
     file_watcher: Callable[[str], None] | None = None
 
@@ -143,7 +143,7 @@ active = _Active()
 
 
 @contextmanager
-def activated(context: SampleContext) -> Iterator[None]:
+def activated(context: Context) -> Iterator[None]:
     outer, active.context = active.context, context
     try:
         yield
@@ -151,8 +151,8 @@ def activated(context: SampleContext) -> Iterator[None]:
         active.context = outer
 
 
-def current() -> SampleContext:
-    return active.context or SampleContext(secrets.randbits(64), 0)
+def current() -> Context:
+    return active.context or Context(secrets.randbits(64), 0)
 
 
 def rng() -> np.random.Generator:

@@ -17,9 +17,9 @@ import numpy as np
 
 from headrace.core.errors import one_of
 from headrace.device.batches import Samples
-from headrace.device.ledger import Ledger
-from headrace.device.ranks import Ranks
-from headrace.device.timeline import Timeline
+from headrace.device.predict.ledger import Ledger
+from headrace.device.predict.timeline import Timeline
+from headrace.device.train.ranks import Ranks
 
 LossFunction = Callable[[Any, Any], Any]
 NO_AUTOCAST = "Paddle cannot measure mixed precision on a CPU, so these figures are for full precision."

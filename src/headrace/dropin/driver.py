@@ -14,9 +14,9 @@ from typing import Any, ClassVar
 
 from headrace.core.errors import whole_number
 from headrace.dropin import defaults
-from headrace.dropin.chance import Chance
 from headrace.dropin.fetch import NextItem, OnlyItem
 from headrace.dropin.iterator import Pass, Progress
+from headrace.dropin.order_state import OrderState
 from headrace.dropin.planners import DatasetSource, IterablePlanner, SamplerPlanner
 from headrace.engine.handoff import Handoff
 from headrace.engine.layout import Plan
@@ -26,7 +26,7 @@ from headrace.engine.resources import Resources
 from headrace.engine.settings import Settings
 from headrace.engine.state import Place, check_version
 from headrace.plan.nodes import EpochKey
-from headrace.plan.stages import Batching, Stage
+from headrace.plan.stages import Batching, PlannedStage
 
 STATE_VERSION = 1
 
@@ -72,7 +72,7 @@ class Driver(ABC):
             weakref.finalize(self, self.resources.close, wait=False)
         self._passes = itertools.count()
         self._epoch = self._seed = 0
-        self._code: tuple[Stage, Batching] | None = None
+        self._code: tuple[PlannedStage, Batching] | None = None
         self._planner: SamplerPlanner | None = None
         self._latest: Progress | None = None
         self._to_resume: Mapping[str, Any] | None = None
@@ -97,7 +97,7 @@ class Driver(ABC):
     def arguments(self) -> Arguments: ...
 
     @abstractmethod
-    def chance(self) -> Chance: ...
+    def order_state(self) -> OrderState: ...
 
     @abstractmethod
     def start_sampler(self, new_workers: bool) -> tuple[Iterator[Any], int | None]:
@@ -119,15 +119,15 @@ class Driver(ABC):
         )
 
     def start(self) -> Pass:
-        arguments, chance, saved = self.arguments(), self.chance(), self._to_resume
+        arguments, order_state, saved = self.arguments(), self.order_state(), self._to_resume
         lasting, self.successor = arguments.keeps_workers, lambda: None
         if lasting:  # as in the originals, the new pass takes over the old one's workers
             for run in list(self.resources.runs):
                 run.close(wait=False)
-        opening = dict(saved) if saved else self._opening(chance, arguments)
+        opening = dict(saved) if saved else self._opening(order_state, arguments)
         if saved and saved["position"]:
-            chance.load_own(saved["own"])
-        with chance.borrowing(saved["global"]) if saved else contextlib.nullcontext():
+            order_state.load_own(saved["own"])
+        with order_state.borrowing(saved["global"]) if saved else contextlib.nullcontext():
             indices, seed = self.start_sampler(opening["new_workers"])
             self._seed = self._seed if seed is None else seed
             settings = self.settings(arguments.workers, arguments.timeout)
@@ -135,11 +135,11 @@ class Driver(ABC):
                 settings = replace(settings, on_error="raise")
             place = Place(self._epoch, opening["position"], opening["failures"])
             if not (arguments.workers or saved):
-                indices = _noting_first_draw(indices, chance, opening)
+                indices = _noting_first_draw(indices, order_state, opening)
             plan = self._plan(arguments, settings, place, indices, lasting)
             if arguments.workers or saved:
                 first_draw = opening["first_draw"]
-                with chance.borrowing(first_draw) if first_draw else contextlib.nullcontext():
+                with order_state.borrowing(first_draw) if first_draw else contextlib.nullcontext():
                     plan.origin.refill()  # type: ignore[union-attr]
         self._latest = Progress(opening, place)
         self._epoch += saved is None
@@ -163,7 +163,7 @@ class Driver(ABC):
             # Trainers that know the length never ask for the batch after the last.
             if position != progress.opening["length"]:
                 return progress.opening | {"position": position, "failures": failures}
-        return self._opening(self.chance(), self.arguments())
+        return self._opening(self.order_state(), self.arguments())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if (successor := self.successor()) is not None:
@@ -179,15 +179,19 @@ class Driver(ABC):
             raise ValueError(
                 f"the state was saved within {state['length']} batches, but this loader has {length}"
             )
-        self.chance().load_own(state["own"])
+        self.order_state().load_own(state["own"])
         self._to_resume, self._latest = state, None
         self._epoch, self._seed = state["epoch"], state["seed"]
 
-    def _opening(self, chance: Chance, arguments: Arguments) -> dict[str, Any]:
+    def _opening(self, order_state: OrderState, arguments: Arguments) -> dict[str, Any]:
         """The state at the start of the next epoch."""
         place = Place(self._epoch)._asdict()
         new_workers = not (arguments.keeps_workers and self._code)
-        order = {"own": chance.save_own(), "global": chance.save_global(), "new_workers": new_workers}
+        order = {
+            "own": order_state.save_own(),
+            "global": order_state.save_global(),
+            "new_workers": new_workers,
+        }
         return {
             "version": STATE_VERSION,
             **place,
@@ -199,8 +203,8 @@ class Driver(ABC):
 
     def _length(self) -> int | None:
         """A sampler may draw random numbers to count its batches, or be unable to."""
-        chance = self.chance()
-        with contextlib.suppress(Exception), chance.borrowing(chance.save_global()):
+        order_state = self.order_state()
+        with contextlib.suppress(Exception), order_state.borrowing(order_state.save_global()):
             return None if self.arguments().is_iterable else len(self.loader)
         return None
 
@@ -241,7 +245,7 @@ def _option(loader: Any, name: str, default: Any = None) -> Any:
     return getattr(loader, name) if hasattr(loader, "_driver_type") else default
 
 
-def _code_for(arguments: Arguments, many: Callable[[Any], Any] | None) -> tuple[Stage, Batching]:
+def _code_for(arguments: Arguments, many: Callable[[Any], Any] | None) -> tuple[PlannedStage, Batching]:
     read: Callable[[Any], Any]
     if many:
         read = many
@@ -250,7 +254,7 @@ def _code_for(arguments: Arguments, many: Callable[[Any], Any] | None) -> tuple[
     else:
         read = arguments.dataset.__getitem__
     # A user's collate_fn may expect None, and filter it out.
-    stage = Stage(
+    stage = PlannedStage(
         read, 0, "the dataset", may_return_none=not (arguments.collate_is_default and arguments.is_batched)
     )
     if many or not arguments.is_batched:
@@ -259,7 +263,9 @@ def _code_for(arguments: Arguments, many: Callable[[Any], Any] | None) -> tuple[
     return stage, Batching(arguments.batch_size, False, arguments.collate, 1, only_full)
 
 
-def _noting_first_draw(indices: Iterator[Any], chance: Chance, opening: dict[str, Any]) -> Iterator[Any]:
+def _noting_first_draw(
+    indices: Iterator[Any], order_state: OrderState, opening: dict[str, Any]
+) -> Iterator[Any]:
     """Without workers a sampler starts at the first `next`, and the generators may have moved by then."""
-    opening["first_draw"] = chance.save_global()
+    opening["first_draw"] = order_state.save_global()
     yield from indices

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from headrace.core.collate import CollateError, common_kind, fields_of, holds_numbers, require_one_shape
+from headrace.collate.default import CollateError, common_kind, fields_of, holds_numbers, require_one_shape
 from headrace.core.context import current
 from headrace.core.nest import Path, field_name
 from headrace.plan.stages import REJECTED

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from headrace.cache.fingerprint import Unfingerprintable, fingerprint
 from headrace.core.errors import TooManyFailures
 from headrace.dropin.fetch import UNDIVIDED
 from headrace.dropin.planners import SamplerPlanner
@@ -15,7 +16,6 @@ from headrace.engine.layout import Plan
 from headrace.engine.run import Run
 from headrace.engine.settings import Settings
 from headrace.engine.state import Place
-from headrace.store.fingerprint import Unfingerprintable, fingerprint
 
 if TYPE_CHECKING:
     from headrace.dropin.driver import Arguments, Driver

@@ -10,14 +10,14 @@ from typing import Any
 from headrace.core.errors import printable
 from headrace.plan.nodes import EpochKey, Route, Source
 from headrace.plan.schedule import POSITIONS_PER_STEP, Planner, Work, substitute_key
-from headrace.plan.stages import Batching, Stage
+from headrace.plan.stages import Batching, PlannedStage
 
 # Substitutes come from the indices that the sampler gives first, since it may cover only part of the dataset.
 _SUBSTITUTE_POOL = 256
 
 
 class DatasetSource(Source):
-    def __init__(self, dataset: Any, stage: Stage) -> None:
+    def __init__(self, dataset: Any, stage: PlannedStage) -> None:
         self.data = dataset
         self.routes = (Route(self, (stage,)),)
 
@@ -43,7 +43,7 @@ def _path_of(dataset: Any, index: Any) -> str:
 class _Dealer(Planner):
     assigns_workers = True
 
-    def __init__(self, stage: Stage, batching: Batching, workers: int, depth: int) -> None:
+    def __init__(self, stage: PlannedStage, batching: Batching, workers: int, depth: int) -> None:
         self._stages = (stage,)
         self._batching = batching
         self._workers = max(workers, 1)
@@ -133,7 +133,9 @@ class SamplerPlanner(_Dealer):
 class IterablePlanner(_Dealer):
     """Asks each worker in turn for a batch, until it has none left."""
 
-    def __init__(self, number: int, stage: Stage, batching: Batching, workers: int, depth: int) -> None:
+    def __init__(
+        self, number: int, stage: PlannedStage, batching: Batching, workers: int, depth: int
+    ) -> None:
         super().__init__(stage, batching, workers, depth)
         self._number = number
         self._live = set(range(self._workers))

@@ -25,10 +25,10 @@ from headrace.engine.processes.messages import Brief
 from headrace.engine.resources import Resources
 from headrace.engine.run import Run
 from headrace.engine.settings import Settings
-from headrace.engine.spill import SpillFile
 from headrace.engine.state import Place
 from headrace.engine.window import WINDOWS_SHARE, ShuffleWindow
-from headrace.plan.stages import Batching, Stage
+from headrace.io.spill import SpillFile
+from headrace.plan.stages import Batching, PlannedStage
 from headrace.plan.stream import Section
 
 Reader = Callable[[], Iterable[Any]]
@@ -49,7 +49,7 @@ class Mapped:
         return Mapped(self._mapper, source, self._workers, self._ahead)
 
     def __call__(self) -> Iterator[Any]:
-        source, stages = self.source, (Stage.of("map", self._mapper, 1),) if self._mapper else ()
+        source, stages = self.source, (PlannedStage.of("map", self._mapper, 1),) if self._mapper else ()
         # As for a queue, a size of zero or less means no limit.
         ahead = self._ahead if self._ahead > 0 else sys.maxsize
         policy = defaults.on_error(), defaults.max_failures(), defaults.SAMPLE_TIMEOUT
@@ -67,7 +67,10 @@ class InProcesses:
     def __call__(self) -> Iterator[Any]:
         count, resources, own = len(self._readers), Resources(None), _OwnReader(self._readers)
         parcel = min(_PARCEL, max(self._ahead // count, 1)) if self._ahead > 0 else _PARCEL
-        stage, batching = Stage(NextItem(own, False), 0, "the reader"), Batching(parcel, False, list, 1)
+        stage, batching = (
+            PlannedStage(NextItem(own, False), 0, "the reader"),
+            Batching(parcel, False, list, 1),
+        )
         brief, context = Brief([(stage,)], [(batching, ())], own.choose), multiprocessing.get_context("fork")
         planner = IterablePlanner(
             0, stage, batching, count, count * min(max(self._ahead // (count * parcel), 1), 4)

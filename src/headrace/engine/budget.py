@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
-from headrace.engine import host
+from headrace.core import host
 
 if TYPE_CHECKING:
     from headrace.engine.buffers import Pool

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.core.collate import as_numpy
+from headrace.collate.default import as_numpy
 from headrace.core.errors import add_note
 from headrace.core.footprint import is_numeric, is_tensor
 from headrace.core.nest import Path, field_name, map_leaves

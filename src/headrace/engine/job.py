@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.core.collate import CollateError
+from headrace.collate.default import CollateError
 from headrace.core.errors import path_hint, plain_hint
 from headrace.engine.budget import Account
 from headrace.engine.columns import Columns
@@ -19,7 +19,7 @@ from headrace.engine.settings import Settings
 from headrace.plan.laps import PADDING, number_at
 from headrace.plan.nodes import Route
 from headrace.plan.schedule import Work, describe_record
-from headrace.plan.stages import REJECTED, Stage
+from headrace.plan.stages import REJECTED, PlannedStage
 
 PENDING = object()
 # A finished sample that stays in a worker process until its batch is made there.
@@ -37,7 +37,7 @@ class Task:
     job: Job
     start: int = 0
     inputs: Sequence[Any] = ()
-    stages: Sequence[tuple[Stage, ...]] = ()
+    stages: Sequence[tuple[PlannedStage, ...]] = ()
     positions: Sequence[int] = ()
     attempt: int = 0
 
@@ -88,7 +88,7 @@ class Job:
         """Whether a new process could do it. An iterable dataset's place dies with its worker."""
         return self.repeatable or self.work.worker is None
 
-    def add(self, position: int, value: Any, size: int, stages: tuple[Stage, ...]) -> int:
+    def add(self, position: int, value: Any, size: int, stages: tuple[PlannedStage, ...]) -> int:
         """Returns the number of samples."""
         work = self.work
         work.inputs.append(value)

@@ -25,8 +25,8 @@ from headrace.engine.state import Place
 from headrace.engine.station import Station
 from headrace.engine.stats import Meter
 from headrace.engine.window import WINDOWS_SHARE, ShuffleWindow
-from headrace.files.options import storage_options
-from headrace.plan.laps import PADDING, Dealer, Item, Lane, Stint, number_at, rank_at
+from headrace.io.options import storage_options
+from headrace.plan.laps import PADDING, Dealer, EpochPart, Item, RankPass, number_at, rank_at
 from headrace.plan.nodes import Batch, EpochKey, Node
 from headrace.plan.schedule import Planner, Schedule
 from headrace.plan.share import ALONE, Share
@@ -50,7 +50,7 @@ class Plan:
     last_step: Callable[[Any], Any] | None = None
     share: Share = ALONE
     # For a stream with `steps=`. The last is the one to run.
-    stints: tuple[Stint, ...] = ()
+    stints: tuple[EpochPart, ...] = ()
 
     @property
     def padding_mark(self) -> Callable[[Any, Any], Any] | None:
@@ -64,7 +64,7 @@ class Plan:
 class Upstream(NamedTuple):
     """What the stations before a stream's last work for, when they run apart from it."""
 
-    lane: Lane
+    rank_pass: RankPass
     into: JobQueue
     meter: Meter
     ledger: Ledger
@@ -102,28 +102,30 @@ class Layout:
 
     def lay_all(self) -> None:
         sections = self._plan.sections
-        self._lay(sections, Lane(), self._plan.share, 0 if sections else self._place.position)
+        self._lay(sections, RankPass(), self._plan.share, 0 if sections else self._place.position)
 
     def lay_upstream(self, upstream: Upstream) -> None:
-        lane = upstream.lane
-        self._lay(self._plan.sections[:-1], lane, Share(lane.rank, lane.world_size, "uneven"), 0)
+        rank_pass = upstream.rank_pass
+        self._lay(
+            self._plan.sections[:-1], rank_pass, Share(rank_pass.rank, rank_pass.world_size, "uneven"), 0
+        )
         self.stations[-1].queue.downstream = upstream.into
 
-    def lay_last(self, upstream_items: Callable[[Lane, JobQueue], Items]) -> None:
+    def lay_last(self, upstream_items: Callable[[RankPass, JobQueue], Items]) -> None:
         """The last station of a stream with `steps=`, which may read several passes of those before."""
         section = self._plan.sections[-1]
         station = self._add_section(section, self._count - 1)
         reader = self._reader(station) if self._count == 1 else None
 
-        def read(lane: Lane) -> Items:
-            items = reader.items(lane) if reader else upstream_items(lane, station.queue)
-            return self._shuffled(items, section, station, lane)
+        def read(rank_pass: RankPass) -> Items:
+            items = reader.items(rank_pass) if reader else upstream_items(rank_pass, station.queue)
+            return self._shuffled(items, section, station, rank_pass)
 
         dealer = Dealer(read, section.batching.size if section.batching else 1)
         items = dealer.items(self._plan.stints, self._plan.share.rank)
         station.feeder = Feeder(station.queue, section, items, reader, self._plan_replay(section))
 
-    def _lay(self, sections: list[Section], lane: Lane, share: Share, position: int) -> None:
+    def _lay(self, sections: list[Section], rank_pass: RankPass, share: Share, position: int) -> None:
         origin = self._plan.origin
         if isinstance(origin, Planner):
             self._add_station(0, origin, self._plan.make_crew)
@@ -134,10 +136,10 @@ class Layout:
             number = len(self.stations)
             station = self._add_section(section, number)
             reader = None if number else self._reader(station)
-            items = reader.items(lane) if reader else relay(self.stations[-2].outputs())
+            items = reader.items(rank_pass) if reader else relay(self.stations[-2].outputs())
             skip = self._plan_replay(section) if number == self._count - 1 else 0
             station.feeder = Feeder(
-                station.queue, section, self._shuffled(items, section, station, lane), reader, skip
+                station.queue, section, self._shuffled(items, section, station, rank_pass), reader, skip
             )
 
     def _add_section(self, section: Section, number: int) -> Station:
@@ -179,11 +181,11 @@ class Layout:
         account = self._account(station, READER_SHARE * self._reads_ahead)
         return Reader(self._plan.origin, self._settings.seed, self._place.epoch, self._meter, account)
 
-    def _shuffled(self, items: Items, section: Section, station: Station, lane: Lane) -> Items:
+    def _shuffled(self, items: Items, section: Section, station: Station, rank_pass: RankPass) -> Items:
         if (window := section.window) is None:
             return items
         key = derive(self._key.for_stage(window.seed), window.number)
-        key = derive(key, lane.first_position) if lane.first_position else key
+        key = derive(key, rank_pass.first_position) if rank_pass.first_position else key
         account = self._account(station, WINDOWS_SHARE / self._windows)
         return ShuffleWindow(window.size, key, account, self._name).shuffle(items)
 

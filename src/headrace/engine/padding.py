@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.collate import as_numpy
+from headrace.collate.default import as_numpy
 from headrace.core.footprint import is_tensor
 from headrace.core.nest import refill
 

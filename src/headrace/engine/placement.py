@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from headrace.core.context import Loan, SampleContext
+from headrace.core.context import Context, Loan
 from headrace.core.footprint import is_numeric, weigh
 from headrace.core.nest import Path, map_leaves
 from headrace.core.sizes import KiB
 from headrace.core.tensors import to_array
 from headrace.engine.columns import Columns
-from headrace.plan.stages import REJECTED, Stage
+from headrace.plan.stages import REJECTED, PlannedStage
 
 # Smaller arrays are cheaper to stack at the end than to place one by one.
 _SMALLEST_PLACED = 16 * KiB
@@ -29,8 +29,8 @@ _SMALL, _QUICK_SECONDS = 2 * KiB, 10e-6
 SLOT, STAGE, CANCEL = range(3)
 
 
-class Placement(SampleContext, ABC):
-    stage = Stage(lambda sample: sample, 0, "batch")  # until one runs
+class Placement(Context, ABC):
+    stage = PlannedStage(lambda sample: sample, 0, "batch")  # until one runs
     columns: Columns | None = None
     # An error such as that of a batch that cannot fit: no reason to drop the sample that met it.
     fatal_error: Exception | None = None
@@ -42,7 +42,7 @@ class Placement(SampleContext, ABC):
         self.clock = 0.0
         # Where a worker process shows its progress.
         self.board: Any = [0] * 3
-        self._stages: tuple[Stage, ...] = ()
+        self._stages: tuple[PlannedStage, ...] = ()
         self._batched = False
         self._small_size = 0
         self.times: defaultdict[str, float] = defaultdict(float)
@@ -120,10 +120,10 @@ class Placement(SampleContext, ABC):
     def start_task(self, batched: bool) -> None:
         self._batched, self._small_size, self.clock = batched, 0, perf_counter()
 
-    def process(self, value: Any, stages: tuple[Stage, ...]) -> tuple[Any, int]:
+    def process(self, value: Any, stages: tuple[PlannedStage, ...]) -> tuple[Any, int]:
         """Run one sample through its stages. Returns it, and its size apart from rows of the batch.
 
-        Tiny samples spend most of their time here, so `Stage.apply` is written out.
+        Tiny samples spend most of their time here, so `PlannedStage.apply` is written out.
         """
         began = last = self.clock
         self._stages = stages

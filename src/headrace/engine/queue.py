@@ -16,8 +16,8 @@ from headrace.engine.failures import Fault
 from headrace.engine.job import PENDING, Job, Task
 from headrace.engine.overflow import batch_overflow
 from headrace.engine.pace import Pace
-from headrace.engine.readahead import ReadAhead
 from headrace.engine.settings import Settings
+from headrace.io.read_ahead import ReadAhead
 from headrace.plan.schedule import Planner, Schedule, Work
 from headrace.plan.stages import REJECTED
 from headrace.plan.stream import Section

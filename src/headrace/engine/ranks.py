@@ -6,7 +6,7 @@ import os
 import sys
 
 from headrace.core.errors import whole_number
-from headrace.engine.reader import enclosing_lane
+from headrace.engine.reader import enclosing_pass
 
 _VARIABLES = ("RANK", "WORLD_SIZE"), ("PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM")
 
@@ -26,8 +26,8 @@ def checked(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
 
 
 def detect() -> tuple[int, int]:
-    if lane := enclosing_lane():  # which may be another rank's, for padding or after a resume
-        return lane.rank, lane.world_size
+    if rank_pass := enclosing_pass():  # which may be another rank's, for padding or after a resume
+        return rank_pass.rank, rank_pass.world_size
     torch = sys.modules.get("torch.distributed")
     if torch and torch.is_available() and torch.is_initialized():
         return torch.get_rank(), torch.get_world_size()

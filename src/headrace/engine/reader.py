@@ -7,12 +7,12 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from time import perf_counter
 from typing import Any
 
-from headrace.core.context import SampleContext, active
+from headrace.core.context import Context, active
 from headrace.core.errors import add_note
 from headrace.core.footprint import weigh
 from headrace.engine.budget import Account, Cancelled
 from headrace.engine.stats import Meter
-from headrace.plan.laps import Item, Lane
+from headrace.plan.laps import Item, RankPass
 from headrace.plan.stream import WatchedContext, start_pass
 
 # The part of the budget for remote shards that are on their way.
@@ -23,12 +23,12 @@ _TOO_LATE = (
 )
 
 
-class _ReaderContext(SampleContext):
+class _ReaderContext(Context):
     def __init__(self, seed: int, epoch: int, account: Account) -> None:
         super().__init__(seed, epoch)
         self._account = account
         self.given: WatchedContext | None = None
-        self.lane = Lane()
+        self.rank_pass = RankPass()
 
     def divides_among_ranks(self) -> None:
         object.__setattr__(self.given, "saw_rank", True)
@@ -48,9 +48,9 @@ class _ReaderContext(SampleContext):
             raise Cancelled
 
 
-def enclosing_lane() -> Lane | None:
+def enclosing_pass() -> RankPass | None:
     """The pass that this thread is making, if it is inside a stream's function."""
-    return active.context.lane if isinstance(active.context, _ReaderContext) else None
+    return active.context.rank_pass if isinstance(active.context, _ReaderContext) else None
 
 
 class Reader:
@@ -72,13 +72,20 @@ class Reader:
         add_note(error, f"headrace: the stream failed at item {number}, in epoch {self.context.epoch}")
         return error
 
-    def items(self, lane: Lane) -> Generator[Item, None, None]:
+    def items(self, rank_pass: RankPass) -> Generator[Item, None, None]:
         """One pass. A function that does not look at its rank is taken to yield every rank's items."""
         context, seconds, end = self.context, self._seconds, object()
-        context.lane, context.attempt, context.generator, context.dice = lane, lane.lap, None, None
-        given = context.given = WatchedContext(context.epoch, lane.rank, lane.world_size, context.rng())
+        context.rank_pass, context.attempt, context.generator, context.dice = (
+            rank_pass,
+            rank_pass.lap,
+            None,
+            None,
+        )
+        given = context.given = WatchedContext(
+            context.epoch, rank_pass.rank, rank_pass.world_size, context.rng()
+        )
         iterator: Iterator[Any] | None = None
-        position, stride = lane.first_position, 1
+        position, stride = rank_pass.first_position, 1
         try:
             for number in itertools.count():
                 outer, active.context = active.context, context
@@ -88,7 +95,7 @@ class Reader:
                         iterator = start_pass(self._make_iterator, given)
                     value = next(iterator, end)
                     if not number:
-                        stride = 1 if given.saw_rank else lane.world_size
+                        stride = 1 if given.saw_rank else rank_pass.world_size
                     if stride > 1 and given.saw_rank:
                         raise RuntimeError(_TOO_LATE)
                 except Exception as error:
@@ -99,7 +106,7 @@ class Reader:
                     seconds["generator"] += perf_counter() - began
                 if value is end:
                     return
-                if stride == 1 or number % stride == lane.rank:
+                if stride == 1 or number % stride == rank_pass.rank:
                     yield position, *weigh(value)
                     position += 1
         finally:

@@ -23,7 +23,7 @@ from headrace.engine.resources import Resources
 from headrace.engine.settings import Settings
 from headrace.engine.state import Place
 from headrace.engine.stats import Meter
-from headrace.plan.laps import Item, Lane, Stint
+from headrace.plan.laps import EpochPart, Item, RankPass
 
 # How long closing waits for threads to finish the sample in hand.
 _JOIN_SECONDS = 2.0
@@ -84,7 +84,7 @@ class Run:
         return Place(self._start.epoch, *self._mark)
 
     @property
-    def stints(self) -> tuple[Stint, ...]:
+    def stints(self) -> tuple[EpochPart, ...]:
         """For a stream with `steps=`."""
         stints = self._plan.stints
         return stints and (*stints[:-1], stints[-1]._replace(done=self._mark[0]))
@@ -133,9 +133,9 @@ class Run:
         own = [thread for station in self._stations for thread in list(station.threads.values())]
         return own + (self._inner._threads() if self._inner else [])
 
-    def _upstream_items(self, lane: Lane, into: JobQueue) -> Generator[Item, None, None]:
+    def _upstream_items(self, rank_pass: RankPass, into: JobQueue) -> Generator[Item, None, None]:
         """The stations before the last start anew for each pass that a rank makes over a stream."""
-        upstream, start = Upstream(lane, into, self._meter, self._ledger), Place(self._start.epoch)
+        upstream, start = Upstream(rank_pass, into, self._meter, self._ledger), Place(self._start.epoch)
         inner = self._inner = Run(self._plan, start, self._settings, self._resources, None, False, upstream)
         try:
             if self.closed:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from time import perf_counter
 from typing import Any
 
-from headrace.core.collate import CollateError
+from headrace.collate.default import CollateError
 from headrace.core.context import active
 from headrace.core.sizes import KiB
 from headrace.engine.failures import Fault

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from headrace.core.errors import whole_number
-from headrace.plan.laps import Stint
+from headrace.plan.laps import EpochPart
 
 VERSION = 1
 # Ends the signature of a stream that has `steps=`.
@@ -21,16 +21,16 @@ class Place(NamedTuple):
     failures: int = 0
 
 
-def encode(place: Place, seed: int, signature: str, stints: Sequence[Stint] = ()) -> dict[str, Any]:
+def encode(place: Place, seed: int, signature: str, stints: Sequence[EpochPart] = ()) -> dict[str, Any]:
     state = {"version": VERSION, "seed": seed, **place._asdict(), "order": _digest(signature)}
     return state | {"stints": [list(stint) for stint in stints]} if stints else state
 
 
-def stints_in(state: Mapping[str, Any]) -> tuple[Stint, ...]:
+def parts_in(state: Mapping[str, Any]) -> tuple[EpochPart, ...]:
     """Only the state of a stream with `steps=` has any."""
     try:
         stints = tuple(
-            Stint(*(whole_number("a stint", n) for n in stint)) for stint in state.get("stints", ())
+            EpochPart(*(whole_number("a stint", n) for n in stint)) for stint in state.get("stints", ())
         )
         if all(stint.world_size and stint.done <= stint.steps for stint in stints):
             return stints

@@ -10,7 +10,7 @@ from headrace.core.context import active
 from headrace.core.errors import add_note
 from headrace.core.keys import Draws
 from headrace.engine.budget import Account, Cancelled
-from headrace.engine.spill import SpillFile
+from headrace.io.spill import SpillFile
 from headrace.plan.laps import Item
 
 # The window takes memory from the budget in steps of this size, to stay away from the lock.

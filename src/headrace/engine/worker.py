@@ -16,7 +16,7 @@ from headrace.engine.job import Job, Task
 from headrace.engine.queue import JobQueue
 from headrace.engine.stats import Meter
 from headrace.engine.workspace import Workspace
-from headrace.plan.stages import REJECTED, Stage
+from headrace.plan.stages import REJECTED, PlannedStage
 
 # A task that has run this long hands back its other samples, so that idle workers can help.
 _LONGEST_TASK_SECONDS = 0.02
@@ -213,7 +213,7 @@ class Worker:
         self._hold(footprint(batch))
         return batch
 
-    def _transform(self, stage: Stage, value: Any, expected_bytes: int) -> Any:
+    def _transform(self, stage: PlannedStage, value: Any, expected_bytes: int) -> Any:
         space = self.space
         space.stage = stage
         if large := expected_bytes > _LUMP:

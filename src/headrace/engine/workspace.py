@@ -20,7 +20,7 @@ from headrace.engine.job import Job
 from headrace.engine.memo import look_up
 from headrace.engine.overflow import batch_overflow, scratch_overflow
 from headrace.engine.placement import Placement
-from headrace.engine.readahead import ReadAhead
+from headrace.io.read_ahead import ReadAhead
 
 
 class Workspace(Placement):

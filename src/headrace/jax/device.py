@@ -7,8 +7,8 @@ import os
 import jax
 from jax._src import xla_bridge
 
-from headrace.device import nvml
 from headrace.device.allocators import NoEffect
+from headrace.device.explaining import nvml
 
 
 def usage(gpu: int | None) -> dict[str, int]:

@@ -17,10 +17,10 @@ from paddle.io.dataloader import collate as original
 from paddle.io.dataloader import flat, worker
 
 from headrace.dropin import defaults
-from headrace.dropin.chance import Chance
 from headrace.dropin.driver import Arguments, Driver
 from headrace.dropin.extras import Extras
 from headrace.dropin.fetch import Explained, WorkerInfoSpy
+from headrace.dropin.order_state import OrderState
 from headrace.paddle.collate import default_collate, flattened
 from headrace.paddle.handoff import handoff_to
 
@@ -58,8 +58,8 @@ class PaddleDriver(Driver):
             turns_carry_over=True,
         )
 
-    def chance(self) -> Chance:
-        return _PaddleChance(self.loader.batch_sampler)
+    def order_state(self) -> OrderState:
+        return _PaddleOrderState(self.loader.batch_sampler)
 
     def start_sampler(self, new_workers: bool) -> tuple[Iterator[Any], int | None]:
         loader = self.loader
@@ -161,7 +161,7 @@ def _set_up_worker(dataset: Any, workers: int, base_seed: int, init: Any, number
     _in_worker.enter_context(paddle.base.dygraph.guard(place=paddle.CPUPlace()))
 
 
-class _PaddleChance(Chance):
+class _PaddleOrderState(OrderState):
     """Paddle's samplers draw from NumPy."""
 
     def save_framework(self) -> None:

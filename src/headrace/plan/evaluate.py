@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from headrace.core.collate import CollateError
-from headrace.core.context import SampleContext, activated
+from headrace.collate.default import CollateError
+from headrace.core.context import Context, activated
 from headrace.core.errors import add_note
 from headrace.plan.nodes import Batch, EpochKey, Node
 from headrace.plan.schedule import Schedule, counted_node, describe_record
-from headrace.plan.stages import Stage
+from headrace.plan.stages import PlannedStage
 
 
 def evaluate(node: Node, index: int) -> Any:
@@ -19,12 +19,12 @@ def evaluate(node: Node, index: int) -> Any:
     position = index * origin.batching.size if isinstance(origin, Batch) and counts_samples else index
     work = Schedule(node, EpochKey(), position, look_ahead=False).next_work()
     assert work is not None
-    context = SampleContext(0, 0)
+    context = Context(0, 0)
 
     def describe(slot: int) -> str:
         return describe_record(work.routes[slot], work.inputs[slot])
 
-    def run(value: Any, stages: Sequence[Stage], slot: int) -> Any:
+    def run(value: Any, stages: Sequence[PlannedStage], slot: int) -> Any:
         context.position = work.positions[slot]
         for stage in stages:
             try:

@@ -23,7 +23,7 @@ _LAP_SHIFT, _RANK_SHIFT = 56, 36
 _FEW_STEPS = 0.9
 
 
-class Lane(NamedTuple):
+class RankPass(NamedTuple):
     """One pass over one rank's part of a stream."""
 
     rank: int = 0
@@ -43,7 +43,7 @@ def rank_at(position: int) -> int:
     return position % (1 << _LAP_SHIFT) >> _RANK_SHIFT
 
 
-class Stint(NamedTuple):
+class EpochPart(NamedTuple):
     """The part of an epoch that one world size was to do, and the steps that it did."""
 
     world_size: int
@@ -51,31 +51,31 @@ class Stint(NamedTuple):
     done: int = 0
 
 
-def stints_on(world_size: int, steps: int, earlier: Sequence[Stint]) -> tuple[Stint, ...]:
+def parts_on(world_size: int, steps: int, earlier: Sequence[EpochPart]) -> tuple[EpochPart, ...]:
     """The epoch's stints, once it goes on with that many ranks."""
     if not (earlier := [stint for stint in earlier if stint.done]):
-        return (Stint(world_size, steps),)
+        return (EpochPart(world_size, steps),)
     last = earlier[-1]
     if last.world_size == world_size:
         return tuple(earlier)
-    return (*earlier, Stint(world_size, -(-(last.steps - last.done) * last.world_size // world_size)))
+    return (*earlier, EpochPart(world_size, -(-(last.steps - last.done) * last.world_size // world_size)))
 
 
 class Dealer:
-    def __init__(self, read: Callable[[Lane], Generator[Item, None, None]], step_size: int) -> None:
+    def __init__(self, read: Callable[[RankPass], Generator[Item, None, None]], step_size: int) -> None:
         self._read = read
         self._step_size = step_size
 
-    def items(self, stints: Sequence[Stint], rank: int) -> Generator[Item, None, None]:
+    def items(self, stints: Sequence[EpochPart], rank: int) -> Generator[Item, None, None]:
         """All that the rank gets in the last stint."""
         with closing(self._without_end(stints, rank)) as items:
             yield from itertools.islice(items, stints[-1].steps * self._step_size)
 
-    def _without_end(self, stints: Sequence[Stint], rank: int) -> Generator[Item, None, None]:
+    def _without_end(self, stints: Sequence[EpochPart], rank: int) -> Generator[Item, None, None]:
         world_size = stints[-1].world_size
         count, own = (
             0,
-            self._inherited(stints, rank) if len(stints) > 1 else self._read(Lane(rank, world_size)),
+            self._inherited(stints, rank) if len(stints) > 1 else self._read(RankPass(rank, world_size)),
         )
         with closing(own):
             for count, item in enumerate(own, 1):  # noqa: B007
@@ -89,12 +89,12 @@ class Dealer:
         for lap in itertools.count(1):
             if lap > last_with_items + world_size:
                 raise ValueError("the stream is empty on every rank, so it cannot make its steps=")
-            with closing(self._read(Lane((rank + lap) % world_size, world_size, lap))) as items:
+            with closing(self._read(RankPass((rank + lap) % world_size, world_size, lap))) as items:
                 for position, value, size in items:
                     last_with_items = lap
                     yield position | PADDING, value, size
 
-    def _inherited(self, stints: Sequence[Stint], rank: int) -> Generator[Item, None, None]:
+    def _inherited(self, stints: Sequence[EpochPart], rank: int) -> Generator[Item, None, None]:
         """What the ranks before had left is laid end to end and cut evenly, so each reads few of them."""
         before, world_size = stints[-2], stints[-1].world_size
         done, left = before.done * self._step_size, (before.steps - before.done) * self._step_size

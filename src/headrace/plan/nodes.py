@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from headrace.core.errors import path_hint, without_credentials
 from headrace.core.keys import derive, hash_each
 from headrace.plan.permutation import Indices, permute
-from headrace.plan.stages import Batching, Stage
+from headrace.plan.stages import Batching, PlannedStage
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Route:
     """Where an element comes from, and the stages that it then passes through."""
 
     origin: Source | Batch
-    stages: tuple[Stage, ...]
+    stages: tuple[PlannedStage, ...]
     # Set inside a subset, whose members must not change with the epoch.
     frozen: bool = False
 
@@ -77,7 +77,7 @@ class Source(Node):
         in_memory = type(data) in (list, tuple, range, np.ndarray, np.memmap) or hasattr(
             data, "describe_record"
         )
-        self.routes = (Route(self, (Stage(data.__getitem__, 0, "source", is_lookup=in_memory),)),)
+        self.routes = (Route(self, (PlannedStage(data.__getitem__, 0, "source", is_lookup=in_memory),)),)
         self.stable = True
 
     def resolve(self, positions: Indices, key: EpochKey) -> tuple[Indices, Indices]:
@@ -126,7 +126,7 @@ class Batch(Node):
 
 
 class Map(Node):
-    def __init__(self, parent: Node, stage: Stage) -> None:
+    def __init__(self, parent: Node, stage: PlannedStage) -> None:
         self.parent = parent
         self.stage = stage
         self.length = parent.length

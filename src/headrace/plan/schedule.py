@@ -12,7 +12,7 @@ import numpy as np
 from headrace.core.keys import derive
 from headrace.plan.nodes import Batch, EpochKey, Map, Node, Route, Source
 from headrace.plan.share import ALONE, Share
-from headrace.plan.stages import Batching, Stage
+from headrace.plan.stages import Batching, PlannedStage
 
 # Positions are resolved this many at a time, which spreads NumPy's cost per call.
 _BLOCK = 2048
@@ -31,10 +31,10 @@ class Work:
     """Consecutive samples: one batch, or a run of single samples if `batching` is None."""
 
     inputs: list[Any]
-    stages: list[tuple[Stage, ...]]
+    stages: list[tuple[PlannedStage, ...]]
     positions: Sequence[int]
     batching: Batching | None = None
-    batch_stages: tuple[Stage, ...] = ()
+    batch_stages: tuple[PlannedStage, ...] = ()
     # The rest is for pipelines, whose inputs are record indices.
     routes: Sequence[Route] = ()
     order: Substitutes | None = None

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from headrace.core.collate import collate
-from headrace.core.context import SampleContext
+from headrace.collate.default import collate
+from headrace.core.context import Context
 from headrace.core.described import Described
 from headrace.core.errors import whole_number
 from headrace.core.transforms import OnTensors, ignores_arrays
@@ -25,7 +25,7 @@ REJECTED = _Rejected()
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
+class PlannedStage:
     """One function of a sample or a batch. `number` keys its randomness; reading is number 0."""
 
     fn: Callable[[Any], Any]
@@ -39,7 +39,9 @@ class Stage:
     stacks_in_place: bool = False
 
     @classmethod
-    def of(cls, verb: str, fn: Any, number: int, examples: Callable[[], Iterable[Any]] = tuple) -> Stage:
+    def of(
+        cls, verb: str, fn: Any, number: int, examples: Callable[[], Iterable[Any]] = tuple
+    ) -> PlannedStage:
         if not callable(fn):
             raise TypeError(f".{verb}() takes a function, not {type(fn).__name__}")
         name = f"{verb} {number} ({function_name(fn)})"
@@ -49,7 +51,7 @@ class Stage:
             fn = OnTensors(fn)
         return cls(fn, number, name, verb == "filter")
 
-    def apply(self, value: Any, context: SampleContext) -> Any:
+    def apply(self, value: Any, context: Context) -> Any:
         context.stage_number = self.number
         context.generator = context.dice = None
         return self.outcome(value, self.fn(value))
@@ -80,10 +82,10 @@ class Batching:
             raise TypeError(f"collate must be a function of a list of samples, not {self.collate!r}")
 
     @cached_property
-    def stage(self) -> Stage:
+    def stage(self) -> PlannedStage:
         fn = self.collate or collate
         in_place = fn is collate or hasattr(fn, "stacks_in_place")
-        return Stage(fn, self.number, "collate", may_return_none=True, stacks_in_place=in_place)
+        return PlannedStage(fn, self.number, "collate", may_return_none=True, stacks_in_place=in_place)
 
     def count(self, samples: int) -> int:
         return samples // self.size if self.drop_last else -(-samples // self.size)

@@ -14,7 +14,7 @@ import numpy as np
 from headrace.core.errors import whole_number
 from headrace.plan.examples import Examples
 from headrace.plan.nodes import Map, Node
-from headrace.plan.stages import Batching, Stage, Window
+from headrace.plan.stages import Batching, PlannedStage, Window
 
 
 @dataclass(frozen=True)
@@ -68,9 +68,9 @@ class Section:
     """A stretch of a stream whose samples can be processed independently, in this order."""
 
     window: Window | None = None
-    stages: tuple[Stage, ...] = ()
+    stages: tuple[PlannedStage, ...] = ()
     batching: Batching | None = None
-    batch_stages: tuple[Stage, ...] = ()
+    batch_stages: tuple[PlannedStage, ...] = ()
 
     @property
     def filters(self) -> bool:
@@ -90,15 +90,15 @@ class Stream:
                 "write hr.Stream(generate) rather than hr.Stream(generate())"
             )
         self._origin = make_iterator
-        self._steps: tuple[Stage | Window | Batching, ...] = ()
+        self._steps: tuple[PlannedStage | Window | Batching, ...] = ()
 
     def map(self, fn: Callable[[Any], Any]) -> Stream:
         """Transform each sample or, after `.batch`, each batch."""
-        return self._then(Stage.of("map", fn, self._next_number(), self._examples()))
+        return self._then(PlannedStage.of("map", fn, self._next_number(), self._examples()))
 
     def filter(self, predicate: Callable[[Any], Any]) -> Stream:
         """Keep the samples for which `predicate` is true."""
-        return self._then(Stage.of("filter", predicate, self._next_number()))
+        return self._then(PlannedStage.of("filter", predicate, self._next_number()))
 
     def shuffle(self, window: int, *, seed: int | None = None) -> Stream:
         """Draw each sample from a window of that many. What does not fit in memory waits on disk."""
@@ -123,9 +123,9 @@ class Stream:
         before = self._origin.last_stage_number if isinstance(self._origin, Node) else 0
         return before + len(self._steps) + 1
 
-    def _then(self, step: Stage | Window | Batching) -> Stream:
+    def _then(self, step: PlannedStage | Window | Batching) -> Stream:
         stream = copy.copy(self)
-        if isinstance(self._origin, Node) and isinstance(step, Stage) and not self._steps:
+        if isinstance(self._origin, Node) and isinstance(step, PlannedStage) and not self._steps:
             stream._origin = Map(self._origin, step)
         else:
             stream._steps = (*self._steps, step)

@@ -6,11 +6,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from headrace.files import paths
-from headrace.text.cells import LABEL_HEADINGS, QUOTED, plain_name
-from headrace.text.findings import bad_input
-from headrace.text.json_file import JsonReader
-from headrace.text.reader import read_lines
+from headrace.io import paths
+from headrace.parsing.cells import LABEL_HEADINGS, QUOTED, plain_name
+from headrace.parsing.findings import bad_input
+from headrace.parsing.json_file import JsonReader
+from headrace.parsing.reader import read_lines
 
 _NUMBER, _NAME, _BETWEEN = r'"?(?P<number>\d{1,9})(?:\.0)?"?', r"(?P<name>.+?)", r"(?:\s*[,;|:]\s*|\s+)"
 _NUMBERED = re.compile(_NUMBER + _BETWEEN + _NAME, re.ASCII), re.compile(_NAME + _BETWEEN + _NUMBER, re.ASCII)

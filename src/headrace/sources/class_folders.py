@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 
 from headrace.core.errors import printable
-from headrace.files import paths
-from headrace.plan.pipeline import Pipeline
+from headrace.io import paths
+from headrace.parsing.findings import bad_input, warn
+from headrace.parsing.table import IMAGE_SUFFIXES
+from headrace.pipeline import Pipeline
 from headrace.sources.folders import Listing
 from headrace.sources.labels import Classes, Labels, class_names
 from headrace.sources.records import ImageRecords, StrPath
 from headrace.sources.splits import folder_of_split, number_as_in_training, splits_among
-from headrace.text.findings import bad_input, warn
-from headrace.text.table import IMAGE_SUFFIXES
 
 
 @paths.remembering()

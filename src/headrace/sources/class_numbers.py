@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from headrace.text.findings import excerpt
-from headrace.text.numbers import as_integer
+from headrace.parsing.findings import excerpt
+from headrace.parsing.numbers import as_integer
 
 
 class ClassNumbers:

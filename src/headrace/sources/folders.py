@@ -10,8 +10,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from headrace.core.errors import printable
-from headrace.files import paths
-from headrace.files.urls import is_url
+from headrace.io import paths
+from headrace.io.urls import is_url
 from headrace.sources.guesses import first_holding
 from headrace.sources.records import Records, StrPath
 

@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 
 from headrace.core.errors import add_note
-from headrace.files import paths
-from headrace.files.urls import is_url
+from headrace.io import paths
+from headrace.io.urls import is_url
 
 # Of the names that are tried in a remote folder: at first, and at most where each costs a request.
 _FEW, _MOST = 4, 256

@@ -10,16 +10,16 @@ from typing import Literal
 import numpy as np
 
 from headrace.core.errors import one_of, printable
-from headrace.files import paths
-from headrace.plan.pipeline import Pipeline
+from headrace.io import paths
+from headrace.parsing.cells import LABEL_HEADINGS
+from headrace.parsing.findings import BadInput, bad_input, excerpt, line_error, refuse
+from headrace.parsing.table import IMAGE_SUFFIXES, SEPARATORS, Columns, Table
+from headrace.pipeline import Pipeline
 from headrace.sources.folders import folder_of
 from headrace.sources.labels import Classes, Labels, are_numbers, class_names
 from headrace.sources.plain_block import read_plain
 from headrace.sources.records import ImageRecords, StrPath
 from headrace.sources.splits import number_as_in_training
-from headrace.text.cells import LABEL_HEADINGS
-from headrace.text.findings import BadInput, bad_input, excerpt, line_error, refuse
-from headrace.text.table import IMAGE_SUFFIXES, SEPARATORS, Columns, Table
 
 _TEXT = "text|words?|transcription|caption|文本"
 _HEADINGS = {"label": (*LABEL_HEADINGS, _TEXT)}

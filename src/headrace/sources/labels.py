@@ -9,11 +9,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from headrace.files import paths
+from headrace.io import paths
+from headrace.parsing.findings import bad_input, excerpt, line_error
+from headrace.parsing.numbers import as_integer, is_number
 from headrace.sources.class_file import read_class_file
 from headrace.sources.folders import folder_of
-from headrace.text.findings import bad_input, excerpt, line_error
-from headrace.text.numbers import as_integer, is_number
 
 Classes = Sequence[str] | str | os.PathLike[str] | None
 

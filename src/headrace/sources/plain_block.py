@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.text.table import IMAGE_SUFFIXES, SEPARATORS
+from headrace.parsing.table import IMAGE_SUFFIXES, SEPARATORS
 
 _MOST_DIGITS = 18
 _NEWLINE, _ZERO, _DOT, _LOWER_CASE = ord("\n"), ord("0"), ord("."), 0x20202020

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace.core.errors import printable
-from headrace.files.paths import join
-from headrace.files.urls import is_url
+from headrace.io.paths import join
+from headrace.io.urls import is_url
 
 StrPath = str | os.PathLike[str]
 

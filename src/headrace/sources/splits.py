@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from headrace.files import paths
+from headrace.io import paths
+from headrace.parsing.findings import BadInput, Finding, bad_input, collecting, excerpt, note_reading, refuse
 from headrace.sources.folders import Listing
-from headrace.text.findings import BadInput, Finding, bad_input, collecting, excerpt, note_reading, refuse
 
 _TRAINING = ("train", "training", "trainval")
 _VALIDATION = ("val", "valid", "validation", "validate", "dev", "eval", "evaluation")

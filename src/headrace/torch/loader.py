@@ -13,12 +13,12 @@ import torch
 from torch.utils import data
 from torch.utils.data import _utils, dataloader
 
-from headrace.core.pad import Pad
+from headrace.collate.pad import Pad
 from headrace.dropin import defaults
-from headrace.dropin.chance import Chance, from_text, to_text
 from headrace.dropin.driver import Arguments, Driver
 from headrace.dropin.extras import Extras
 from headrace.dropin.fetch import Explained, WorkerInfoSpy
+from headrace.dropin.order_state import OrderState, from_text, to_text
 from headrace.torch.collate import as_tensors, default_collate
 
 _original_iter = data.DataLoader.__iter__
@@ -53,8 +53,8 @@ class TorchDriver(Driver):
             last_step=_pinner() if loader.pin_memory else None,
         )
 
-    def chance(self) -> Chance:
-        return _TorchChance(self.loader)
+    def order_state(self) -> OrderState:
+        return _TorchOrderState(self.loader)
 
     def start_sampler(self, new_workers: bool) -> tuple[Iterator[Any], int | None]:
         loader, seed = self.loader, None
@@ -150,7 +150,7 @@ def _pinner() -> Callable[[Any], Any] | None:
     return pin
 
 
-class _TorchChance(Chance):
+class _TorchOrderState(OrderState):
     def __init__(self, loader: Any) -> None:
         super().__init__(loader._index_sampler)
         found = (getattr(owner, "generator", None) for owner in (loader, *self.samplers))

@@ -1,10 +1,8 @@
 """Images: `Load` and the ops that it composes."""
 
-from headrace.vision.boxes import to_original
-from headrace.vision.detection_ops import Expand, IoUCrop, Letterbox
-from headrace.vision.files import ImageError
+from headrace.vision.decode.files import ImageError
 from headrace.vision.load import Load
-from headrace.vision.ops import (
+from headrace.vision.ops.basic import (
     CenterCrop,
     ColorJitter,
     Flip,
@@ -14,7 +12,9 @@ from headrace.vision.ops import (
     Resize,
     Rotate,
 )
+from headrace.vision.ops.detection import Expand, IoUCrop, Letterbox
 from headrace.vision.sheet import show
+from headrace.vision.targets.boxes import to_original
 
 __all__ = [
     "CenterCrop",

@@ -13,25 +13,25 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from headrace.core.context import SampleContext, current
+from headrace.core.context import Context, current
 from headrace.core.described import Described
 from headrace.core.keys import Draws
 from headrace.core.transforms import ignores_arrays
 from headrace.plan.stages import function_name
-from headrace.vision import kernels
-from headrace.vision.boxes import Boxes, outdated_in_cache_1
-from headrace.vision.cache_1 import decodes_otherwise
-from headrace.vision.conversion import WHITE
-from headrace.vision.decoder import MAX_PIXELS, Decoder
-from headrace.vision.detection_ops import Letterbox
-from headrace.vision.drawing import Source, resampling
-from headrace.vision.files import encoded_in
-from headrace.vision.geometry import View
-from headrace.vision.jpeg import Jpeg, UnusualJpeg
-from headrace.vision.kernels.types import Levels, Pixels
-from headrace.vision.ops import Normalize, Op
-from headrace.vision.pillow import PillowImage
-from headrace.vision.recipe import Recipe
+from headrace.vision.decode.cache_1 import decodes_otherwise
+from headrace.vision.decode.conversion import WHITE
+from headrace.vision.decode.decoder import MAX_PIXELS, Decoder
+from headrace.vision.decode.files import encoded_in
+from headrace.vision.decode.jpeg import Jpeg, UnusualJpeg
+from headrace.vision.decode.pillow import PillowImage
+from headrace.vision.ops.basic import Normalize, Op
+from headrace.vision.ops.detection import Letterbox
+from headrace.vision.render import kernels
+from headrace.vision.render.drawing import Source, resampling
+from headrace.vision.render.geometry import View
+from headrace.vision.render.kernels.types import Levels, Pixels
+from headrace.vision.render.recipe import Recipe
+from headrace.vision.targets.boxes import Boxes, outdated_in_cache_1
 
 ImageFunction = Callable[[Pixels], Any]
 
@@ -132,7 +132,7 @@ class Load(Described):
             raise KeyError(f"Load needs 'path', 'bytes' or 'image', but the record has {list(sample)}")
         return dict(sample)
 
-    def _read(self, record: dict[str, Any], boxes: Boxes | None, context: SampleContext) -> NDArray[Any]:
+    def _read(self, record: dict[str, Any], boxes: Boxes | None, context: Context) -> NDArray[Any]:
         began = perf_counter()
         if record.get("bytes") is None:
             context.opens(record["path"])
@@ -158,7 +158,7 @@ class Load(Described):
         recipe: Recipe,
         out: NDArray[Any],
         levels: Levels | None,
-        context: SampleContext,
+        context: Context,
     ) -> None:
         view = recipe.first_view
         reduction = view.allowed_reduction() if source.can_reduce and not self._full_decode else 1
@@ -174,9 +174,7 @@ class Load(Described):
             context.spent("transform", perf_counter() - decoded)
         self._decoder.require_known_depth(outcome, source.file.name, context)
 
-    def _redraw(
-        self, image: Pixels, number: int, boxes: Boxes | None, context: SampleContext
-    ) -> NDArray[Any]:
+    def _redraw(self, image: Pixels, number: int, boxes: Boxes | None, context: Context) -> NDArray[Any]:
         """Apply pass `number` to pixels that may be someone else's."""
         height, width = image.shape[:2]
         recipe = self._plan(number, (height, width), 1, boxes, context)
@@ -197,7 +195,7 @@ class Load(Described):
         size: tuple[int, int],
         orientation: int,
         boxes: Boxes | None,
-        context: SampleContext,
+        context: Context,
     ) -> Recipe:
         recipe = Recipe(View.of(*size, orientation), boxes)
         draws = context.draws() if self.is_random else Draws(0)
@@ -208,9 +206,7 @@ class Load(Described):
         recipe.shrink_intermediates(only_canvases=self._full_decode)
         return recipe
 
-    def _output(
-        self, recipe: Recipe, number: int, context: SampleContext
-    ) -> tuple[NDArray[Any], Levels | None]:
+    def _output(self, recipe: Recipe, number: int, context: Context) -> tuple[NDArray[Any], Levels | None]:
         size = recipe.view.size
         if size[0] * size[1] > self._decoder.max_pixels:
             raise ValueError(f"the ops would make this image {size[1]}x{size[0]}, past max_pixels")
@@ -220,7 +216,7 @@ class Load(Described):
             return context.output(self, "image", (3, *size), np.float32), self.levels
         return context.output(self, "image", (*size, 3), np.uint8), None
 
-    def _as_pixels(self, image: Any, subject: str, context: SampleContext) -> Pixels:
+    def _as_pixels(self, image: Any, subject: str, context: Context) -> Pixels:
         if isinstance(image, Image.Image):
             return self._decoder.converted(image, subject, context)
         if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.size:

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from headrace.core.collate import as_numpy
+from headrace.collate.default import as_numpy
 from headrace.core.errors import printable, whole_number
+from headrace.pipeline import Pipeline, node_of
 from headrace.plan.nodes import Batch, Node
-from headrace.plan.pipeline import Pipeline, node_of
-from headrace.vision.kernels.types import Levels, Pixels
 from headrace.vision.load import Load
+from headrace.vision.render.kernels.types import Levels, Pixels
 
 _GAP, _CAPTION, _TAG = 6, 16, 13
 _MOST_NAMED_BOXES = 12

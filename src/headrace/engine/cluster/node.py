@@ -25,8 +25,8 @@ from headrace.engine.failures import Limit
 from headrace.engine.placement import Placement
 from headrace.engine.processes import containment, wire
 from headrace.engine.processes.messages import Brief, Problem
-from headrace.files import options
-from headrace.files.urls import url_in
+from headrace.io import options
+from headrace.io.urls import url_in
 
 # A task that has run this long hands back its other samples.
 LONGEST_TASK_SECONDS = 1.0
@@ -86,7 +86,7 @@ class _NodeSpace(Placement):
     def read_ahead(self, url: str) -> Head | None:
         if url != self._urls[self.slot]:
             return None
-        from headrace.files import objects
+        from headrace.io import objects
 
         for slot, coming in enumerate(self._urls[self.slot : self.slot + _FILES_AHEAD], self.slot):
             if coming and slot not in self.fetches:

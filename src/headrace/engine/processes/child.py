@@ -27,8 +27,8 @@ from headrace.engine.processes import containment, wire
 from headrace.engine.processes.messages import BETWEEN_SAMPLES, Brief, Hello, Order, Problem, Reply
 from headrace.engine.processes.space import ChildSpace
 from headrace.engine.worker import FINISHING
-from headrace.files import options
-from headrace.plan.stages import REJECTED, Stage
+from headrace.io import options
+from headrace.plan.stages import REJECTED, PlannedStage
 
 # A task that has run this long hands back its other samples, so that idle workers can help.
 _LONGEST_TASK_SECONDS = 0.1
@@ -195,7 +195,7 @@ class _Child:
         except BaseException as error:
             return kept, None, self._problem(error, name)
 
-    def _transform(self, stage: Stage, value: Any) -> Any:
+    def _transform(self, stage: PlannedStage, value: Any) -> Any:
         space, began = self._space, perf_counter()
         space.stage, self._board[STAGE] = stage, stage.number
         result = stage.apply(value, space)

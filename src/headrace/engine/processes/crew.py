@@ -16,7 +16,7 @@ from headrace.engine.processes import wire
 from headrace.engine.processes.messages import Brief
 from headrace.engine.processes.process import WorkerProcess
 from headrace.engine.queue import JobQueue
-from headrace.plan.stages import Stage
+from headrace.plan.stages import PlannedStage
 
 # RLIMIT_DATA counts address space, of which libraries and threads reserve much that they never touch.
 _ADDRESS_SLACK = 768 * MiB
@@ -105,7 +105,7 @@ class Crew:
                     post.lock.release()
 
 
-def remote_part(route: tuple[Stage, ...]) -> tuple[Stage, ...]:
+def remote_part(route: tuple[PlannedStage, ...]) -> tuple[PlannedStage, ...]:
     return route[1:] if route and route[0].is_lookup else route
 
 
@@ -124,7 +124,7 @@ def pickled(brief: Brief) -> bytes:
         raise
 
 
-def _can_pickle(stage: Stage) -> bool:
+def _can_pickle(stage: PlannedStage) -> bool:
     try:
         wire.dump_for_child(stage, by_value=True)
     except Exception:

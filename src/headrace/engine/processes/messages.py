@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from headrace.engine.failures import Fault
 from headrace.engine.processes import wire
-from headrace.plan.stages import Batching, Stage
+from headrace.plan.stages import Batching, PlannedStage
 
 # The board's slot when no sample is in progress.
 BETWEEN_SAMPLES = -2
@@ -21,8 +21,8 @@ BETWEEN_SAMPLES = -2
 class Brief:
     """All the code that a worker may be asked to run. Orders refer to it by number."""
 
-    routes: list[tuple[Stage, ...]]
-    endings: list[tuple[Batching, tuple[Stage, ...]]]
+    routes: list[tuple[PlannedStage, ...]]
+    endings: list[tuple[Batching, tuple[PlannedStage, ...]]]
     # Called with the worker's number. Without it, global generators are reseeded for every sample.
     set_up: Callable[[int], None] | None = None
     storage_options: dict[str, Any] = field(default_factory=dict)

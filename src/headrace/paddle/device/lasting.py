@@ -11,8 +11,8 @@ import paddle
 from paddle.base.framework import EagerParamBase
 
 from headrace.device.backend import Workload
-from headrace.device.ledger import Ledger
-from headrace.device.timeline import OUTSIDE_LAYERS, UPDATE, Kind
+from headrace.device.predict.ledger import Ledger
+from headrace.device.predict.timeline import OUTSIDE_LAYERS, UPDATE, Kind
 from headrace.paddle.device.runtime import Runtime
 
 _PROBE_LENGTH = 64

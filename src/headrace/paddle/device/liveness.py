@@ -9,8 +9,8 @@ from paddle.amp import amp_lists
 from paddle.base import core
 from paddle.base.libpaddle import pir
 
-from headrace.device.ledger import Block, Ledger
-from headrace.device.timeline import BACKWARD, EVALUATION, FORWARD
+from headrace.device.predict.ledger import Block, Ledger
+from headrace.device.predict.timeline import BACKWARD, EVALUATION, FORWARD
 from headrace.paddle.device.operations import inputs_of, is_described, is_tensor, name_of, tensors_read_by
 from headrace.paddle.device.shapes import Shapes
 

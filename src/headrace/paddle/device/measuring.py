@@ -11,8 +11,16 @@ import paddle
 from headrace.device import backend
 from headrace.device.backend import Workload
 from headrace.device.batches import leaves_of, repeat_rows
-from headrace.device.ledger import Ledger
-from headrace.device.timeline import BACKWARD, BATCH, EVALUATION, FORWARD, OUTSIDE_LAYERS, Kind, Timeline
+from headrace.device.predict.ledger import Ledger
+from headrace.device.predict.timeline import (
+    BACKWARD,
+    BATCH,
+    EVALUATION,
+    FORWARD,
+    OUTSIDE_LAYERS,
+    Kind,
+    Timeline,
+)
 from headrace.paddle.device.allocator import counter
 from headrace.paddle.device.lasting import add_lasting, size_of
 from headrace.paddle.device.runtime import Runtime, running_eagerly

@@ -10,8 +10,16 @@ import paddle
 from paddle.base.libpaddle import pir
 
 from headrace.device.backend import Workload
-from headrace.device.ledger import Ledger
-from headrace.device.timeline import BACKWARD, BATCH, EVALUATION, FORWARD, OUTSIDE_LAYERS, UPDATE, Kind
+from headrace.device.predict.ledger import Ledger
+from headrace.device.predict.timeline import (
+    BACKWARD,
+    BATCH,
+    EVALUATION,
+    FORWARD,
+    OUTSIDE_LAYERS,
+    UPDATE,
+    Kind,
+)
 from headrace.paddle.device.liveness import Walk
 from headrace.paddle.device.operations import inputs_of, is_tensor, name_of
 from headrace.paddle.device.shapes import Shapes

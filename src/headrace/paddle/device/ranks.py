@@ -11,7 +11,7 @@ import paddle
 import paddle.distributed as dist
 from numpy.typing import NDArray
 
-from headrace.device import ranks
+from headrace.device.train import ranks
 
 _SHARDING = ("paddle.distributed.fleet.meta_parallel", "paddle.distributed.fleet.layers")
 

@@ -19,8 +19,8 @@ from paddle.jit.dy2static.program_translator import graph_tracing_guard
 from headrace.device import backend
 from headrace.device.backend import Untraceable, Workload
 from headrace.device.batches import leaves_of, repeat_rows
-from headrace.device.ledger import Ledger
-from headrace.device.timeline import BACKWARD, BATCH, EVALUATION, FORWARD, OUTSIDE_LAYERS, Kind
+from headrace.device.predict.ledger import Ledger
+from headrace.device.predict.timeline import BACKWARD, BATCH, EVALUATION, FORWARD, OUTSIDE_LAYERS, Kind
 from headrace.paddle.device.lasting import add_lasting
 from headrace.paddle.device.liveness import Walk
 from headrace.paddle.device.operations import name_of

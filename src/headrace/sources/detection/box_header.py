@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import re
 
-from headrace.text.cells import LABEL_HEADINGS, plain_name
-from headrace.text.findings import BadInput
-from headrace.text.numbers import as_number
-from headrace.text.table import Table
+from headrace.parsing.cells import LABEL_HEADINGS, plain_name
+from headrace.parsing.findings import BadInput
+from headrace.parsing.numbers import as_number
+from headrace.parsing.table import Table
 
 _BOX = "(b?box|rect)"
 HEADINGS = {

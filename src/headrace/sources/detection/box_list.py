@@ -7,8 +7,11 @@ import re
 from typing import Literal, NamedTuple
 
 from headrace.core.errors import one_of
-from headrace.files import paths
-from headrace.plan.pipeline import Pipeline
+from headrace.io import paths
+from headrace.parsing.findings import BadInput, bad_input, line_error, refuse
+from headrace.parsing.numbers import as_integer, as_number, is_number
+from headrace.parsing.table import IMAGE_SUFFIXES, Table
+from headrace.pipeline import Pipeline
 from headrace.sources.detection.box_header import HEADINGS, box_columns, size_columns
 from headrace.sources.detection.collector import BadBoxes, Collector, Options
 from headrace.sources.detection.forms import ANGLE_ADVICE, FORMS, Angles, Form, in_degrees
@@ -19,9 +22,6 @@ from headrace.sources.folders import find_root, folder_of, spread
 from headrace.sources.labels import Classes, Labels, are_numbers, class_names
 from headrace.sources.records import StrPath
 from headrace.sources.splits import number_as_in_training
-from headrace.text.findings import BadInput, bad_input, line_error, refuse
-from headrace.text.numbers import as_integer, as_number, is_number
-from headrace.text.table import IMAGE_SUFFIXES, Table
 
 _EXPECTED = "a path, then a label and four numbers for each box"
 _GROUPED = re.compile(r"[1-9],\d{3}")

@@ -12,8 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from headrace.files import paths
-from headrace.plan.pipeline import Pipeline
+from headrace.io import paths
+from headrace.parsing.findings import BadInput, bad_input, excerpt, is_collecting, refuse
+from headrace.parsing.json_file import JsonReader
+from headrace.parsing.numbers import as_integer, as_number
+from headrace.parsing.reader import read_chunks
+from headrace.pipeline import Pipeline
 from headrace.sources.detection.collector import BadBoxes, Collector, Options
 from headrace.sources.detection.forms import Angles, Form, in_degrees
 from headrace.sources.detection.records import DetectionRecords
@@ -22,10 +26,6 @@ from headrace.sources.folders import find_root, folder_of, spread
 from headrace.sources.labels import Classes, Labels, class_names
 from headrace.sources.records import StrPath
 from headrace.sources.splits import number_as_in_training
-from headrace.text.findings import BadInput, bad_input, excerpt, is_collecting, refuse
-from headrace.text.json_file import JsonReader
-from headrace.text.numbers import as_integer, as_number
-from headrace.text.reader import read_chunks
 
 Id = int | str
 MALFORMED = KeyError, TypeError, ValueError, OverflowError

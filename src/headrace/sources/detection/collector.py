@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace.core.errors import one_of
-from headrace.plan.pipeline import Pipeline
+from headrace.parsing import findings
+from headrace.parsing.findings import BadInput, Finding
+from headrace.pipeline import Pipeline
 from headrace.sources.detection.forms import (
     CLIPPED,
     EMPTY,
@@ -26,8 +28,6 @@ from headrace.sources.detection.forms import (
 from headrace.sources.detection.records import DetectionRecords
 from headrace.sources.detection.sizes import Sizes, WrongSize
 from headrace.sources.records import Strings
-from headrace.text import findings
-from headrace.text.findings import BadInput, Finding
 
 BadBoxes = Literal["raise", "drop", "clip"]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 
-from headrace.files import paths
+from headrace.io import paths
 from headrace.sources.folders import Listing
 
 IMAGES = ("jpegimages", "images")

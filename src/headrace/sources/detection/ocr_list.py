@@ -7,14 +7,14 @@ import json
 import re
 from typing import Any
 
-from headrace.files import paths
+from headrace.io import paths
+from headrace.parsing.cells import cells_of
+from headrace.parsing.findings import BadInput, line_error, refuse
+from headrace.parsing.reader import read_lines
+from headrace.parsing.table import IMAGE_SUFFIXES
 from headrace.sources.detection.collector import Collector
 from headrace.sources.detection.forms import OUTLINED
 from headrace.sources.labels import Labels
-from headrace.text.cells import cells_of
-from headrace.text.findings import BadInput, line_error, refuse
-from headrace.text.reader import read_lines
-from headrace.text.table import IMAGE_SUFFIXES
 
 _EXPECTED = 'a path, a tab, and a list such as [{"transcription": "a", "points": [[1, 2], [8, 2], [8, 5]]}]'
 _REGIONS = re.compile(r"""\[\s*\{.*["']points["']""")

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.core.box_fields import TEXTS
+from headrace.collate.box_fields import TEXTS
 from headrace.core.errors import printable
-from headrace.files import paths
+from headrace.io import paths
 from headrace.sources.records import Records, Strings
 
 

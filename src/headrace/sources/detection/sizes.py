@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.files import paths
+from headrace.io import paths
 from headrace.sources.detection.records import DetectionRecords
 from headrace.sources.folders import for_each
 
@@ -34,7 +34,9 @@ class Sizes:
         return np.where(self.scaled[:, None], self.stated, of_images) * ~self.wrong[:, None]
 
     def read_headers(self, wanted: NDArray[np.bool_] | bool) -> None:
-        from headrace.vision.formats import read_header  # not before it is needed: Pillow is slow to import
+        from headrace.vision.decode.formats import (
+            read_header,
+        )  # not before it is needed: Pillow is slow to import
 
         def header_of(index: int) -> tuple[Size, Size, int] | None:
             path = self._records.path_of(index)

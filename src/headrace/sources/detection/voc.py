@@ -9,8 +9,13 @@ from collections.abc import Iterator
 from functools import cache
 
 from headrace.core.errors import printable
-from headrace.files import paths
-from headrace.plan.pipeline import Pipeline
+from headrace.io import paths
+from headrace.parsing.findings import BadInput, Finding, bad_input, line_error, refuse, remark, warn
+from headrace.parsing.numbers import as_number
+from headrace.parsing.reader import read_lines
+from headrace.parsing.table import IMAGE_SUFFIXES, Table
+from headrace.parsing.xml_file import Element, read_xml
+from headrace.pipeline import Pipeline
 from headrace.sources.detection import voc_layout
 from headrace.sources.detection import voc_unlisted as unlisted
 from headrace.sources.detection.collector import BadBoxes, Collector, Options
@@ -24,11 +29,6 @@ from headrace.sources.folders import Listing, find_root, folders_above
 from headrace.sources.labels import Classes, Labels, beside, class_names
 from headrace.sources.records import StrPath
 from headrace.sources.splits import number_as_in_training
-from headrace.text.findings import BadInput, Finding, bad_input, line_error, refuse, remark, warn
-from headrace.text.numbers import as_number
-from headrace.text.reader import read_lines
-from headrace.text.table import IMAGE_SUFFIXES, Table
-from headrace.text.xml_file import Element, read_xml
 
 _PAIRS_AT_ONCE = 2000
 _HEADINGS = {"xml": ("(xml|annotation|anno|label)s?(file)?(path|name)?",)}

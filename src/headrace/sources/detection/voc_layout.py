@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from headrace.core.errors import printable
-from headrace.files import paths
+from headrace.io import paths
+from headrace.parsing.findings import bad_input
+from headrace.parsing.table import IMAGE_SUFFIXES
 from headrace.sources.detection import voc_unlisted as unlisted
 from headrace.sources.detection.layout import (
     ANNOTATIONS,
@@ -17,8 +19,6 @@ from headrace.sources.detection.layout import (
 from headrace.sources.folders import Listing, folders_above
 from headrace.sources.guesses import first_found
 from headrace.sources.splits import require_one_split, split_folder, split_named
-from headrace.text.findings import bad_input
-from headrace.text.table import IMAGE_SUFFIXES
 
 
 class Layout(NamedTuple):

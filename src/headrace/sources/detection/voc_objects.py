@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
+from headrace.parsing.findings import bad_input, line_error
+from headrace.parsing.numbers import as_number
+from headrace.parsing.xml_file import Element
 from headrace.sources.detection.forms import ANGLE_ADVICE, Angles, in_degrees
-from headrace.text.findings import bad_input, line_error
-from headrace.text.numbers import as_number
-from headrace.text.xml_file import Element
 
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
 

@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from headrace.files import paths
+from headrace.io import paths
+from headrace.parsing.findings import bad_input
+from headrace.parsing.reader import read_lines
 from headrace.sources.guesses import first_holding, first_of_each
-from headrace.text.findings import bad_input
-from headrace.text.reader import read_lines
 
 _ANNOTATIONS = ("Annotations", "annotations", "xmls", "labels")
 _IMAGES = ("JPEGImages", "images", "Images")

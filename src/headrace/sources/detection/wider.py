@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import os
 
-from headrace.core.box_fields import FACE_ATTRIBUTES
-from headrace.files import paths
-from headrace.plan.pipeline import Pipeline
+from headrace.collate.box_fields import FACE_ATTRIBUTES
+from headrace.io import paths
+from headrace.parsing.findings import BadInput, bad_input, line_error, refuse
+from headrace.parsing.numbers import numbers_in
+from headrace.parsing.table import IMAGE_SUFFIXES, Table
+from headrace.pipeline import Pipeline
 from headrace.sources.detection.collector import BadBoxes, Collector, Options
 from headrace.sources.detection.forms import Form
 from headrace.sources.detection.records import DetectionRecords
 from headrace.sources.folders import find_root, folder_of, spread
 from headrace.sources.labels import Classes, Labels, class_names
 from headrace.sources.records import StrPath
-from headrace.text.findings import BadInput, bad_input, line_error, refuse
-from headrace.text.numbers import numbers_in
-from headrace.text.table import IMAGE_SUFFIXES, Table
 
 
 @paths.remembering()

@@ -7,8 +7,10 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
 
-from headrace.files import paths
-from headrace.plan.pipeline import Pipeline
+from headrace.io import paths
+from headrace.parsing.findings import bad_input, line_error, refuse
+from headrace.parsing.table import IMAGE_SUFFIXES, Table
+from headrace.pipeline import Pipeline
 from headrace.sources.detection.collector import BadBoxes, Collector, Options
 from headrace.sources.detection.forms import Angles, Form
 from headrace.sources.detection.layout import (
@@ -26,8 +28,6 @@ from headrace.sources.guesses import first_found, first_holding
 from headrace.sources.labels import Classes, beside, class_names
 from headrace.sources.records import StrPath
 from headrace.sources.splits import number_as_in_training, require_one_split, split_folder
-from headrace.text.findings import bad_input, line_error, refuse
-from headrace.text.table import IMAGE_SUFFIXES, Table
 
 # CVAT's lists start in a folder that its export lacks.
 CVAT_PREFIX = "data/"

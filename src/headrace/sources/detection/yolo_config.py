@@ -6,14 +6,14 @@ import os
 import re
 from typing import Any
 
-from headrace.files import paths
-from headrace.files.urls import is_url
+from headrace.io import paths
+from headrace.io.urls import is_url
+from headrace.parsing.findings import BadInput, bad_input
+from headrace.parsing.reader import read_text
 from headrace.sources.folders import Listing, folder_of
 from headrace.sources.guesses import first_found
 from headrace.sources.records import StrPath
 from headrace.sources.splits import split_named
-from headrace.text.findings import BadInput, bad_input
-from headrace.text.reader import read_text
 
 _SPLITS = ("train", "val", "valid", "validation", "test")
 _NOTHING = ("", "null", "~", "true", "false")

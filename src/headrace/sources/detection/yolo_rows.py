@@ -8,14 +8,14 @@ import re
 import statistics
 from collections.abc import Iterator, Sequence
 
-from headrace.files import paths
+from headrace.io import paths
+from headrace.parsing.findings import BadInput, bad_input, line_error, refuse
+from headrace.parsing.numbers import numbers_in
+from headrace.parsing.reader import read_lines
 from headrace.sources.detection.collector import Collector
 from headrace.sources.detection.forms import ANGLE_ADVICE, OUTLINED, in_degrees
 from headrace.sources.detection.records import DetectionRecords
 from headrace.sources.labels import Labels
-from headrace.text.findings import BadInput, bad_input, line_error, refuse
-from headrace.text.numbers import numbers_in
-from headrace.text.reader import read_lines
 
 _BOX = "a class, then centre x, centre y, width and height"
 _FILES_LOOKED_AT, _ROWS_LOOKED_AT = 200, 1000

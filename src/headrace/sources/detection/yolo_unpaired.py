@@ -6,12 +6,12 @@ import itertools
 import os
 import unicodedata
 
-from headrace.files import paths
+from headrace.io import paths
+from headrace.parsing import findings
+from headrace.parsing.findings import Finding, bad_input, refuse
+from headrace.parsing.table import IMAGE_SUFFIXES
 from headrace.sources.detection.records import DetectionRecords
 from headrace.sources.folders import Listing
-from headrace.text import findings
-from headrace.text.findings import Finding, bad_input, refuse
-from headrace.text.table import IMAGE_SUFFIXES
 
 _NO_LABELS = ("classes.txt", "label_list.txt")
 # Images that YOLO's tools train on, and no source takes.

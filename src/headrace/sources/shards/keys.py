@@ -14,8 +14,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from headrace.core.errors import printable
+from headrace.parsing.table import AUDIO_SUFFIXES, IMAGE_SUFFIXES
 from headrace.sources.shards.archive import Archive
-from headrace.text.table import AUDIO_SUFFIXES, IMAGE_SUFFIXES
 
 KeyEnd = Literal["first dot", "last dot"]
 

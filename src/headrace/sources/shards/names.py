@@ -11,8 +11,8 @@ import re
 from braceexpand import braceexpand
 
 from headrace.core.errors import printable
-from headrace.files import paths
-from headrace.files.urls import is_url
+from headrace.io import paths
+from headrace.io.urls import is_url
 from headrace.sources.records import StrPath
 
 _SUFFIXES = ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz"
@@ -66,7 +66,7 @@ def _found(name: str) -> list[str]:
         return _archives_in(name) if name.endswith("/") or (may_be_folder and paths.isdir(name)) else [name]
     if not paths.can_list(name):
         raise ValueError(f"HTTP cannot search for {printable(name)}: write a range, such as {{000..099}}")
-    from headrace.files import objects
+    from headrace.io import objects
 
     return objects.wait_for(objects.glob(name))
 

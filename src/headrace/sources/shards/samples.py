@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from headrace.core.errors import printable
+from headrace.parsing.reader import BLANKS, decoder_for
+from headrace.parsing.table import AUDIO_SUFFIXES, IMAGE_SUFFIXES
 from headrace.sources.class_numbers import ClassNumbers
 from headrace.sources.shards.archive import Archive
 from headrace.sources.shards.keys import File
-from headrace.text.reader import BLANKS, decoder_for
-from headrace.text.table import AUDIO_SUFFIXES, IMAGE_SUFFIXES
 
 # The first of these that a sample has is its `bytes`.
 _MEDIA = {suffix[1:]: rank for rank, suffix in enumerate((*IMAGE_SUFFIXES, *AUDIO_SUFFIXES))}

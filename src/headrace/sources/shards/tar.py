@@ -16,10 +16,11 @@ import numpy as np
 from headrace.core.context import current
 from headrace.core.errors import one_of
 from headrace.core.keys import derive
-from headrace.files import paths
-from headrace.files.chunks import chunks_of_each
-from headrace.files.opening import open_header
-from headrace.files.urls import is_url
+from headrace.io import paths
+from headrace.io.chunks import chunks_of_each
+from headrace.io.opening import open_header
+from headrace.io.urls import is_url
+from headrace.parsing.reader import require_known
 from headrace.plan.examples import MOST_EXAMPLES
 from headrace.plan.permutation import permute
 from headrace.plan.stream import Shards, Stream, StreamContext
@@ -30,7 +31,6 @@ from headrace.sources.shards.archive import Archive
 from headrace.sources.shards.keys import KeyEnd, samples_in
 from headrace.sources.shards.names import shards_named
 from headrace.sources.shards.samples import RecordMaker
-from headrace.text.reader import require_known
 
 _ORDER_SALT = 0x7A12
 _EXAMPLE_CHUNK = 1 << 18

@@ -6,9 +6,9 @@ import re
 from array import array
 from typing import Any
 
+from headrace.parsing.findings import bad_input, line_error, refuse
+from headrace.parsing.numbers import as_integer
 from headrace.sources.speech.records import SpeechRecords
-from headrace.text.findings import bad_input, line_error, refuse
-from headrace.text.numbers import as_integer
 
 CHANNEL_HEADINGS = {"channel": ("channel(selector|id|idx|index)?|声道",)}
 ALL = -1

@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 import re
 
-from headrace.files import paths
-from headrace.plan.pipeline import Pipeline
+from headrace.io import paths
+from headrace.parsing.findings import BadInput, bad_input, excerpt, line_error, refuse
+from headrace.parsing.numbers import as_number
+from headrace.parsing.reader import read_lines
+from headrace.pipeline import Pipeline
 from headrace.sources.folders import find_root, spread
 from headrace.sources.labels import Classes, class_names
 from headrace.sources.records import StrPath
 from headrace.sources.speech.channels import Channels, channel_named
 from headrace.sources.speech.records import SpeechRecords
-from headrace.text.findings import BadInput, bad_input, excerpt, line_error, refuse
-from headrace.text.numbers import as_number
-from headrace.text.reader import read_lines
 
 # The line and the value for each key.
 Entries = dict[str, tuple[int, str]]

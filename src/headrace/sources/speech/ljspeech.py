@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
-from headrace.files import paths
+from headrace.io import paths
+from headrace.parsing.cells import PATH_HEADINGS, cells_of, find_columns, plain_name
+from headrace.parsing.findings import line_error, refuse
+from headrace.parsing.reader import read_lines
+from headrace.parsing.table import AUDIO_SUFFIXES, Columns
 from headrace.sources.folders import folder_of
 from headrace.sources.guesses import first_holding
-from headrace.text.cells import PATH_HEADINGS, cells_of, find_columns, plain_name
-from headrace.text.findings import line_error, refuse
-from headrace.text.reader import read_lines
-from headrace.text.table import AUDIO_SUFFIXES, Columns
 
 CLIPS = "wavs"
 _SUFFIXES = ".wav", ".flac", ".mp3", ".ogg", ".opus"

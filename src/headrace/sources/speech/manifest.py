@@ -6,8 +6,12 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from headrace.files import paths
-from headrace.plan.pipeline import Pipeline
+from headrace.io import paths
+from headrace.parsing.findings import BadInput, bad_input, excerpt, line_error, refuse
+from headrace.parsing.json_file import JsonReader, parse_line
+from headrace.parsing.reader import read_lines
+from headrace.parsing.table import AUDIO_SUFFIXES, Columns, Table
+from headrace.pipeline import Pipeline
 from headrace.sources.folders import Listing, find_root, folder_of, spread
 from headrace.sources.labels import Classes, class_names
 from headrace.sources.records import StrPath
@@ -16,10 +20,6 @@ from headrace.sources.speech.channels import CHANNEL_HEADINGS, Channels
 from headrace.sources.speech.records import SpeechRecords
 from headrace.sources.speech.times import TIME_HEADINGS, Times, Unit, time_keys
 from headrace.sources.splits import folder_of_split, require_one_split
-from headrace.text.findings import BadInput, bad_input, excerpt, line_error, refuse
-from headrace.text.json_file import JsonReader, parse_line
-from headrace.text.reader import read_lines
-from headrace.text.table import AUDIO_SUFFIXES, Columns, Table
 
 # What NeMo, WeNet, PaddleSpeech and others call each field.
 _KEYS = {

@@ -6,12 +6,12 @@ from array import array
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from headrace.files import paths
-from headrace.plan.pipeline import Pipeline
+from headrace.io import paths
+from headrace.parsing import findings
+from headrace.pipeline import Pipeline
 from headrace.sources.class_numbers import ClassNumbers
 from headrace.sources.folders import for_each
 from headrace.sources.records import Records, Strings
-from headrace.text import findings
 
 
 class Header(NamedTuple):

@@ -9,10 +9,10 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from headrace.core.errors import one_of
+from headrace.parsing.cells import find_columns
+from headrace.parsing.findings import bad_input, line_error
+from headrace.parsing.numbers import as_number
 from headrace.sources.speech.records import SpeechRecords
-from headrace.text.cells import find_columns
-from headrace.text.findings import bad_input, line_error
-from headrace.text.numbers import as_number
 
 Unit = Literal["seconds", "ms", "samples"]
 

@@ -12,7 +12,7 @@ import torch.distributed as dist
 from numpy.typing import NDArray
 from torch.nn.parallel import DistributedDataParallel
 
-from headrace.device import ranks
+from headrace.device.train import ranks
 
 _SHARDING = ("torch.distributed.fsdp", "torch.distributed._composable")
 _EMBEDDINGS = (torch.nn.Embedding, torch.nn.EmbeddingBag)

@@ -10,8 +10,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from headrace.device.backend import Untraceable
-from headrace.device.ledger import Block, Ledger
-from headrace.device.timeline import BACKWARD, FORWARD, OUTSIDE_LAYERS, Kind
+from headrace.device.predict.ledger import Block, Ledger
+from headrace.device.predict.timeline import BACKWARD, FORWARD, OUTSIDE_LAYERS, Kind
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc]

@@ -15,8 +15,8 @@ from torch.utils._pytree import tree_leaves
 from headrace.device import backend
 from headrace.device.backend import Untraceable, Workload
 from headrace.device.batches import leaves_of, repeat_rows
-from headrace.device.ledger import Ledger
-from headrace.device.timeline import (
+from headrace.device.predict.ledger import Ledger
+from headrace.device.predict.timeline import (
     BACKWARD,
     BATCH,
     EVALUATION,

@@ -1,0 +1,127 @@
+/* A read-only mapping of a file, which reads as zeros instead of raising SIGBUS once the file is shortened. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#ifdef __APPLE__
+#define st_mtim st_mtimespec
+#define st_ctim st_ctimespec
+#endif
+
+enum { MOST_RANGES = 4096 };
+
+/* The handler may run on any thread at any time, so these are never moved or freed. */
+static volatile struct Range {
+    char *start;
+    size_t size;
+    int faulted;
+} ranges[MOST_RANGES];
+static struct sigaction previous;
+
+typedef struct {
+    PyObject_HEAD
+    volatile struct Range *range;
+    int file;
+    struct stat status;
+} Mapping;
+
+static void on_bus_error(int number, siginfo_t *info, void *unused) {
+    char *address = info->si_addr;
+    for (volatile struct Range *range = ranges; range < ranges + MOST_RANGES; range++) {
+        char *start = range->start;
+        if (!start || address < start || address >= start + range->size) continue;
+        range->faulted = 1;
+        if (mmap(start, range->size, PROT_READ, MAP_PRIVATE | MAP_ANON | MAP_FIXED, -1, 0) != MAP_FAILED) return;
+    }
+    /* Someone else's. The default comes next, in case the other handler passes it back to this one. */
+    sigaction(number, &previous, NULL);
+    previous = (struct sigaction){.sa_handler = SIG_DFL};
+    raise(number);
+}
+
+/* Frameworks and faulthandler install handlers of their own whenever they are imported or enabled. */
+static int install_handler(void) {
+    struct sigaction present, ours = {.sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO | SA_ONSTACK};
+    if (sigaction(SIGBUS, NULL, &present) < 0) return 0;
+    if (present.sa_sigaction == on_bus_error && present.sa_flags & SA_SIGINFO) return 1;
+    if (present.sa_sigaction != on_bus_error) previous = present;
+    return sigaction(SIGBUS, &ours, NULL) == 0;
+}
+
+static int is_same_time(struct timespec a, struct timespec b) { return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec; }
+
+static PyObject *is_intact(Mapping *self, PyObject *unused) {
+    struct stat now, *then = &self->status;
+    return PyBool_FromLong(!self->range->faulted && fstat(self->file, &now) == 0 && now.st_size == then->st_size &&
+                           is_same_time(now.st_mtim, then->st_mtim) && is_same_time(now.st_ctim, then->st_ctim));
+}
+
+static PyObject *may_be_read(Mapping *self, PyObject *unused) {
+    return install_handler() ? is_intact(self, NULL) : Py_NewRef(Py_False);
+}
+
+static PyObject *new_mapping(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+    int file;
+    if (!PyArg_ParseTuple(args, "i", &file)) return NULL;
+    Mapping *self = (Mapping *)type->tp_alloc(type, 0);
+    if (!self) return NULL;
+    volatile struct Range *range = ranges;
+    while (range < ranges + MOST_RANGES && range->start) range++;
+    void *start = MAP_FAILED;
+    self->file = fcntl(file, F_DUPFD_CLOEXEC, 0);
+    if (range == ranges + MOST_RANGES)
+        errno = ENOMEM;
+    else if (self->file >= 0 && fstat(self->file, &self->status) == 0)
+        start = mmap(NULL, (size_t)self->status.st_size, PROT_READ, MAP_SHARED, self->file, 0);
+    if (start == MAP_FAILED) {
+        PyErr_SetFromErrno(PyExc_OSError);
+        Py_DECREF(self);
+        return NULL;
+    }
+    range->faulted = 0, range->size = (size_t)self->status.st_size, range->start = start;
+    self->range = range;
+    return (PyObject *)self;
+}
+
+static void free_mapping(Mapping *self) {
+    if (self->range) {
+        char *start = self->range->start;
+        self->range->start = NULL;
+        munmap(start, self->range->size);
+    }
+    if (self->file >= 0) close(self->file);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static int get_buffer(PyObject *self, Py_buffer *view, int flags) {
+    volatile struct Range *range = ((Mapping *)self)->range;
+    return PyBuffer_FillInfo(view, self, range->start, (Py_ssize_t)range->size, 1, flags);
+}
+
+static PyMethodDef METHODS[] = {
+    {"may_be_read", (PyCFunction)may_be_read, METH_NOARGS, NULL},
+    {"is_intact", (PyCFunction)is_intact, METH_NOARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+static PyBufferProcs BUFFER = {get_buffer, NULL};
+static PyTypeObject MAPPING = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "headrace.cache.mapping.Mapping",
+    .tp_basicsize = sizeof(Mapping),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = new_mapping,
+    .tp_dealloc = (destructor)free_mapping,
+    .tp_methods = METHODS,
+    .tp_as_buffer = &BUFFER,
+};
+static struct PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, "_native", NULL, -1, NULL};
+
+PyMODINIT_FUNC PyInit__native(void) {
+    PyObject *module = PyModule_Create(&MODULE);
+    if (module && PyModule_AddType(module, &MAPPING) < 0) Py_CLEAR(module);
+    return module;
+}

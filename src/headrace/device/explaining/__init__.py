@@ -1,0 +1,1 @@
+"""Recognising and explaining out-of-memory errors."""

@@ -1,0 +1,1 @@
+"""Training through running out of memory."""

@@ -1,0 +1,277 @@
+"""`Pipeline`: an immutable description of what to load from data with random access."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from numbers import Integral, Real
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from headrace.cache.stage import Cached
+from headrace.collate.pad import Pad
+from headrace.core.described import Described
+from headrace.core.errors import whole_number
+from headrace.core.keys import derive
+from headrace.plan import nodes
+from headrace.plan.buckets import Buckets, Limits
+from headrace.plan.evaluate import evaluate
+from headrace.plan.examples import Examples
+from headrace.plan.metadata import length_reader, over_records
+from headrace.plan.permutation import Indices, permute
+from headrace.plan.schedule import POSITIONS_PER_STEP
+from headrace.plan.stages import Batching, PlannedStage
+from headrace.plan.stream import Stream
+
+_SPLIT_SALT = 0x5917
+
+
+class Pipeline:
+    """What to load from anything with `len` and `[i]`. Every method returns a new pipeline."""
+
+    def __init__(self, data: Any) -> None:
+        if isinstance(data, Pipeline):
+            data = data._node
+        if isinstance(data, nodes.Node):
+            self._node: nodes.Node = data
+        elif isinstance(data, (str, bytes)) or hasattr(data, "__fspath__"):
+            raise TypeError("Pipeline takes samples, not a path. Use hr.sources.image_list or image_folder.")
+        elif hasattr(data, "__len__") and hasattr(data, "__getitem__"):
+            self._node = nodes.Source(data)
+        else:
+            raise TypeError(
+                f"Pipeline needs len(data) and data[i], which {type(data).__name__} does not offer. "
+                "For a generator, use hr.Stream(function_that_returns_it)."
+            )
+
+    def __len__(self) -> int:
+        return self._node.length
+
+    def __repr__(self) -> str:
+        return f"<Pipeline of {len(self):,} {'batches' if self._node.batched else 'samples'}>"
+
+    def __iter__(self) -> Iterator[Any]:
+        return (evaluate(self._node, i) for i in range(len(self)))
+
+    @overload
+    def __getitem__(self, which: int | np.integer) -> Any: ...
+    @overload
+    def __getitem__(self, which: slice | Sequence[int] | NDArray[Any]) -> Pipeline: ...
+    def __getitem__(self, which: Any) -> Any:
+        """One element, loaded now; or a fixed subset, given a slice, indices or a boolean mask."""
+        length = len(self)
+        if isinstance(which, Integral):
+            if not -length <= int(which) < length:
+                raise IndexError(f"index {which} is outside a pipeline of length {length}")
+            return evaluate(self._node, int(which) % length)
+        if isinstance(which, slice):
+            which = range(length)[which]
+            return Pipeline(nodes.Take(self._node, which))
+        return Pipeline(nodes.Take(self._node, _as_indices(which, length)))
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The class names by label, or () if the source has none."""
+        return _common_classes(sources_of(self._node))
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """What the source counted as it read its files, such as the boxes that it clipped or dropped."""
+        first, *others = sources_of(self._node)
+        if others:
+            raise ValueError("this pipeline joins several sources: ask each for its info")
+        return dict(getattr(first, "read_info", {}))
+
+    def select(self, predicate: Callable[[Any], Any]) -> Pipeline:
+        """Keep the records for which `predicate` is true. It runs now, once over the source."""
+        if self._node.batched or self._node.last_stage_number:
+            raise ValueError(
+                ".select() chooses by a source's records, so it goes before .map() and .batch(). "
+                "To choose by loaded samples, use .filter()."
+            )
+        core, rewrap = _peel(self._node)
+        if not core.stable:
+            raise ValueError(
+                "these records change every epoch: call .select() before .sample() or .shuffle()"
+            )
+        keep = np.fromiter(over_records(core, lambda record: bool(predicate(record)), "select"), bool)
+        return Pipeline(rewrap(nodes.Take(core, np.flatnonzero(keep).astype(np.int64))))
+
+    def shuffle(self, *, seed: int | None = None) -> Pipeline:
+        """Permute the positions anew each epoch. `seed` overrides the loader's."""
+        return Pipeline(nodes.Shuffle(self._node, None if seed is None else whole_number("seed", seed)))
+
+    def map(self, fn: Callable[[Any], Any]) -> Pipeline:
+        """Transform each sample or, after `.batch`, each batch."""
+        stage = PlannedStage.of("map", fn, self._node.last_stage_number + 1, Examples(self._node))
+        return Pipeline(nodes.Map(self._node, stage))
+
+    def cache(self, folder: str | os.PathLike[str], *, key: Any = None) -> Pipeline:
+        """Keep each sample, as the maps so far make it, in files under `folder`. None may be random.
+
+        A change to a record, to a file that it names, or to the maps makes it anew. `key` stands for what
+        your functions refer to: their globals, mutable values in closures, and what cannot be compared.
+        """
+        if self._node.batched:
+            raise ValueError(".cache() keeps samples, so it goes before .batch()")
+        if os.path.isfile(folder := os.path.expanduser(folder)):
+            raise NotADirectoryError(f".cache() takes a folder, but {folder!r} is a file")
+        return Pipeline(Cached(self._node, os.path.abspath(folder), key))
+
+    def filter(self, predicate: Callable[[Any], Any]) -> Stream:
+        """Keep the loaded samples for which `predicate` is true. The length is then unknown."""
+        return Stream(self._node).filter(predicate)
+
+    def batch(
+        self, size: int, drop_last: bool = False, collate: Callable[[list[Any]], Any] | None = None
+    ) -> Pipeline:
+        """Group `size` consecutive samples. `collate` turns their list into the batch."""
+        if self._node.batched:
+            raise ValueError("this pipeline is already batched")
+        batching = Batching(size, drop_last, collate, self._node.last_stage_number + 1)
+        return Pipeline(nodes.Batch(self._node, batching))
+
+    def bucket(
+        self,
+        length: str | Callable[[Any], float],
+        max_padded: float,
+        collate: Callable[[list[Any]], Any] | None = None,
+        *,
+        max_size: int | None = None,
+        max_waste: float = 0.1,
+        seed: int | None = None,
+    ) -> Pipeline:
+        """Batches of similar length whose count x longest is at most `max_padded`, shuffled each epoch.
+
+        `length` is a field of the source's records, or a function of one; it is read now, and no map runs.
+        At most `max_waste` of an epoch is padding. `collate` is `hr.Pad()` by default.
+        """
+        if self._node.batched:
+            raise ValueError("this pipeline is already batched")
+        if not isinstance(max_padded, Real) or not 0 < max_padded < math.inf:
+            raise ValueError(f"max_padded must be a positive number in the length's unit, not {max_padded!r}")
+        if not isinstance(max_waste, Real) or not 0 <= max_waste <= 1:
+            raise ValueError(f"max_waste must be a share from 0 to 1, not {max_waste!r}")
+        size = POSITIONS_PER_STEP if max_size is None else whole_number("max_size", max_size, 1)
+        parent, shuffle_seed = _without_shuffles(self._node)
+        if not parent.stable:
+            raise ValueError(
+                ".bucket() plans from records that are the same in every epoch, and shuffles them itself: "
+                "it cannot follow .sample(), or shuffles inside hr.concat()"
+            )
+        lengths = np.fromiter(over_records(parent, length_reader(length, max_padded), "bucket"), np.float64)
+        batching = Batching(1, False, collate or Pad(), parent.last_stage_number + 1)
+        own_seed = shuffle_seed if seed is None else whole_number("seed", seed)
+        limits = Limits(float(max_padded), size, float(max_waste))
+        return Pipeline(Buckets(parent, batching, lengths, limits, own_seed))
+
+    def split(self, *fractions: float, seed: int = 0) -> tuple[Pipeline, ...]:
+        """Disjoint random parts, the same in every epoch and run. The fractions add up to 1."""
+        if len(fractions) < 2 or min(fractions) < 0 or not math.isclose(sum(fractions), 1, abs_tol=1e-6):
+            raise ValueError(f".split() takes two or more fractions that add up to 1, not {fractions}")
+        core, rewrap = _peel(self._node)
+        if not core.stable:
+            raise ValueError("these records change every epoch: call .split() before .sample() or .shuffle()")
+        key = derive(whole_number("seed", seed), _SPLIT_SALT)
+        mixed = permute(np.arange(core.length, dtype=np.int64), core.length, key)
+        cuts = np.rint(np.cumsum(fractions[:-1]) * core.length).astype(int)
+        return tuple(Pipeline(rewrap(nodes.Take(core, np.sort(part)))) for part in np.split(mixed, cuts))
+
+    def sample(self, weights: ArrayLike, n: int | None = None, *, seed: int | None = None) -> Pipeline:
+        """Draw `n` elements (default: as many as there are) with replacement, anew each epoch."""
+        chances = np.asarray(weights, np.float64)
+        if chances.shape != (len(self),):
+            raise ValueError(f".sample() needs {len(self)} weights, one each, but got shape {chances.shape}")
+        if not np.isfinite(chances).all() or (chances < 0).any() or not chances.any():
+            raise ValueError("weights must be finite, none negative and not all zero")
+        count = len(self) if n is None else whole_number("n", n)
+        own_seed = None if seed is None else whole_number("seed", seed)
+        if not self._node.stable:
+            raise ValueError(
+                "a shuffle moves records away from their weights; .sample() needs none, as it draws at random"
+            )
+        return Pipeline(nodes.Sample(self._node, chances, count, own_seed))
+
+
+def node_of(pipeline: Pipeline) -> nodes.Node:
+    return pipeline._node
+
+
+def sources_of(node: nodes.Node) -> list[Any]:
+    """The data under a node, each once."""
+    found: dict[int, Any] = {}
+    for route in node.routes:
+        origin = route.origin
+        for data in sources_of(origin.parent) if isinstance(origin, nodes.Batch) else [origin.data]:
+            found[id(data)] = data
+    return list(found.values())
+
+
+def concat(*pipelines: Pipeline) -> Pipeline:
+    """One pipeline after another. Each keeps its own maps."""
+    if not pipelines or not all(isinstance(part, Pipeline) for part in pipelines):
+        raise TypeError("concat takes one or more pipelines: hr.concat(a, b)")
+    parts = [part._node for part in pipelines]
+    if len({part.batched for part in parts}) > 1:
+        raise ValueError("cannot concatenate a batched pipeline with one that is not")
+    # A function of the user's may have numbered a part's labels anew.
+    kept = [data for part in parts if not _has_own_maps(part) for data in sources_of(part)]
+    _common_classes([data for data in kept if getattr(data, "has_class_names", False)])
+    return Pipeline(nodes.Concat(parts))
+
+
+def _has_own_maps(node: nodes.Node) -> bool:
+    return any(not isinstance(stage.fn, Described) for route in node.routes for stage in route.stages[1:])
+
+
+def _common_classes(sources: Sequence[Any]) -> tuple[str, ...]:
+    found = [tuple(getattr(data, "classes", ())) for data in sources]
+    longest = max(found, key=len, default=())
+    for classes in found:
+        for label, (own, other) in enumerate(zip(classes, longest, strict=False)):
+            if own != other:
+                raise ValueError(
+                    f"the concatenated sources have different classes: label {label} is {own!r} in one and "
+                    f"{other!r} in another. Pass the same classes= to each, or relabel a part in a map."
+                )
+    return longest
+
+
+def _peel(node: nodes.Node) -> tuple[nodes.Node, Callable[[nodes.Node], nodes.Node]]:
+    """The node under any trailing maps and shuffles, and a function that puts them back on another."""
+    layers: list[nodes.Map | nodes.Shuffle] = []
+    while isinstance(node, (nodes.Map, nodes.Shuffle)):
+        layers.append(node)
+        node = node.parent
+
+    def rewrap(core: nodes.Node) -> nodes.Node:
+        for layer in reversed(layers):
+            core = layer.over(core) if isinstance(layer, nodes.Map) else nodes.Shuffle(core, layer.seed)
+        return core
+
+    return node, rewrap
+
+
+def _without_shuffles(node: nodes.Node) -> tuple[nodes.Node, int | None]:
+    """The node less its trailing shuffles, and the last one's seed."""
+    if not isinstance(node, (nodes.Map, nodes.Shuffle)):
+        return node, None
+    parent, seed = _without_shuffles(node.parent)
+    return (node.over(parent), seed) if isinstance(node, nodes.Map) else (parent, node.seed)
+
+
+def _as_indices(which: Any, length: int) -> Indices:
+    chosen = np.asarray(which)
+    if chosen.dtype == bool and chosen.shape == (length,):
+        return np.flatnonzero(chosen).astype(np.int64)
+    if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "iu"):
+        raise TypeError(f"a pipeline takes an index, a slice, a list of indices or {length} booleans")
+    indices = chosen.astype(np.int64)
+    outside = indices[(indices < -length) | (indices >= length)]
+    if outside.size:
+        raise IndexError(f"index {outside[0]} is outside a pipeline of length {length}")
+    indices[indices < 0] += length
+    return indices

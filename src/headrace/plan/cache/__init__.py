@@ -1,1 +1,0 @@
-"""What the stage of `.cache` does: finds entries, checks them, and makes those that it lacks."""

@@ -1,0 +1,107 @@
+"""Every other format, through Pillow."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+from PIL import Image, UnidentifiedImageError
+
+from headrace.vision.decode import png
+from headrace.vision.decode.conversion import STRIP_PIXELS, Conversion, Outcome, Unconvertible
+from headrace.vision.decode.depth import depth_of
+from headrace.vision.decode.exif import orientation_in
+from headrace.vision.decode.files import Encoded, ImageError
+from headrace.vision.render.kernels.types import Pixels
+
+# Bytes a pixel that these decoders hold at their fullest, where that is more than the image itself.
+_DECODER_BYTES = {"WEBP": 16, "AVIF": 12, "JPEG2000": 20, "JPEG": 12, "MPO": 12, "TIFF": 8}
+# And that narrowing 16 bits takes for each band.
+_NARROWING_BYTES = 8
+
+
+class PillowImage:
+    can_reduce = False
+
+    def __init__(self, file: Encoded) -> None:
+        self.file = file
+        stream = file.as_file()
+        with self._naming_the_file():
+            self._image = image = Image.open(stream)
+            self.depth = depth_of(image, file, stream)
+            self.exif, self.orientation = self._orientation()
+        if image.format == "EPS":
+            raise file.error("is PostScript, which is a program and is never run. Convert it to PNG.")
+        self.width, self.height = image.size
+        self.format, self.mode = image.format or "", image.mode
+        self.has_alpha = image.has_transparency_data
+
+    def unseen_bytes(self) -> int:
+        pixels = self.height * self.width
+        narrowing = _NARROWING_BYTES * Image.getmodebands(self.mode) if self.depth else 0
+        each = _DECODER_BYTES.get(self.format, 4) + narrowing
+        return self.file.size + each * pixels + 24 * min(pixels, STRIP_PIXELS)
+
+    def buffer_bytes(self, reduction: int) -> int:
+        return 3 * self.height * self.width
+
+    def decode(self, buffer: Pixels, conversion: Conversion) -> tuple[Pixels, Outcome]:
+        image: Any = self._image
+        pixels = buffer[: self.buffer_bytes(1)].reshape(self.height, self.width, 3)
+        with self._naming_the_file():
+            try:
+                if self.format == "PNG":
+                    png.require_sound(self.file)
+                read = getattr(image, "load_read", lambda size: image.fp.read(size))
+                image.load_read = partial(_more, read)
+                image.load()
+                if image.size != (self.width, self.height):
+                    raise ValueError(f"its header says {self.width}x{self.height}, but it is {image.size}")
+                if image.mode == "I" and image.format not in ("PNG", "PPM"):
+                    raise ValueError("signed and 32-bit values have no one scale; use a function of your own")
+                return pixels, conversion.write(image, self.depth, pixels)
+            finally:
+                vars(image).pop("load_read", None)
+                image.close()
+
+    def _orientation(self) -> tuple[bytes, int]:
+        """With the EXIF block that precedes the pixels."""
+        info, format = self._image.info, self._image.format
+        if format == "TIFF":  # Pillow turns it upright itself
+            return b"", 1
+        exif, xmp = (value if isinstance(value := info.get(name), bytes) else b"" for name in ("exif", "xmp"))
+        late_exif, late_xmp = png.late_metadata(self.file) if format == "PNG" and not exif else (b"", b"")
+        with suppress(ValueError):  # ImageMagick writes it as three lines of heading, and then in hex
+            late_exif = late_exif or bytes.fromhex(info.get("Raw profile type exif", "").split("\n", 3)[-1])
+        return exif, orientation_in(exif or late_exif, xmp or late_xmp)
+
+    @contextmanager
+    def _naming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except UnidentifiedImageError:
+            start = bytes(self.file.data[:16])
+            raise self.file.error(
+                f"is no image, or its header is damaged: it starts with {start!r}"
+            ) from None
+        except Image.DecompressionBombError as error:
+            raise self.file.error(f"is past Pillow's pixel limit, Image.MAX_IMAGE_PIXELS ({error})") from None
+        except Unconvertible as error:
+            raise self.file.error(str(error)) from None
+        except (MemoryError, ImageError):
+            raise
+        except Exception as error:  # Pillow's decoders raise many types
+            raise self.file.error(f"is cut off, damaged or unsupported ({error})") from error
+        finally:
+            self.file.raise_storage_failure()
+
+
+def _more(read: Callable[[int], bytes], size: int) -> bytes:
+    """Many libraries set Pillow's LOAD_TRUNCATED_IMAGES, which would fill what is missing with black."""
+    with suppress(IndexError, struct.error):
+        if data := read(size):
+            return data
+    raise EOFError("it ends before its last pixel")

@@ -1,0 +1,1 @@
+"""From what the ops decided to the result's pixels."""
