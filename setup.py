@@ -12,15 +12,23 @@ FLAGS = (
     else ["-O3", "-ffp-contract=off", "-fno-trapping-math", "-fvisibility=hidden"]
 )
 
+
+def extension(folder: str, *used: str) -> Extension:
+    """It also gets the C of the folders that it uses, but for their Python faces."""
+    sources = [path for other in used for path in glob(f"src/headrace/{other}/*.c") if "module.c" not in path]
+    return Extension(
+        f"headrace.{folder.replace('/', '.')}._native",
+        sources=sorted(glob(f"src/headrace/{folder}/*.c") + sources),
+        depends=[path for each in (folder, *used) for path in glob(f"src/headrace/{each}/*.h")],
+        extra_compile_args=FLAGS,
+        optional=True,
+    )
+
+
+KERNELS, ENTROPY = "vision/render/kernels", "vision/decode/entropy"
 setup(
     ext_modules=[
-        Extension(
-            f"headrace.{name.replace('/', '.')}._native",
-            sources=sorted(glob(f"src/headrace/{name}/*.c")),
-            depends=glob(f"src/headrace/{name}/*.h"),
-            extra_compile_args=FLAGS,
-            optional=True,
-        )
-        for name in ("vision/render/kernels", "vision/decode/entropy", "cache/mapping")
+        *map(extension, (KERNELS, ENTROPY, "cache/mapping")),
+        extension("vision/native", KERNELS, ENTROPY),
     ]
 )

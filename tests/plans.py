@@ -1,5 +1,6 @@
 """A plan of every shape, for the suites that compare executors and ranks."""
 
+import json
 import time
 
 from support import plain
@@ -32,7 +33,7 @@ def generate(context):
     yield from context.rng.permutation(29).tolist()
 
 
-NUMBERS, STREAM = hr.Pipeline(range(29)), hr.Stream(generate)
+NUMBERS, STREAM = hr.Pipeline(range(29)), hr.Stream(generate, sharded=False)
 PLANS = {
     "batches": (NUMBERS.shuffle().map(noisy).batch(4).map(jiggle), "raise"),
     "drop_last": (NUMBERS.map(noisy).shuffle().batch(4, drop_last=True), "raise"),
@@ -53,6 +54,12 @@ PLANS = {
     "stream drop": (STREAM.map(fragile).map(noisy).batch(4, drop_last=True), "drop"),
     "single stream": (STREAM.map(fragile).map(noisy), "drop"),
 }
+
+
+def resume(loader, state):
+    """In the state's own epoch, even if nothing is left of it."""
+    loader.load_state_dict(json.loads(json.dumps(state)))
+    loader.set_epoch(state["epoch"])
 
 
 def read(loader, last_epoch=1):

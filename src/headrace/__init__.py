@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from headrace.collate.pad import Pad
 from headrace.core.context import rng
 from headrace.core.errors import BudgetError, TooManyFailures
-from headrace.engine.failures import Failure
-from headrace.engine.stats import Stats
+from headrace.engine.run.stats import Stats
+from headrace.engine.schedule.failures import Failure
 from headrace.io.opening import read_bytes
 from headrace.loader import Loader
 from headrace.pipeline import Pipeline, concat

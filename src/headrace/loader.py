@@ -3,36 +3,37 @@
 from __future__ import annotations
 
 import importlib
+import os
 import sys
 import warnings
 import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 from headrace.cache.disk_store import size_of
-from headrace.cache.stage import cache_folders, start_caches
+from headrace.cache.stage import cache_folders
 from headrace.core import host
-from headrace.core.context import current
 from headrace.core.errors import one_of, whole_number
-from headrace.engine import ranks, state
-from headrace.engine.cluster import cluster
-from headrace.engine.epoch import Epoch
-from headrace.engine.failures import Failure
-from headrace.engine.handoff import Handoff
-from headrace.engine.layout import Plan
-from headrace.engine.reader import enclosing_pass
-from headrace.engine.resources import Resources
-from headrace.engine.run import Run
+from headrace.engine.execute.ray import cluster
+from headrace.engine.output.handoff import Handoff
+from headrace.engine.run import ranks, state
+from headrace.engine.run.epoch import Epoch, Progress
+from headrace.engine.run.layout import RunPlan
+from headrace.engine.run.resources import Resources
+from headrace.engine.run.run import Run
+from headrace.engine.run.state import Place
+from headrace.engine.run.stats import Stats
+from headrace.engine.schedule.failures import Failure
 from headrace.engine.settings import Settings
-from headrace.engine.state import Place
-from headrace.engine.stats import Stats
+from headrace.engine.streams.reader import enclosing_pass, note_inner_loader
 from headrace.pipeline import Pipeline, node_of
 from headrace.plan.laps import EpochPart, parts_on
 from headrace.plan.nodes import EpochKey, Node
 from headrace.plan.schedule import Schedule, counted_node
 from headrace.plan.share import Share
-from headrace.plan.stream import Stream, ending_losslessly, origin_of, sections_of, signature_of
+from headrace.plan.stream import Stream, ending_losslessly, is_sharded, origin_of, sections_of, signature_of
 
 
 class Loader:
@@ -42,8 +43,8 @@ class Loader:
         memory: Bytes, or a size such as "512MiB". Loaders without it share one budget a process.
         seed: Keys every shuffle and `hr.rng()`.
         workers: How many samples are processed at once; by default, one for each core.
-        executor: "threads"; "processes" for functions that hold the GIL or may crash; "inline" to debug;
-            "ray" for a Ray cluster.
+        executor: "auto" runs built-in stages on threads, and your own code in worker processes. Or
+            "threads", "processes", "inline" to debug, or "ray" for a Ray cluster.
         on_error: What a failing sample does: "raise", "drop" or "replace".
         max_failures: How many samples may be dropped or replaced in one epoch.
         timeout: The seconds that one sample may take, or None for no limit.
@@ -61,7 +62,7 @@ class Loader:
         memory: int | str | None = None,
         seed: int = 0,
         workers: int | None = None,
-        executor: Literal["threads", "processes", "inline", "ray"] = "threads",
+        executor: Literal["auto", "threads", "processes", "inline", "ray"] = "auto",
         on_error: Literal["raise", "drop", "replace"] = "raise",
         max_failures: int = 100,
         timeout: float | None = 300,
@@ -85,33 +86,35 @@ class Loader:
             )
         self._chosen_ranks, self._tail = ranks.checked(rank, world_size), tail
         self._steps = None if steps is None else whole_number("steps", steps, 1)
-        self._is_stream = isinstance(pipeline, Stream)
+        self._stream = pipeline if isinstance(pipeline, Stream) else None
         one_of("tail", tail, ("pad", "drop"))
-        if self._is_stream and tail == "drop":
+        if self._stream and tail == "drop":
             raise ValueError("a stream has no uneven last step for tail= to drop: steps= says where it ends")
         self._plan, self._signature, self._positions = _plan_of(pipeline, on_error != "raise", self._steps)
         self._share()
         self._handoff = _handoff_for(to, device)
-        self._resources = Resources(memory)
-        weakref.finalize(self, self._resources.close, wait=False)
+        self._memory, self._own_resources = memory, self._new_resources(memory)
         self._next_start = Place(0)
-        self._stints: tuple[EpochPart, ...] = ()
-        self._latest: Run | None = None
+        self._parts: tuple[EpochPart, ...] = ()
+        self._latest: Progress | None = None
+        # A loaded place, until a pass begins. `set_epoch` may ask for it even if its epoch is over.
+        self._loaded: tuple[Place, tuple[EpochPart, ...]] | None = None
+        self._may_be_over = False
+        # The next pass, if it had to be started to see whether anything is left.
+        self._started: Progress | None = None
 
     def __iter__(self) -> Iterator[Any]:
-        """Start the next epoch."""
-        self._latest = self._new_run(counted=True)
-        rank_pass = enclosing_pass()
-        if not (rank_pass and rank_pass.lap):  # a pass for padding, which the other ranks do not make
-            self._next_start, self._stints = Place(self._next_start.epoch + 1), ()
-        threaded = self._settings.executor == "threads" and not self._settings.inline
-        return Epoch(self, self._latest, self._resources, watch_generators=threaded)
+        """The next epoch. It begins with its first batch."""
+        if self._resources.closed:
+            raise RuntimeError("this loader is closed")
+        self._share()
+        return Epoch(self._take_turn, self._resources, watch_generators=not self._settings.inline)
 
     def __len__(self) -> int:
         """The steps that each rank makes in a whole epoch."""
         if self._steps is not None:
             return self._steps
-        if self._is_stream or not isinstance(self._plan.origin, Node):
+        if self._stream or not isinstance(self._plan.origin, Node):
             raise TypeError("a stream's length is not known until it ends")
         return Schedule(self._plan.origin, EpochKey(), 0, self._share()).steps_left
 
@@ -127,6 +130,7 @@ class Loader:
     @property
     def epoch(self) -> int:
         """The epoch that the next pass starts or, after `load_state_dict`, continues."""
+        self._pass_over_finished_epoch()
         return self._next_start.epoch
 
     @property
@@ -144,28 +148,34 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that epoch. A loaded state keeps its place if it is in that epoch."""
-        if whole_number("epoch", epoch) != self._next_start.epoch:
-            self._next_start, self._stints = Place(int(epoch)), ()
+        epoch, loaded = whole_number("epoch", epoch), self._loaded
+        if loaded and loaded[0].epoch == epoch:
+            self._go_to(*loaded, keeps_started=loaded[0] == self._next_start)
+        else:
+            self._go_to(Place(epoch))
         self._latest = None
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch delivered, as a few JSON values."""
-        run = self._latest
-        place, stints = (
-            (run.place, run.stints) if run and not run.completed else (self._next_start, self._stints)
-        )
-        return state.encode(place, self._settings.seed, self._signature, stints)
+        latest, place, parts = self._latest, self._next_start, self._parts
+        if latest and not latest.completed:
+            place, parts = latest.place, latest.parts
+            parts = parts and (*parts[:-1], parts[-1]._replace(done=place.position))
+        return state.encode(place, self._settings.seed, self._signature, parts)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next pass continue from a saved place, with the seed that it was saved under."""
         place, seed = state.decode(state_dict, self._signature, self._positions)
-        self._next_start, self._stints = place, state.parts_in(state_dict)
+        self._loaded = place, state.parts_in(state_dict)
+        self._go_to(*self._loaded)
         self._settings = replace(self._settings, seed=seed)
-        self._latest = None
+        self._latest, self._may_be_over = None, place.position > 0
 
     def peek(self) -> Any:
         """The batch that the next pass will start with. Nothing moves."""
-        run = self._new_run(counted=False)
+        self._pass_over_finished_epoch()
+        progress = self._next_pass(counted=False)
+        run = progress.start_run(progress.place)
         try:
             return run.next()
         except StopIteration:
@@ -183,40 +193,95 @@ class Loader:
         """Stop the workers and free the buffers. Delivered batches stay valid."""
         self._resources.close(wait=True)
 
+    @property
+    def _resources(self) -> Resources:
+        """A forked child gets its own."""
+        if self._own_resources.process != os.getpid():
+            self._own_resources, self._started = self._new_resources(self._memory), None
+        return self._own_resources
+
+    def _new_resources(self, memory: int | str | None) -> Resources:
+        resources = Resources(memory)
+        weakref.finalize(self, resources.close, wait=False)
+        return resources
+
     def _share(self) -> Share:
         """Found anew each time, since a script may make its loader before its process group."""
         rank, world_size = self._chosen_ranks or ranks.detect()
-        if self._is_stream and world_size > 1 and self._steps is None:
+        if self._stream and world_size > 1 and self._steps is None:
             raise ValueError(
                 f"a stream on {world_size} ranks needs steps=, the steps that each makes in an epoch, or one "
                 "could end early and leave the others waiting. To read all of it here, pass world_size=1."
             )
+        if self._stream:
+            self._plan.sharded = is_sharded(self._stream, world_size)
         return Share(rank, world_size, self._tail)
 
-    def _new_run(self, counted: bool) -> Run:
-        plan, start = replace(self._plan, share=self._share()), self._next_start
-        if plan.share.world_size > 1:
-            current().divides_among_ranks()  # in case it feeds a stream
+    def _go_to(self, place: Place, parts: tuple[EpochPart, ...] = (), keeps_started: bool = False) -> None:
+        self._next_start, self._parts, self._may_be_over = place, parts, False
+        if self._started and not keeps_started:
+            run, self._started = self._started.run, None
+            if run:
+                run.close(wait=False)
+
+    def _take_turn(self) -> Progress:
+        self._pass_over_finished_epoch()
+        progress = self._started or self._next_pass(counted=True)
+        if self._share().world_size > 1:
+            note_inner_loader()
+        is_padding = (outer := enclosing_pass()) and outer.lap  # a pass that the other ranks do not make
+        following = (self._next_start, self._parts) if is_padding else (Place(progress.place.epoch + 1), ())
+        # No call from here on, and so no interrupt.
+        self._latest, self._started, self._loaded = progress, None, None
+        self._next_start, self._parts = following
+        return progress
+
+    def _next_pass(self, counted: bool) -> Progress:
+        share, start = self._share(), self._next_start
+        plan = replace(self._plan, share=share)
         if self._steps is not None:
-            plan.stints = parts_on(plan.share.world_size, self._steps, self._stints)
-            start = Place(start.epoch, plan.stints[-1].done)
-        if isinstance(plan.origin, Node):
-            start_caches(plan.origin, self._resources)
-        return Run(plan, start, self._settings, self._resources, self._handoff, counted)
+            plan.parts = parts_on(share.world_size, self._steps, self._parts)
+            start = Place(start.epoch, plan.parts[-1].done)
+        start_run = partial(
+            Run,
+            plan,
+            settings=self._settings,
+            resources=self._resources,
+            handoff=self._handoff,
+            counted=counted,
+        )
+        return Progress(start, start_run, parts=plan.parts)
+
+    def _pass_over_finished_epoch(self) -> None:
+        """A state that was saved after an epoch's last batch starts the next."""
+        if not self._may_be_over:
+            return
+        progress, origin = self._next_pass(counted=True), self._plan.origin
+        if progress.parts:
+            has_more = progress.place.position < progress.parts[-1].steps
+        elif isinstance(origin, Node) and not self._plan.sections:
+            has_more = Schedule(origin, EpochKey(), progress.place.position, self._share()).steps_left > 0
+        else:  # only replaying a stream can tell, and that is not done twice
+            has_more = progress.look_ahead()
+            self._started = progress
+        if has_more:
+            self._may_be_over = False
+        else:
+            self._go_to(Place(self._next_start.epoch + 1))
 
 
-def _plan_of(source: Pipeline | Stream, has_gaps: bool, steps: int | None) -> tuple[Plan, str, int | None]:
+def _plan_of(source: Pipeline | Stream, has_gaps: bool, steps: int | None) -> tuple[RunPlan, str, int | None]:
     """With what a state must agree on, and how many positions it can count."""
     if isinstance(source, Pipeline):
         if steps is not None:
             raise ValueError(
                 "steps= is for streams: a pipeline knows its steps. To shorten one, use .sample()."
             )
-        plan = Plan(node_of(source))
+        plan = RunPlan(node_of(source))
     elif steps is not None:
         sections = ending_losslessly(sections_of(source, has_gaps), has_gaps)
-        return Plan(origin_of(source), sections), signature_of(source) + state.WITH_STEPS, None
-    elif (plan := Plan(origin_of(source), sections_of(source, has_gaps))).sections:
+        return RunPlan(origin_of(source), sections), signature_of(source) + state.WITH_STEPS, None
+    elif (plan := RunPlan(origin_of(source), sections_of(source, has_gaps))).sections:
         return plan, signature_of(source), None
     assert isinstance(plan.origin, Node)
     counted = counted_node(plan.origin)

@@ -16,11 +16,13 @@ from headrace.collate.pad import Pad
 from headrace.core.described import Described
 from headrace.core.errors import whole_number
 from headrace.core.keys import derive
+from headrace.core.protocols import Source, Stage
+from headrace.engine.execute.evaluate import evaluate
 from headrace.plan import nodes
 from headrace.plan.buckets import Buckets, Limits
-from headrace.plan.evaluate import evaluate
 from headrace.plan.examples import Examples
 from headrace.plan.metadata import length_reader, over_records
+from headrace.plan.partners import WithPartners
 from headrace.plan.permutation import Indices, permute
 from headrace.plan.schedule import POSITIONS_PER_STEP
 from headrace.plan.stages import Batching, PlannedStage
@@ -40,7 +42,7 @@ class Pipeline:
         elif isinstance(data, (str, bytes)) or hasattr(data, "__fspath__"):
             raise TypeError("Pipeline takes samples, not a path. Use hr.sources.image_list or image_folder.")
         elif hasattr(data, "__len__") and hasattr(data, "__getitem__"):
-            self._node = nodes.Source(data)
+            self._node = nodes.Data(data)
         else:
             raise TypeError(
                 f"Pipeline needs len(data) and data[i], which {type(data).__name__} does not offer. "
@@ -106,7 +108,11 @@ class Pipeline:
 
     def map(self, fn: Callable[[Any], Any]) -> Pipeline:
         """Transform each sample or, after `.batch`, each batch."""
+        if isinstance(fn, Stage) and fn.gives_several:
+            return Stream(self._node).map(fn)  # type: ignore[return-value]
         stage = PlannedStage.of("map", fn, self._node.last_stage_number + 1, Examples(self._node))
+        if isinstance(fn, Stage) and fn.partners:
+            return Pipeline(WithPartners(self._node, stage, fn.partners))
         return Pipeline(nodes.Map(self._node, stage))
 
     def cache(self, folder: str | os.PathLike[str], *, key: Any = None) -> Pipeline:
@@ -219,7 +225,7 @@ def concat(*pipelines: Pipeline) -> Pipeline:
         raise ValueError("cannot concatenate a batched pipeline with one that is not")
     # A function of the user's may have numbered a part's labels anew.
     kept = [data for part in parts if not _has_own_maps(part) for data in sources_of(part)]
-    _common_classes([data for data in kept if getattr(data, "has_class_names", False)])
+    _common_classes([data for data in kept if isinstance(data, Source) and data.has_class_names])
     return Pipeline(nodes.Concat(parts))
 
 

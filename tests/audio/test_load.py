@@ -121,7 +121,7 @@ def test_channels_in_antiphase_keep_their_speech(tmp_path, gains, kept, name):
 
 def test_other_channels_are_averaged_exactly(tmp_path):
     one, two = np.random.default_rng(0).normal(0, 0.05, (2, 70000))
-    for other in (two, 0 * two, one, two - 0.4 * one, one - 0.6):
+    for other in (two, 0 * two, one, two - 0.2 * one, one - 0.6):
         path = written(tmp_path / "a.wav", np.stack([one + 0.3, other], 1))
         left, right = soundfile.read(path, dtype="float32")[0].T
         assert np.array_equal(audio.Load()(path)["audio"], (left + right) / 2)

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import soundfile
-from support import finish, linux_only, notes, photo, plain, run_script, save, start_script, tone
+from support import finish, linux_only, notes, photo, plain, run_script, save, start_script, tone, wait_until
 
 import headrace as hr
 from headrace import audio
@@ -59,8 +59,11 @@ def test_the_first_epoch_fills_it_and_its_files_are_outside_the_budget(tmp_path)
 
 def test_load_crops_from_the_mapping_and_other_functions_get_their_own_copy(tmp_path, images):
     class Watching(Load):
-        def __call__(self, sample):
-            return sample["image"].flags.writeable
+        is_built_in = True
+
+        def run_many(self, samples, group):
+            are_lent.extend(not sample["image"].flags.writeable for sample in samples)
+            return super().run_many(samples, group)
 
     def darken(sample):
         sample["image"] //= 2
@@ -68,7 +71,10 @@ def test_load_crops_from_the_mapping_and_other_functions_get_their_own_copy(tmp_
 
     cached = images.map(Load()).cache(tmp_path / "cache")
     assert epochs(cached.map(darken), 3) == epochs(images.map(Load()).map(darken), 3)
-    assert list(hr.Loader(cached.map(Watching()))) == [False] * 9
+    are_lent, crop = [], Watching(Resize((8, 8)))
+    expected = epochs(images.map(Load()).map(Load(Resize((8, 8)))).batch(9), 1)
+    assert wait_until(lambda: epochs(cached.map(crop).batch(9), 1) == expected and are_lent)
+    assert all(are_lent)
 
 
 @pytest.mark.parametrize("executor", ["threads", "processes"])
@@ -370,7 +376,8 @@ def test_writers_that_are_killed_at_random_moments_leave_no_wrong_sample(tmp_pat
         writers = []
         for seed in (2 * round, 2 * round + 1):
             if not (pid := os.fork()):
-                os._exit(0 if all(map(is_right, hr.Loader(pipeline.shuffle(seed=seed)))) else 7)
+                loader = hr.Loader(pipeline.shuffle(seed=seed), executor="threads")
+                os._exit(0 if all(map(is_right, loader)) else 7)
             writers.append(pid)
         for pid in writers:
             time.sleep(rng.uniform(0.002, 0.02))
@@ -402,7 +409,7 @@ def test_damaged_files_cost_only_time(tmp_path):
 def test_a_full_disk_is_said_and_training_goes_on(tmp_path):
     script = """
     resource.setrlimit(resource.RLIMIT_FSIZE, (MiB, MiB))
-    loader = hr.Loader(pipeline)
+    loader = hr.Loader(pipeline, executor="threads")
     answer(right=sum(sum(map(is_right, loader)) for _ in range(2)), stored=loader.stats().mapped_bytes)
     """
     out, errors = finish(start_script(tmp_path, WRITER + script, 40))

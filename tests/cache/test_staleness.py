@@ -30,7 +30,7 @@ HIDDEN = {
         "fn = lambda n: n * read()"
     ),
     "another program": (
-        "import functools\nask = functools.cache(lambda: int(os.popen('cat factor').read()))\n"
+        "import functools\nask = functools.cache(lambda: int(os.popen('cat fact*').read()))\n"
         "fn = lambda n: n * ask()"
     ),
 }

@@ -1,10 +1,8 @@
 """Every executor equals the inline one, at any worker count and budget, resumed from every step."""
 
-import json
-
 import numpy as np
 import pytest
-from plans import PLANS, read
+from plans import PLANS, read, resume
 from support import photo, save
 
 import headrace as hr
@@ -26,7 +24,7 @@ def test_resumed_from_every_step(name, executor):
             continue  # each takes a moment to start
         with hr.Loader(plan, executor=executor, workers=workers, memory=memory, on_error=on_error) as loader:
             for step, state in enumerate(states):
-                loader.load_state_dict(json.loads(json.dumps(state)))
+                resume(loader, state)
                 assert read(loader) == (expected[step:], states[step:]), (workers, memory, step)
             # A stream's samples cannot be made again, so they may overshoot by one for each thread.
             allowance = (workers + 1) * 41_000 if isinstance(plan, hr.Stream) else 0

@@ -89,9 +89,13 @@ def test_stop_iteration_in_a_map_is_not_the_end_of_the_epoch(plan, executor):
 
 
 @everywhere
-def test_system_exit_is_never_dropped(executor):
-    plan = hr.Pipeline(range(9)).map(failing_at(3, error=SystemExit(4)))
-    assert read_until(SystemExit, hr.Loader(plan, executor=executor, on_error="drop"))[1].code == 4
+def test_an_exit_in_a_map_is_that_samples_error(executor):
+    plan = hr.Pipeline(range(9)).map(failing_at(3, error=SystemExit(0)))
+    before, error = read_until(RuntimeError, hr.Loader(plan, executor=executor))
+    assert (before, str(error)) == ([0, 1, 2], "the function called sys.exit(0)") and "index 3" in notes(
+        error
+    )
+    assert list(hr.Loader(plan, executor=executor, on_error="drop")) == [0, 1, 2, 4, 5, 6, 7, 8]
 
 
 def test_a_map_that_returns_none_is_named():
@@ -170,9 +174,10 @@ def test_a_stuck_sample_is_reported_with_its_stack(gate):
     assert "index 5" in notes(error)
 
 
-def test_a_stuck_sample_can_be_dropped_and_cannot_spoil_its_batch_later(gate):
+@pytest.mark.parametrize("executor", ["threads", "auto"])
+def test_a_stuck_sample_can_be_dropped_and_cannot_spoil_its_batch_later(gate, executor):
     plan = hr.Pipeline(range(12)).map(lambda x: np.full(5000, -gate.wait() if x in (1, 6) else x)).batch(4)
-    loader = hr.Loader(plan, workers=1, timeout=0.5, on_error="drop")
+    loader = hr.Loader(plan, executor=executor, workers=1, timeout=0.5, on_error="drop")
     batches = list(loader)
     gate.set()
     for thread in headrace_threads():
@@ -244,7 +249,7 @@ def test_an_exception_in_the_training_loop_leaves_no_thread():
 
 @pytest.mark.parametrize("draw", [random.random, np.random.rand])
 def test_a_global_generator_in_a_threaded_map_warns_once(draw):
-    loader = hr.Loader(hr.Pipeline(range(8)).map(lambda _: draw()).batch(4))
+    loader = hr.Loader(hr.Pipeline(range(8)).map(lambda _: draw()).batch(4), executor="threads")
     with pytest.warns(UserWarning, match=r"hr.rng\(\)") as caught:
         list(loader), list(loader)
     assert len(caught) == 1

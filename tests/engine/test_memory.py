@@ -16,7 +16,7 @@ import headrace as hr
 from headrace import vision
 from headrace.core import host
 from headrace.core.sizes import parse_size
-from headrace.engine.buffers import lease_of
+from headrace.engine.memory.buffers import lease_of
 
 
 def megabyte(x):
@@ -85,6 +85,9 @@ def growth_under(folder, plan, **variables):
 def test_records_cost_little_more_than_their_text_and_epochs_add_nothing(tmp_path):
     (tmp_path / "train.list").write_text("".join(f"images/{i:08d}.jpg {i % 10}\n" for i in range(400_000)))
     script = """
+    with open("one.list", "w") as file:
+        file.write("a.jpg 0")
+    hr.sources.image_list("one.list")  # its imports are no records
     before = resident()
     records = hr.sources.image_list("train.list")
     opened, loader, after = peak(), hr.Loader(hr.Pipeline(range(5_000_000)).shuffle().batch(1000)), []
@@ -198,7 +201,7 @@ def test_prefetched_batches_give_way_to_an_image_that_needs_the_room(tmp_path):
 
     load = vision.Load(vision.Resize(256), vision.Normalize(), full_decode=True)
     plan = hr.Pipeline(range(16)).map(choose).map(load).batch(4)
-    loader = hr.Loader(plan, memory="12MiB", workers=4)
+    loader = hr.Loader(plan, memory="12MiB", workers=4, executor="threads")
     assert [batch["image"].tobytes() for batch in loader] == [batch["image"].tobytes() for batch in plan]
     assert loader.stats().peak_bytes <= 12 * MiB
 
@@ -297,7 +300,7 @@ def test_views_of_a_large_array_are_charged_as_the_copies_that_they_become():
         hr.Pipeline(range(64)).batch(8).map(lambda i: large[i[0] : i[-1]]),
     )
     for plan in plans:
-        assert [batch.base for batch in hr.Loader(plan, memory="2MiB")] == [None] * 8
+        assert [batch.base for batch in hr.Loader(plan, memory="2MiB", executor="threads")] == [None] * 8
 
 
 @linux_only

@@ -367,7 +367,8 @@ ENDLESS = """
 def test_however_the_parent_ends_no_worker_is_left(tmp_path, ending):
     child = start_script(tmp_path, ENDLESS, ending, start_new_session=True)
     child.stdout.readline()
-    workers = psutil.Process(child.pid).children()
+    assert wait_until(lambda: len(psutil.Process(child.pid).children(recursive=True)) == 3)
+    workers = psutil.Process(child.pid).children(recursive=True)  # with the server that forks them
     while child.stdout.readline() != "36\n":
         assert child.poll() is None
     if ending != "raises":
@@ -375,7 +376,6 @@ def test_however_the_parent_ends_no_worker_is_left(tmp_path, ending):
         for process in [child] + workers * (ending != "SIGKILL"):
             process.send_signal(getattr(signal, ending))
     out, errors = finish(child, timeout=30)
-    assert len(workers) == 2
     assert wait_until(lambda: not any(w.is_running() and w.status() != psutil.STATUS_ZOMBIE for w in workers))
     if ending == "SIGTERM":
         assert (out, errors) == ('{"position": 40, "failures": 0}\n', "")

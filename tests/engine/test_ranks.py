@@ -8,11 +8,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from plans import PLANS, read
+from plans import PLANS, read, resume
 from support import notes, wait_until, write_shards
 
 import headrace as hr
-from headrace.engine.run import Run
+from headrace.engine.run.layout import Layout
 
 
 def record(x):
@@ -125,9 +125,9 @@ def test_every_plan_keeps_in_step_and_resumes_from_every_step(name):
     for rank in (0, 3):
         expected, states = read(hr.Loader(plan, executor="inline", rank=rank, **options))
         lengths.add(len(expected))
-        with hr.Loader(plan, workers=3, memory="1MiB", rank=rank, **options) as loader:
+        with hr.Loader(plan, executor="threads", workers=3, memory="1MiB", rank=rank, **options) as loader:
             for step, state in enumerate(states):
-                loader.load_state_dict(json.loads(json.dumps(state)))
+                resume(loader, state)
                 assert read(loader) == (expected[step:], states[step:]), (rank, step)
     assert lengths == {2 * len(loader) + 2}
 
@@ -138,9 +138,9 @@ def own_part(context):
 
 STREAMS = {
     "plain": hr.Stream(lambda: iter(range(100))),
-    "uses only the epoch": hr.Stream(lambda context: context.rng.permutation(100).tolist()),
-    "divides itself": hr.Stream(own_part),
-    "shuffled": hr.Stream(own_part).shuffle(7),
+    "uses only the epoch": hr.Stream(lambda context: context.rng.permutation(100).tolist(), sharded=False),
+    "divides itself": hr.Stream(own_part, sharded=True),
+    "shuffled": hr.Stream(own_part, sharded=True).shuffle(7),
     "filtered": hr.Stream(lambda: range(110)).filter(lambda x: x < 100).shuffle(7),
     "a filtered pipeline": hr.Pipeline(range(110)).filter(lambda x: x < 100),
 }
@@ -217,20 +217,20 @@ def test_flags_that_a_batch_already_has_are_kept():
 
 
 def test_closing_while_a_pass_for_padding_starts_leaves_nothing_in_the_budget(monkeypatch):
-    def begin_late(run):
-        begun.append(run)
+    def start_late(layout, *arguments):
+        begun.append(layout)
         if len(begun) == 3:  # after the epoch's own, and the first pass
-            wait_until(lambda: run.closed and run._stations[0].queue.closed)
-        begin(run)
+            wait_until(lambda: layout.is_closed)
+        return start(layout, *arguments)
 
-    begun, begin = [], Run.begin
-    monkeypatch.setattr(Run, "begin", begin_late)
+    begun, start = [], Layout._start
+    monkeypatch.setattr(Layout, "_start", start_late)
     with hr.Loader(hr.Stream(lambda: [1]).filter(bool).batch(1), steps=2, memory="1MiB") as loader:
         next(epoch := iter(loader))
-        wait_until(lambda: len(begun) == 3)
+        assert wait_until(lambda: len(begun) == 3)
         del epoch
-    wait_until(lambda: not any(run.has_threads for run in begun))
-    assert not loader._resources.pool.budget.tenants
+    assert wait_until(lambda: not any(section.has_threads for section in begun[0].sections))
+    assert not loader._resources.budget.tenants
 
 
 def test_much_padding_is_logged(caplog):
@@ -271,9 +271,16 @@ def test_padding_does_not_move_an_inner_loader_to_another_epoch_than_the_other_r
     assert [rank_of(0), rank_of(1)] == [1, 1]
 
 
-def test_printing_the_context_is_not_taken_for_dividing_the_data():
-    plan = hr.Stream(lambda context: f"{context}" and range(6))
-    assert steps_of(ranks_of(plan, 2, steps=3)) == [(0, 1), (2, 3), (4, 5)]
+def test_a_function_that_takes_a_context_says_who_divides_its_data():
+    def generate(context):
+        logging.debug("on rank %d", context.rank)
+        return range(6)
+
+    with pytest.raises(ValueError, match=r"sharded=True.*sharded=False"):
+        ranks_of(hr.Stream(generate), 2, steps=3)
+    assert steps_of(ranks_of(hr.Stream(generate, sharded=False), 2, steps=3)) == [(0, 1), (2, 3), (4, 5)]
+    assert steps_of(ranks_of(hr.Stream(generate, sharded=True), 2, steps=2)) == [(0, 0), (1, 1)]
+    assert list(hr.Loader(hr.Stream(generate))) == list(range(6))
 
 
 @pytest.mark.parametrize("steps", [(None, 5), (5, None)])
@@ -288,10 +295,10 @@ def test_a_jax_that_cannot_say_whether_it_is_distributed_is_passed_over(monkeypa
     assert hr.Loader(SAMPLES).world_size == 1
 
 
-def test_a_generator_that_looks_at_its_rank_too_late_is_refused():
-    def generate(context):
+def test_a_generator_that_starts_a_loader_too_late_is_refused():
+    def generate():
         yield 0
-        yield context.rank
+        yield from hr.Loader(SAMPLES, executor="inline")
 
     with pytest.raises(RuntimeError, match="before the first yield"):
         list(hr.Loader(hr.Stream(generate), rank=0, world_size=2, steps=2))
@@ -299,7 +306,7 @@ def test_a_generator_that_looks_at_its_rank_too_late_is_refused():
 
 def test_a_failure_names_the_rank_and_the_item():
     with pytest.raises(ZeroDivisionError) as caught:
-        list(hr.Loader(hr.Stream(own_part).map(lambda x: 1 // (x - 5)), rank=1, world_size=2, steps=9))
+        list(hr.Loader(STREAMS["divides itself"].map(lambda x: 1 // (x - 5)), rank=1, world_size=2, steps=9))
     assert "item 2 of rank 1's part of the stream" in notes(caught.value)
 
 

@@ -46,9 +46,11 @@ def test_states_just_before_and_after_an_epochs_end_lose_and_repeat_nothing():
     for _ in loader:
         before = loader.state_dict()
     early, late = resumed(plan, before), resumed(plan, loader.state_dict())
-    assert (early.epoch, late.epoch) == (0, 1)
-    assert lists(early) == []
+    assert (early.epoch, late.epoch) == (1, 1)
     assert lists(early) == lists(late) == epoch_of(plan, 1)
+    own = resumed(plan, before)
+    own.set_epoch(0)
+    assert (lists(own), lists(own)) == ([], epoch_of(plan, 1))
 
 
 def test_set_epoch_keeps_a_loaded_place_in_that_epoch_only():

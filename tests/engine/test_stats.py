@@ -1,13 +1,12 @@
 import time
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import headrace as hr
-from headrace.engine import stats as stats_module
-from headrace.engine.budget import Budget
-from headrace.engine.buffers import Pool
+from headrace.engine.run import stats as stats_module
+from headrace.engine.run.resources import Resources
+from headrace.engine.schedule.task import Figures
 
 
 def sleepy(x):
@@ -50,7 +49,9 @@ def test_a_generators_time_is_its_own():
 
 
 def test_waiting_for_the_budget_is_counted():
-    loader = hr.Loader(hr.Pipeline(range(40)).map(sleepy).batch(1), memory=200_000, workers=8)
+    loader = hr.Loader(
+        hr.Pipeline(range(40)).map(sleepy).batch(1), memory=200_000, workers=8, executor="threads"
+    )
     list(loader)
     assert loader._resources.meter.blocked_seconds > 0
 
@@ -60,11 +61,10 @@ def verdict(monkeypatch, times, wait, cpu=10, blocked=0):
     clock = [0]
     monkeypatch.setattr(stats_module, "perf_counter", lambda: clock[0])
     meter = stats_module.Meter()
-    meter.epoch_began()
-    space = SimpleNamespace(times=dict(times), parts={}, notices=set(), blocked_seconds=blocked)
-    meter.add_work(space, sum(times.values()) + blocked, cpu)
+    meter.epoch_began(0)
+    meter.add(Figures(dict(times), seconds=sum(times.values()), cpu_seconds=cpu, blocked_seconds=blocked))
     meter.samples, meter.wait_seconds, clock[0] = 100, wait, 10
-    return meter.read(Pool(Budget(1 << 20)), workers=2).bottleneck
+    return meter.read(Resources(1 << 20).notes, workers=2).bottleneck
 
 
 def test_a_slow_map_is_named(monkeypatch):

@@ -110,7 +110,7 @@ def test_a_sample_that_cannot_be_spilled_is_named():
 def test_resuming_does_not_run_the_last_maps_on_what_was_delivered():
     seen = []
     plan = hr.Stream(lambda: range(12)).map(lambda x: seen.append(x) or x).batch(4)
-    loader = hr.Loader(plan)
+    loader = hr.Loader(plan, executor="threads")
     loader.load_state_dict(loader.state_dict() | {"position": 2})
     assert [batch.tolist() for batch in loader] == [[8, 9, 10, 11]]
     assert sorted(seen) == [8, 9, 10, 11]

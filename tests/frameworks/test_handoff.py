@@ -31,7 +31,7 @@ def images(count):
 def test_batches_are_handed_over_without_a_copy(to):
     made = []
     plan = images(4).batch(4).map(lambda batch: made.append(batch["image"].ctypes.data) or batch)
-    (batch,) = hr.Loader(plan, to=to)
+    (batch,) = hr.Loader(plan, to=to, executor="threads")
     assert isinstance(batch["image"], TYPES[to])
     assert address(batch["image"]) == made[0]
     assert (values(batch["id"]).tolist(), batch["name"]) == ([0, 1, 2, 3], ["a"] * 4)
@@ -115,7 +115,7 @@ def test_jax_batches_go_to_the_chosen_device_or_sharding():
 
 def test_torchs_global_generator_in_a_threaded_map_warns():
     with pytest.warns(UserWarning, match="global generator of torch"):
-        list(hr.Loader(hr.Pipeline(range(4)).map(lambda _: torch.rand(1)).batch(2)))
+        list(hr.Loader(hr.Pipeline(range(4)).map(lambda _: torch.rand(1)).batch(2), executor="threads"))
 
 
 # Asking starts JAX's threads, which the tests that fork can do without.

@@ -135,7 +135,7 @@ def test_what_does_not_fit_is_done_without_and_a_batch_comes_first(tmp_path):
         CROP({"bytes": data + b"%d" % number})
         return np.zeros(sizes[0], np.uint8)
 
-    loader = hr.Loader(hr.Pipeline(range(1200)).map(load), memory="1.5MiB", workers=1)
+    loader = hr.Loader(hr.Pipeline(range(1200)).map(load), memory="1.5MiB", workers=1, executor="threads")
     assert [len(list(loader)) for _ in range(2)] == [1200] * 2
     stats = loader.stats()
     assert (

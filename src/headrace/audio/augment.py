@@ -11,14 +11,16 @@ from headrace.audio.frames import field_of
 from headrace.core.context import current
 from headrace.core.described import Described
 from headrace.core.errors import whole_number
+from headrace.core.protocols import Stage
 
 
-class SpecAugment(Described):
+class SpecAugment(Described, Stage):
     """Overwrites random parts of `features` with `value`, by default their mean.
 
     A mask is up to `freq_width` bins, or up to `time_width` frames and `time_share` of the clip.
     """
 
+    is_built_in = True
     is_random = True
 
     def __init__(

@@ -21,6 +21,7 @@ from headrace.audio.frames import (
 from headrace.core.context import current
 from headrace.core.described import Described
 from headrace.core.errors import whole_number
+from headrace.core.protocols import Stage
 
 # Kaldi works on 16-bit values.
 _SCALE = 32768
@@ -28,11 +29,13 @@ _PREEMPHASIS = 0.97
 _FLOOR = np.finfo(np.float32).eps
 
 
-class Fbank(Described):
+class Fbank(Described, Stage):
     """Sets `features` to float32 (bins, frames), as Kaldi's compute-fbank-feats does for 16-bit audio.
 
     `high_hz` of 0 or less counts down from half the rate. `dither` is in 16-bit steps.
     """
+
+    is_built_in = True
 
     def __init__(
         self,

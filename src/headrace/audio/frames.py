@@ -9,9 +9,9 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from headrace.audio.channels import Samples
-from headrace.collate.default import as_numpy
 from headrace.core.context import current
 from headrace.core.errors import printable
+from headrace.core.tensors import as_numpy
 
 # So many values are transformed at once: their temporaries stay small, whatever the clip's length.
 _BLOCK_VALUES = 1 << 18

@@ -16,7 +16,9 @@ from headrace.audio.files import MAX_SECONDS, AudioError, Recording, library
 from headrace.core.context import current
 from headrace.core.described import Described
 from headrace.core.errors import whole_number
+from headrace.core.protocols import Stage
 from headrace.core.sizes import MiB
+from headrace.io import watching
 
 # Times in manifests are rounded, so a segment may overshoot its file by this much. Kaldi allows the same.
 _OVERSHOOT_SECONDS = 0.5
@@ -30,13 +32,15 @@ _UNBOUNDED = (*_FLOATS, "VORBIS", "OPUS", "MPEG")
 Sample = Mapping[str, Any] | str | os.PathLike[str]
 
 
-class Load(Described):
+class Load(Described, Stage):
     """Reads a record's `bytes` or `path`, and sets `audio` (float32, -1 to 1) and `rate`.
 
     A record's `offset`, `duration` and `channel` say which part is read. Channels are averaged, or with
     `mono=False` kept as (channels, samples). More than `max_seconds` is refused before decoding.
     Files that store floats are divided by `full_scale`.
     """
+
+    is_built_in = True
 
     def __init__(
         self,
@@ -57,7 +61,7 @@ class Load(Described):
     def __call__(self, sample: Sample) -> dict[str, Any]:
         record, context, began = _record_of(sample), current(), perf_counter()
         if record.get("bytes") is None:
-            context.opens(record["path"])
+            watching.opens(record["path"])
         with Recording(record.get("path", "the audio"), record.pop("bytes", None)) as recording:
             (start, count), channel = self._span(record, recording), _channel_of(record, recording)
             rate = self._rate or recording.rate

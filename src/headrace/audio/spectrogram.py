@@ -19,17 +19,20 @@ from headrace.audio.frames import (
 from headrace.core.context import current
 from headrace.core.described import Described
 from headrace.core.errors import one_of, whole_number
+from headrace.core.protocols import Stage
 
 # Each is this constant, less the rest of 1 times a cosine.
 _WINDOWS = {"hamming": 0.54, "hann": 0.5, "rectangular": 1.0}
 
 
-class Spectrogram(Described):
+class Spectrogram(Described, Stage):
     """Sets `features` to float32 (n_fft // 2 + 1, frames), from centred frames `hop` samples apart.
 
     `log` takes log(1 + magnitude). `normalize` brings the waveform, and then the features, to mean 0 and
     deviation 1 over the utterance. `pad` is how the ends are extended: "constant" or "reflect".
     """
+
+    is_built_in = True
 
     def __init__(
         self,

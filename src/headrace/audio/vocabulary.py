@@ -15,8 +15,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from headrace.audio.frames import field_of
-from headrace.collate.default import as_numpy
 from headrace.core.described import Described
+from headrace.core.protocols import Stage
+from headrace.core.tensors import as_numpy
 from headrace.io import paths
 from headrace.parsing.findings import bad_input, line_error
 from headrace.parsing.reader import read_text
@@ -26,12 +27,14 @@ Split = Callable[[str], Iterable[str]]
 _SPACES = ("<space>", "\u2581", "|")
 
 
-class Vocabulary(Described):
+class Vocabulary(Described, Stage):
     """Sets `tokens` to the int64 ids of a record's `text`. A token's id is its place in the list.
 
     `tokens` is a list, or a file: a Python or JSON list, a JSON object of ids, or one token on each line.
     What is not in it is an error, or becomes the token `unknown`. `split` cuts a text into characters.
     """
+
+    is_built_in = True
 
     def __init__(
         self,
@@ -73,6 +76,9 @@ class Vocabulary(Described):
         for item in transcripts:
             found.update(split(item if isinstance(item, str) else item["text"]))
         return cls([*first, *sorted(found - first.keys())], unknown, split=split)
+
+    def wrapped(self) -> list[Any]:
+        return [self._split]
 
     def description(self) -> Any:
         """A file's name would not show that its tokens have changed."""

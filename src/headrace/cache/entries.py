@@ -8,9 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 from xxhash import xxh3_128_digest
 
 from headrace.cache import codec, version_1
@@ -20,13 +19,15 @@ from headrace.cache.generations import Generations
 from headrace.cache.likeness import are_alike
 from headrace.cache.mapping import Mapped
 from headrace.cache.maps import Maps, Varies
-from headrace.cache.record_keys import identity_of, paths_in
+from headrace.cache.record_keys import identity_of, paths_in, stamps_of
 from headrace.cache.spot_checks import SpotChecks
 from headrace.cache.url_secrets import HoldsSecret, Secrets, unsigned
 from headrace.cache.watch import Files, Objects, Watch
-from headrace.core.context import Context, Loan, activated, active
+from headrace.core.context import Context
 from headrace.core.errors import printable
+from headrace.core.protocols import LATER, Group
 from headrace.io.urls import is_url
+from headrace.io.watching import opens, this_thread
 
 # The writer of the samples of version 1 that were taken over without being made.
 _VERSION_1 = "1"
@@ -34,17 +35,11 @@ _VERSION_1 = "1"
 _kept_files: defaultdict[str, Files] = defaultdict(dict)
 
 
-class Pass(NamedTuple):
-    """Random names for a loader and for one of its epochs."""
-
-    run: str
-    name: str
-
-
 class _Request:
-    __slots__ = ("context", "generation", "key", "paths", "record", "secrets")
+    __slots__ = ("context", "generation", "key", "paths", "record", "secrets", "stamps")
     record: Any
     paths: list[str]
+    stamps: list[Any]
     secrets: Secrets
     generation: int
     key: bytes
@@ -58,14 +53,14 @@ class Entries:
     version 1. A file of `[None, None]` cannot be checked, so the entry serves only the run that made it.
     """
 
-    def __init__(self, maps: Maps, folder: str, old_folder: str) -> None:
-        self._maps, self._folder = maps, folder
+    def __init__(self, maps: Maps, run: str, folder: str, old_folder: str) -> None:
+        self._maps, self._run, self._folder = maps, run, folder
         self._store, self._generations = DiskStore(folder), Generations(folder)
         self._old = version_1.Version1.open(old_folder, maps, self._store)
         self._wiper = version_1.Wiper(os.path.dirname(folder), self._store)
         self._checks, self._objects = SpotChecks(maps.length), Objects()
         self._lock = threading.Lock()
-        self._pass, self._writer = Pass("", ""), ""
+        self._pass = self._writer = ""
         self._seed = maps.digest & (1 << 63) - 1
         self._kept = _kept_files[folder]
         self._listed: tuple[int, str, Files] | None = None
@@ -74,63 +69,88 @@ class Entries:
         # What is known of entries of version 1, where it cannot be written. None: it is out of date.
         self._unwritten: dict[bytes, list[Any] | None] = {}
 
-    def sample_for(self, record: Any, context: Context, current: Pass) -> Any:
-        if current is not self._pass:
-            self._start(current)
-        request, maps = self._request_for(record, context), self._maps
-        # A cache before another may be followed by any function.
-        field = None if active.file_watcher else context.field_only_read_next()
+    def start_pass(self, name: str) -> None:
+        if name != self._pass:
+            with self._lock:
+                if name != self._pass:
+                    self._checks.start_pass()
+                    if self._generations.has_changed_files(number := self._generations.current(), self._run):
+                        self._generations.end(number)
+                    self._writer = self._pass = name
+
+    def sample_for(self, record: Any, context: Context) -> Any:
+        request = self._request_for(record, paths := paths_in(record), stamps_of(paths), context)
+        sample, notes, mapping = self._look_up(request, None)
+        if not notes or (mapping and not mapping.is_intact()) or not self._are_unchanged(notes, request):
+            is_new = notes or not self._old or request.generation
+            return self._add(request) if is_new else self._take_over(request)
+        if self._maps.has_own_code and (self._checks.is_due(notes[0]) or _is_checking()):
+            return self._check(request, sample, notes)
+        return sample
+
+    def hits_for(self, records: list[Any], group: Group) -> list[Any]:
+        """Those that need no more than their files' stamps, which are asked for all at once.
+
+        The next stage may read their arrays where they lie, so the mappings are looked at after it.
+        """
+        if not (field := group.following.only_reads if group.following else None):
+            return [LATER] * len(records)
+        named = list(map(paths_in, records))
+        stamps = iter(stamps_of([path for paths in named for path in paths]))
+        found: list[tuple[Any, Any]] = []
+        mappings, checks = set(), self._checks if self._maps.has_own_code else None
+        for record, paths in zip(records, named, strict=True):
+            request = self._request_for(record, paths, [next(stamps) for _ in paths], group.context)
+            sample, notes, mapping = self._look_up(request, field)
+            if not notes or not mapping or (checks and checks.would_be_due(notes[0])):
+                found.append((LATER, ()))
+            else:
+                found.append((sample, notes[2]))
+                mappings.add(mapping)
+        watched = [path for _, files in found for path, _ in files if type(path) is str and "://" not in path]
+        now = dict(zip(watched, stamps_of(watched), strict=True))
+        group.conditions += [mapping.is_intact for mapping in mappings]
+        return [
+            sample
+            if not files or all(type(p) is str and now.get(p, ()) == stamp for p, stamp in files)
+            else LATER
+            for sample, files in found
+        ]
+
+    def _look_up(self, request: _Request, field: str | None) -> tuple[Any, Any, Mapped | None]:
+        """The sample, its notes and the mapping that it was read from. Without notes there is none."""
         sample, notes, mapping = _read(self._store, request.key, request.secrets, field)
         if self._unwritten and not notes:
             notes = self._unwritten.get(request.key)
-        if notes:
-            writer, run, files, is_old = notes
-            if (files and not self._are_unchanged(files, run, request)) or (
-                writer == _VERSION_1 and maps.open_files
-            ):
-                notes = None
-            elif is_old:
-                sample, old_files, mapping = self._read_old(request, field)
-                notes = notes if old_files is not None else None
-        if not notes:
-            return self._take_over(request) if self._old and not request.generation else self._add(request)
-        if maps.has_own_code and (self._checks.is_due(writer) or _is_checking()):
-            return self._check(request, sample, mapping, notes)
-        if mapping and field and type(sample) is dict and type(lent := sample.get(field)) is np.ndarray:
-            context.loan = Loan(field, lent, mapping.is_intact, partial(self._field_anew, record, field))
-        return sample
+        if notes and notes[3]:
+            if (notes[0] == _VERSION_1 and self._maps.open_files) or (mapping and not mapping.is_intact()):
+                return None, None, None
+            sample, old_files, mapping = self._read_old(request, field)
+            notes = notes if old_files is not None else None
+        return sample, notes, mapping
 
-    def _start(self, current: Pass) -> None:
-        with self._lock:
-            if current is self._pass:
-                return
-            if current.run != self._pass.run:
-                self._objects, self._changed_in = Objects(), set()
-                self._checks.start_run()
-            self._checks.start_pass()
-            if self._generations.has_changed_files(number := self._generations.current(), current.run):
-                self._generations.end(number)
-            self._writer, self._pass = current.name, current
-
-    def _request_for(self, record: Any, context: Context) -> _Request:
+    def _request_for(self, record: Any, paths: list[str], stamps: list[Any], context: Context) -> _Request:
         request, maps = _Request(), self._maps
         request.record, request.context, request.secrets = record, context, maps.secrets
-        request.paths = paths = paths_in(record)
+        request.paths, request.stamps = paths, stamps
         request.generation = self._generations.current() if maps.has_own_code else 0
         for path in paths:
-            if "://" in path:
-                request.secrets = maps.secrets.with_record([path for path in paths if "://" in path])
+            if ":/" in path:
+                request.secrets = maps.secrets.with_record([path for path in paths if ":/" in path])
                 record = unsigned(record)
                 self._wiper.go_on(context)
                 break
         try:
-            request.key = xxh3_128_digest(identity_of(record, paths), self._seed + request.generation)
+            request.key = xxh3_128_digest(identity_of(record, stamps), self._seed + request.generation)
         except Unfingerprintable as error:
             raise context.fatal(TypeError(f".cache() cannot key a record with a {error}")) from None
         return request
 
-    def _are_unchanged(self, files: list[Any], run: str, request: _Request) -> bool:
-        if [None, None] in files and run != self._pass.run:
+    def _are_unchanged(self, notes: list[Any], request: _Request) -> bool:
+        _, run, files, _ = notes
+        if not files:
+            return True
+        if [None, None] in files and run != self._run:
             return False
         try:
             named = {request.secrets.reveal(path): stamp for path, stamp in files if path is not None}
@@ -138,17 +158,17 @@ class Entries:
             return False
         if not self._objects.are_unchanged(named, request.context):
             return False
-        for path in named if active.file_watcher else ():
-            request.context.opens(path)
+        for path in named if this_thread.watcher else ():
+            opens(path)
         return True
 
-    def _check(self, request: _Request, stored: Any, mapping: Mapped | None, notes: list[Any]) -> Any:
+    def _check(self, request: _Request, stored: Any, notes: list[Any]) -> Any:
         began = perf_counter()
         sample, _ = self._make(request, is_new=False)
         if are_alike(stored, sample):
             self._vouch_for(notes[0], perf_counter() - began)
             return sample
-        return self._add(request) if mapping and not mapping.is_intact() else self._outdate(request, notes[1])
+        return self._outdate(request, notes[1])
 
     def _vouch_for(self, writer: str, seconds: float) -> None:
         # Writing under its name keeps the writers few, and with them the checks.
@@ -159,12 +179,12 @@ class Entries:
         context = request.context
         self._generations.end(request.generation)
         self._checks.start_run()
-        self._writer = self._pass.name
-        if run == self._pass.run and type(context) is not Context:
+        self._writer = self._pass
+        if run == self._run and context.pass_name:
             self._changed_in.add(request.generation)
             if len(self._changed_in) > 1:
                 raise context.fatal(self._maps.varies_error())
-        sample = self._add(self._request_for(request.record, context))
+        sample = self._add(self._request_for(request.record, request.paths, request.stamps, context))
         context.notice(
             f"the maps before .cache({printable(os.path.dirname(self._folder))!r}) no longer give what is "
             "stored there, so all of its samples are made anew."
@@ -174,15 +194,19 @@ class Entries:
     def _read_old(self, request: _Request, field: str | None) -> tuple[Any, Files | None, Mapped | None]:
         if not self._old:
             return None, None, None
-        key = xxh3_128_digest(identity_of(request.record, request.paths))
+        key = xxh3_128_digest(identity_of(request.record, request.stamps))
         return _read(self._old.store, key, request.secrets, field)
 
     def _take_over(self, request: _Request) -> Any:
         """The sample of version 1, if there is one and it is right."""
         assert self._old
         maps, context = self._maps, request.context
-        stored, files, _ = self._read_old(request, None)
-        if files is None or self._unwritten.get(request.key, True) is None:
+        stored, files, mapping = self._read_old(request, None)
+        if (
+            files is None
+            or (mapping and not mapping.is_intact())
+            or self._unwritten.get(request.key, True) is None
+        ):
             return self._add(request)
         if version_1.has_secret(stored, files):
             return self._add(request)
@@ -191,7 +215,7 @@ class Entries:
         if not is_due and (watched := ask(context)) is not None:
             self._put(request, None, watched, _VERSION_1, is_old=True)
             for path in watched:
-                context.opens(path)
+                opens(path)
             return stored
         began = perf_counter()
         sample, watched = self._make(request, is_new=False)
@@ -225,7 +249,7 @@ class Entries:
     def _put(self, request: _Request, sample: Any, files: Files, writer: str, is_old: bool = False) -> None:
         context, store, began = request.context, self._store, perf_counter()
         watched = [_watched(path, stamp, request.secrets.hide) for path, stamp in files.items()]
-        notes = [writer, self._pass.run, watched, is_old]
+        notes = [writer, self._run, watched, is_old]
         if self._maps.secrets.are_there or any(map(is_url, files)):
             self._wiper.go_on(context)
         try:
@@ -254,7 +278,7 @@ class Entries:
         if not self._kept or self._store.trouble:
             return
         with self._lock:
-            run, kept = self._pass.run, dict(self._kept)
+            run, kept = self._run, dict(self._kept)
             listed = self._listed[2] if self._listed and self._listed[:2] == (generation, run) else {}
             if kept != listed:
                 new = {path: stamp for path, stamp in kept.items() if listed.get(path, ()) != stamp}
@@ -264,22 +288,15 @@ class Entries:
                     self._store.trouble = error
                 self._listed = generation, run, kept
 
-    def _field_anew(self, record: Any, field: str) -> Any:
-        """Any thread may ask, even while its own context is in the middle of another sample."""
-        with activated(context := Context(0, 0)):
-            return self.sample_for(record, context, self._pass)[field]
-
 
 def _read(
     store: DiskStore, key: bytes, secrets: Secrets, field: str | None
 ) -> tuple[Any, Any, Mapped | None]:
-    """The sample, what is stored beside it, and the mapping that its `field` lies in. Or three Nones."""
+    """The sample, what is stored beside it, and the mapping to believe it by. Or three Nones."""
     payload, mapping = store.view(key)
     if payload is not None:
         try:
-            sample, notes = codec.decode(payload, secrets, field)
-            if not mapping or mapping.is_intact():
-                return sample, notes, mapping
+            return *codec.decode(payload, secrets, field), mapping
         except Exception as error:
             if not isinstance(error, KeyError) and (not mapping or mapping.is_intact()):
                 raise
@@ -295,4 +312,4 @@ def _watched(path: str, stamp: Any, hide: Callable[[str], Any]) -> list[Any]:
 
 def _is_checking() -> bool:
     """Whether a later cache is comparing one of its entries, which a hit here would spoil."""
-    return isinstance(watch := active.file_watcher, Watch) and watch.is_check
+    return isinstance(watch := this_thread.watcher, Watch) and watch.is_check

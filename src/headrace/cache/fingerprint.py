@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from headrace.cache.references import is_installed, references, release_of
 from headrace.core.described import Described
+from headrace.core.references import is_installed, references, release_of
 from headrace.core.tensors import to_array
 
 _ATOMS = (str, int, float, bool, complex, type(None), range, slice, type(Ellipsis), np.dtype)
 _METHODS = (types.FunctionType, staticmethod, classmethod, property, functools.cached_property)
-_CACHING_WRAPPER = type(functools.cache(abs))
+CACHING_WRAPPER = type(functools.cache(abs))
 
 
 class Unfingerprintable(TypeError):
@@ -83,7 +83,7 @@ class Digest:
             yield release_of(value.__name__) if isinstance(value, types.ModuleType) else "a logger"
         elif kind is types.MethodType:
             yield from (value.__func__, value.__self__)
-        elif kind is _CACHING_WRAPPER:
+        elif kind is CACHING_WRAPPER:
             yield value.__wrapped__
         elif kind is types.CodeType:
             yield from (value.co_code, value.co_consts, value.co_names, value.co_varnames)

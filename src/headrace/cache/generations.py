@@ -8,11 +8,14 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import time
 
 from headrace.cache.disk_store import open_shared, read_at, write_at
 from headrace.cache.record_keys import stamp_of
 
 _BYTES = 7
+# Each process makes its own checks too, so another's news may take this long.
+_REREAD_SECONDS = 0.05
 
 
 class Generations:
@@ -21,17 +24,20 @@ class Generations:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._file = open_shared(os.path.join(folder, "generation"))[0]
-        self._least = 0
+        self._least, self._read_until = 0, 0.0
 
     def __del__(self) -> None:
         if self._file:
             self._file.close()
 
     def current(self) -> int:
-        stored = int.from_bytes(read_at(self._file, 0, _BYTES), "little") if self._file else 0
-        return stored if stored > self._least else self._least
+        if self._file and (now := time.monotonic()) > self._read_until:
+            self._least = max(self._least, int.from_bytes(read_at(self._file, 0, _BYTES), "little"))
+            self._read_until = now + _REREAD_SECONDS
+        return self._least
 
     def end(self, number: int) -> None:
+        self._read_until = 0.0
         if self.current() == number:
             self._least = number + 1
             with contextlib.suppress(OSError, OverflowError):

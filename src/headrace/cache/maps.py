@@ -7,6 +7,7 @@ import copy
 import os
 import random
 from collections.abc import Callable
+from functools import cached_property
 from time import perf_counter
 from typing import Any
 
@@ -19,11 +20,15 @@ from headrace.cache.reach import Reach
 from headrace.cache.url_secrets import Secrets
 from headrace.cache.watch import Files, Watch
 from headrace.core import generators
-from headrace.core.context import Context, active
+from headrace.core.context import Context
 from headrace.core.described import Described
 from headrace.core.errors import add_note
+from headrace.core.footprint import weigh
+from headrace.core.holdings import Holdings
 from headrace.core.nest import PLAIN_TYPES
+from headrace.core.references import codes_in
 from headrace.core.tensors import framework_of, from_array, to_array
+from headrace.io import watching
 from headrace.io.urls import is_url
 from headrace.plan.stages import PlannedStage
 
@@ -45,13 +50,32 @@ class Maps:
         self.stages, self.length = stages, length
         reach = Reach([stage.fn for stage in stages], lenient)
         self.digest = reach.hash.intdigest()
-        self.has_own_code, self._has_generator = reach.has_own_code, reach.has_generator
+        self.has_own_code = reach.has_own_code
         self.secrets = Secrets.of_maps(reach.urls)
         self.ops = {id(op): op for op in reach.ops}
         # What their results so far have shown: that they open files by themselves, and that they read URLs.
         self.open_files = self.read_urls = False
         self._made = self._usual_opens = 0
         self._repeat_seconds = 0.0
+
+    @cached_property
+    def _generators(self) -> list[Any]:
+        return Holdings(stage.fn for stage in self.stages).generators
+
+    @cached_property
+    def _names_of_readers(self) -> list[tuple[Any, str]]:
+        """Variables that may be a library's reader under another name."""
+        functions = Holdings(stage.fn for stage in self.stages).functions
+        spaces = (
+            (f.__globals__, name)
+            for f in functions
+            for code in codes_in(f.__code__)
+            for name in code.co_names
+        )
+        return [(space, name) for space, name in spaces if callable(space.get(name))]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not hasattr(Maps, name)}
 
     def make(
         self, record: Any, context: Context, new_watch: Callable[[], Watch], kept: Files, is_new: bool
@@ -63,16 +87,17 @@ class Maps:
         self._made += is_new
         is_tested = is_new and (self._made <= _FIRST_REPEATED or _chance.random() < _SHARE_REPEATED)
         spare = _copy_of(record, with_objects=is_tested or not self._made)
-        before = generators.snapshot() if is_tested else None
+        before = generators.snapshot(self._generators) if is_new else None
         steps: list[bytes] | None = [] if is_tested else None
         sample = self._run(record, context, watch, steps)
         kept.update((path, watch.files[path]) for path in watch.own & kept.keys())
         opened = {path for path in watch.own - kept.keys() if not is_url(path)}
-        if spare is not None and (is_tested or len(opened) > self._usual_opens):
+        # Another thread may have moved a generator, so only different results prove that this did.
+        is_suspect = is_new and generators.snapshot(self._generators) != before
+        is_suspect = is_suspect and (is_tested or self._repeat_seconds < _SUSPECT_SECONDS)
+        if spare is not None and (is_tested or is_suspect or len(opened) > self._usual_opens):
             if (copied := _copy_of(sample, with_objects=False)) is not None:
                 sample = copied  # a map may write to its result again
-            # Another thread may have moved a global generator, so only different results prove it.
-            is_suspect = is_tested and (self._has_generator or generators.snapshot() != before)
             again = self._repeat(spare, sample, steps, is_suspect, context, new_watch)
             if again:
                 kept.update((path, watch.files[path]) for path in opened - again.files.keys())
@@ -103,7 +128,7 @@ class Maps:
     ) -> Watch | None:
         """Raises if a result differs. Returns what the last one read."""
         most = _SUSPECT_REPEATS if is_suspect else -(-_FIRST_REPEATED // max(self.length, 1))
-        for _ in range(1 if steps is None else most):
+        for _ in range(1 if steps is None and not is_suspect else most):
             began, watch = perf_counter(), new_watch()
             later: list[bytes] = []
             try:
@@ -122,9 +147,13 @@ class Maps:
 
     def _run(self, value: Any, context: Context, watch: Watch, steps: list[bytes] | None = None) -> Any:
         """A digest of each stage's result is added to `steps`."""
-        outer, active.file_watcher = active.file_watcher, watch
+        outer, watching.this_thread.watcher = watching.this_thread.watcher, watch
         try:
-            with opens.watching(watch.saw) if self.has_own_code else contextlib.nullcontext():
+            with (
+                opens.watching(watch.saw, self._names_of_readers)
+                if self.has_own_code
+                else contextlib.nullcontext()
+            ):
                 for stage in self.stages:
                     began = perf_counter()
                     if stage is not self.stages[0] and not isinstance(stage.fn, Described):
@@ -134,13 +163,15 @@ class Maps:
                     except Exception as error:
                         add_note(error, f"headrace: in {stage.name}, before the cache")
                         raise
-                    if context.generator or context.dice:
+                    if stage.shares_results and (not stage.number or stage is self.stages[-1]):
+                        value = weigh(value, copy=True)[0]
+                    if context.generator or context.numbers:
                         raise Varies(random_error(stage))
                     context.spent(stage.name, perf_counter() - began)
                     if steps is not None:
                         steps.append(_digest_of(value))
         finally:
-            active.file_watcher = outer
+            watching.this_thread.watcher = outer
         watch.finish()
         return value
 

@@ -11,21 +11,22 @@ import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
-from headrace.cache.references import is_packaged
+from headrace.core.references import is_packaged
 
 Report = Callable[[str, str], None]
-# A request is known by its URL's path and query alone.
-READ, WRITE, REQUEST = "read", "write", "request"
+READ, WRITE = "read", "write"
 
 # Python's audit events, whose first argument names what is read.
 _READS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect"})
 _EVENTS = _READS | {"subprocess.Popen", "http.client.send"}
+_GET = re.compile(r"GET (?P<target>/\S*) .*?\r\nHost: (?P<host>\S+)", re.DOTALL)
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 # These open their first argument without an audit event. Each is a module, and a function in it.
 _UNAUDITED = {
     "av": ["open"],
-    "cv2": ["imread", "imreadmulti"],
+    "cv2": ["VideoCapture", "imread", "imreadmulti"],
     "decord": ["VideoReader.__init__"],
     "fsspec": ["open"],
     "h5py": ["File.__init__"],
@@ -51,19 +52,25 @@ class _Watched(threading.local):
 
 _watched = _Watched()
 _lock = threading.Lock()
-_replaced: dict[tuple[Any, str], Any] = {}
+# How to put each back.
+_replaced: dict[tuple[int, str], Callable[[], None]] = {}
+# By the id of the reader, which each keeps alive.
+_wrappers: dict[int, Any] = {}
 _watchers = 0
 
 
 @contextlib.contextmanager
-def watching(report: Report) -> Iterator[None]:
-    """`report` is called with what is done, and the path or URL, before that is opened."""
+def watching(report: Report, aliases: list[tuple[dict[str, Any], str]]) -> Iterator[None]:
+    """`report` is called with what is done, and the path or URL, before that is opened.
+
+    `aliases` are variables that may hold one of the readers, as after `from cv2 import imread`.
+    """
     global _watchers
     outer, _watched.report = _watched.report, report
     with _lock:
         _add_hook()
         _watchers += 1
-        _wrap_readers()
+        _wrap_readers(aliases)
     try:
         yield
     finally:
@@ -71,8 +78,7 @@ def watching(report: Report) -> Iterator[None]:
         with _lock:
             _watchers -= 1
             while _replaced and not _watchers:
-                (owner, name), original = _replaced.popitem()
-                setattr(owner, name, original)
+                _replaced.popitem()[1]()
 
 
 @functools.cache
@@ -92,20 +98,25 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     if _is_for_no_map(sys._getframe(2)):
         return
     if event in _READS:
-        _tell(WRITE if event == "open" and arguments[2] & _WRITING else READ, arguments[0])
+        name = arguments[0]
+        if event == "sqlite3.connect" and str(name).startswith("file:"):
+            name = unquote(urlsplit(name).path)
+        _tell(WRITE if event == "open" and arguments[2] & _WRITING else READ, name)
     elif event == "subprocess.Popen":
-        for word in arguments[1] if isinstance(arguments[1], (list, tuple)) else ():
+        words = list(arguments[1]) if isinstance(arguments[1], (list, tuple)) else []
+        for word in [*words, *(re.findall(r"[^\s'\"<|;]+", str(words[-1])) if "-c" in words else ())]:
             if isinstance(word, (str, os.PathLike)) and os.path.isfile(word):
                 _tell(READ, word)
-    elif _watched.report and isinstance(sent := arguments[1], bytes) and sent.startswith(b"GET /"):
-        _watched.report(REQUEST, sent.split()[1].decode("latin-1"))
+    elif isinstance(sent := arguments[1], bytes) and (request := _GET.match(sent.decode("latin-1"))):
+        scheme = "https" if arguments[0].default_port == 443 else "http"
+        _tell(READ, f"{scheme}://{request['host']}{request['target']}")
 
 
 def _is_for_no_map(frame: FrameType | None) -> bool:
     """Whether an import, or a cache itself, is what opens it."""
     if frame and frame.f_globals.get("__package__") == __package__:
         return True
-    while frame and not frame.f_globals.get("__name__", "").startswith("headrace.plan."):
+    while frame and frame.f_globals.get("__name__") != "headrace.cache.maps":
         if frame.f_code.co_filename.startswith("<frozen importlib"):
             return True
         frame = frame.f_back
@@ -119,14 +130,42 @@ def _tell(action: str, path: Any) -> None:
             report(action, name)
 
 
-def _wrap_readers() -> None:
+def _wrap_readers(aliases: list[tuple[dict[str, Any], str]]) -> None:
+    _replace(os, "stat", _telling_if_missing)
     for module in _UNAUDITED.keys() & sys.modules.keys():
         for place in _UNAUDITED[module]:
             inside, _, name = place.rpartition(".")
-            owner = getattr(sys.modules[module], inside, None) if inside else sys.modules[module]
-            if owner and (owner, name) not in _replaced and (original := getattr(owner, name, None)):
-                _replaced[owner, name] = original
-                setattr(owner, name, _telling(original, 1 if inside else 0))
+            if owner := getattr(sys.modules[module], inside, None) if inside else sys.modules[module]:
+                _replace(owner, name, functools.partial(_telling, place=1 if inside else 0))
+    for space, name in aliases:
+        if (id(space), name) not in _replaced and (wrapped := _wrappers.get(id(original := space.get(name)))):
+            _replaced[id(space), name] = functools.partial(space.__setitem__, name, original)
+            space[name] = wrapped
+
+
+def _replace(owner: Any, name: str, wrap: Callable[[Any], Any]) -> None:
+    if (id(owner), name) not in _replaced and (original := getattr(owner, name, None)):
+        _replaced[id(owner), name] = functools.partial(setattr, owner, name, original)
+        if id(original) not in _wrappers:
+            _wrappers[id(original)] = wrap(original)
+        setattr(owner, name, _wrappers[id(original)])
+
+
+def _telling_if_missing(stat: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that finds no file depends on there being none."""
+
+    @functools.wraps(stat)
+    def telling(path: Any, *arguments: Any, **keywords: Any) -> Any:
+        try:
+            return stat(path, *arguments, **keywords)
+        except FileNotFoundError:
+            if _watched.report and not _is_for_no_map(sys._getframe(1)):
+                _tell(READ, path)
+            raise
+
+    for functions in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
+        functions.update([telling] if stat in functions else [])
+    return telling
 
 
 def _telling(reader: Callable[..., Any], place: int) -> Callable[..., Any]:

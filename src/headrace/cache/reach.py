@@ -10,7 +10,6 @@ import contextlib
 import dis
 import importlib.util
 import os
-import random
 import sys
 import types
 from collections.abc import Iterator
@@ -18,13 +17,10 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from headrace.cache.fingerprint import Digest, Unfingerprintable
-from headrace.cache.references import codes_in, is_installed, is_packaged
+from headrace.cache.fingerprint import CACHING_WRAPPER, Digest, Unfingerprintable
 from headrace.core.described import Described
-
-_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
+from headrace.core.protocols import Stage
+from headrace.core.references import codes_in, is_installed, is_packaged
 
 
 class Reach(Digest):
@@ -33,16 +29,18 @@ class Reach(Digest):
         super().__init__(lenient)
         self.ops: list[Described] = []
         self.urls: list[str] = []
-        self.has_own_code = self.has_generator = False
+        self.has_own_code = False
         self._names: set[str] = set()
         self._modules: dict[str, types.ModuleType] = {}
         self._sources: dict[str, bytes] = {}
         self._variables: set[str] = set()
+        self._memos: list[Any] = []
         self.add(functions)
         self.hash.reset()
         if not lenient:
             with contextlib.suppress(Unfingerprintable, RecursionError):
                 self._add_attributes()
+                self.add([memo() for memo in list(self._memos)])
             variables = [os.environ.get(name) for name in sorted(self._variables)]
             self.add([sorted(self._sources.items()), variables])
 
@@ -51,13 +49,14 @@ class Reach(Digest):
             self._see_text(value)
         elif isinstance(value, Described) and type(value).__module__.startswith("headrace."):
             self.ops.append(value)
-            super().add(value.wrapped())
+            super().add(list(value.wrapped()) if isinstance(value, Stage) else [])
         elif isinstance(value, types.ModuleType):
             if not is_installed(value):
                 self._modules.setdefault(value.__name__, value)
         elif callable(value):
             self.has_own_code = True
-        self.has_generator = self.has_generator or isinstance(value, _GENERATORS)
+            if _is_filled_memo(value):
+                self._memos.append(value)
         super().add(value)
 
     def _see_text(self, text: str) -> None:
@@ -72,7 +71,7 @@ class Reach(Digest):
                 self._see_code(code, function.__globals__.get("__package__"))
                 # A key stands for globals, but these are no less in use for that.
                 named = map(function.__globals__.get, code.co_names) if self._lenient else ()
-                self.add([value for value in named if isinstance(value, (str, *_GENERATORS))])
+                self.add([value for value in named if isinstance(value, str)])
         return super()._function(function)
 
     def _stand_in(self, value: Any) -> str:
@@ -111,6 +110,15 @@ class Reach(Digest):
             return
         for part in codes_in(code):
             self._see_code(part, spec.parent)
+
+
+def _is_filled_memo(function: Any) -> bool:
+    """Whether it has no arguments and has kept its result. What it read for that was never seen."""
+    if type(function) is not CACHING_WRAPPER or not isinstance(
+        inner := function.__wrapped__, types.FunctionType
+    ):
+        return False
+    return not (is_installed(inner) or inner.__code__.co_argcount) and bool(function.cache_info().currsize)
 
 
 def _may_be_variable(constant: Any) -> bool:

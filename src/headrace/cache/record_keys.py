@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from headrace.cache import mapping
 from headrace.cache.fingerprint import fingerprint
 from headrace.core.nest import is_flat
 
@@ -21,11 +22,16 @@ def stamp_of(path: str) -> list[int] | None:
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
-def identity_of(record: Any, paths: list[str]) -> bytes:
+def stamps_of(paths: list[str]) -> list[list[int] | None]:
+    """The native one lets go of the GIL once for all of them."""
+    return mapping.stamps_of(paths) if mapping.AVAILABLE and paths else list(map(stamp_of, paths))
+
+
+def identity_of(record: Any, stamps: list[Any]) -> bytes:
     """A key is a digest of this."""
     is_plain = type(record) is dict and is_flat(record.values()) and "bytes" not in record
     content = record if is_plain or type(record) in (str, int) else fingerprint(record)
-    return ascii((content, list(filter(None, map(stamp_of, paths))))).encode()
+    return ascii((content, list(filter(None, stamps)))).encode()
 
 
 def paths_in(record: Any, depth: int = _DEEPEST) -> list[str]:

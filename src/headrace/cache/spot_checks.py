@@ -7,7 +7,7 @@ import random
 _FIRST_CHECKS = 4
 # A check of one second is followed by about this many hits without one: a hundredth of a cached epoch.
 _HITS_A_SECOND = 300_000
-_LEAST_GAP, _MOST_IN_A_PASS, _FEWEST_IN_A_PASS = 16, 32, 2
+_LEAST_GAP, _MOST_IN_A_PASS, _FEWEST_IN_A_PASS = 16, 32, 1
 
 
 class SpotChecks:
@@ -19,7 +19,7 @@ class SpotChecks:
 
     def __init__(self, length: int) -> None:
         self._length = length
-        self._chance = random.Random()  # the places differ from run to run
+        self._chance = random.SystemRandom()  # the places differ from run to run
         self._gap = 0
         # How many checks each writer still needs.
         self._owed: dict[str, int] = {}
@@ -29,6 +29,11 @@ class SpotChecks:
 
     def start_pass(self) -> None:
         self._owed = {writer: owed or 1 for writer, owed in list(self._owed.items())}
+
+    def would_be_due(self, writer: str) -> bool:
+        """For a hit that is let by unless so, and is otherwise asked about again."""
+        self._gap -= (is_let_by := self._gap > 0 and self._owed.get(writer) == 0)
+        return not is_let_by
 
     def is_due(self, writer: str) -> bool:
         self._gap -= 1

@@ -5,23 +5,24 @@ from __future__ import annotations
 import os
 import secrets
 import threading
-import weakref
 from collections.abc import Iterator
 from dataclasses import replace
 from time import monotonic
 from typing import Any
 
-from headrace.cache.entries import Entries, Pass
+from headrace.cache.entries import Entries
 from headrace.cache.fingerprint import Unfingerprintable, fingerprint
 from headrace.cache.maps import Maps, random_error
-from headrace.core.context import Context, current
+from headrace.core.context import Context, PassName, current
 from headrace.core.described import Described
+from headrace.core.protocols import Group, Stage
 from headrace.plan.nodes import Map, Node, Route
 from headrace.plan.stages import PlannedStage
 
 VERSION = 2
 # Without a loader, a pause of this length ends a pass: someone may have been typing.
 _PAUSE_SECONDS = 2.0
+_MOST_LOADERS = 8
 
 
 class Cached(Map):
@@ -47,11 +48,13 @@ class Cached(Map):
             key = None if self._key is None else (self._key, len(self._caches))
             cache = Cache(inner, self._folder, key, self.length)
             # It takes the last one's number, so that the stages after it keep their randomness.
-            self._caches[inner] = PlannedStage(cache, inner[-1].number, "cache")
+            self._caches[inner] = cache.planned(inner[-1].number)
         return (*before, self._caches[inner]) if inner else before
 
 
-class Cache(Described):
+class Cache(Described, Stage):
+    is_built_in = runs_many = True
+
     def __init__(self, stages: tuple[PlannedStage, ...], folder: str, key: Any, length: int) -> None:
         for stage in stages:
             if isinstance(stage.fn, Described) and stage.fn.is_random:
@@ -59,11 +62,16 @@ class Cache(Described):
             _digest_of(stage, key)
         self._stages, self._parent_folder, self._key, self._length = stages, folder, key, length
         self._digest = ""
-        self._entries: dict[int, Entries] = {}
+        # By process and loader.
+        self._entries: dict[tuple[int, str], Entries] = {}
         self._locks: dict[int, threading.Lock] = {}
-        self._loaders: weakref.WeakSet[object] | None = None
-        self._pass = Pass(_new_name(), _new_name())
+        self._own_pass = PassName(_new_name(), _new_name())
         self._last_asked = -1, 0.0
+
+    def planned(self, number: int) -> PlannedStage:
+        """Its results are new objects, and its hits run none of the user's code but for checks."""
+        is_users = any(stage.is_users_code for stage in self._stages)
+        return PlannedStage(self, number, "cache", is_users_code=is_users, run_many=self.run_many)
 
     def description(self) -> str:
         """Taken at first use, since a notebook may set a global after the pipeline is built."""
@@ -82,35 +90,33 @@ class Cache(Described):
         old = os.path.join(self._parent_folder, self.description())
         return os.path.join(self._parent_folder, f"v{VERSION}-{self._digest}"), old
 
-    def start_pass(self, loader: object) -> None:
-        self._loaders = self._loaders or weakref.WeakSet()
-        # Loaders that take turns, as those of a split do, share the run that the later one began.
-        self._pass = Pass(self._pass.run if loader in self._loaders else _new_name(), _new_name())
-        self._loaders.add(loader)
-        for stage in self._stages:
-            if isinstance(stage.fn, Cache):
-                stage.fn.start_pass(loader)
-
     def __getstate__(self) -> dict[str, Any]:
         self.description()
-        return vars(self) | {"_arguments": None, "_entries": {}, "_locks": {}, "_loaders": None}
+        return vars(self) | {"_arguments": None, "_entries": {}, "_locks": {}}
 
     def __call__(self, record: Any) -> Any:
-        context, entries = current(), self._entries.get(os.getpid())
-        if entries is None:
+        context = current()
+        return self._entries_for(context).sample_for(record, context)
+
+    def run_many(self, samples: list[Any], group: Group) -> list[Any]:
+        return self._entries_for(group.context).hits_for(samples, group)
+
+    def _entries_for(self, context: Context) -> Entries:
+        name = context.pass_name or self._pass_without_loader(context.position)
+        if (entries := self._entries.get(key := (os.getpid(), name.loader))) is None:
             folders = self.folders
             with self._locks[os.getpid()]:
-                entries = self._entries.get(os.getpid()) or Entries(self._maps, *folders)
-                self._entries[os.getpid()] = entries
-        if type(context) is Context:
-            self._see_pass_without_loader(context.position)
-        return entries.sample_for(record, context, self._pass)
+                entries = self._entries.get(key) or Entries(self._maps, name.loader, *folders)
+                self._entries = dict(list(self._entries.items())[-_MOST_LOADERS:]) | {key: entries}
+        entries.start_pass(name.epoch)
+        return entries
 
-    def _see_pass_without_loader(self, position: int) -> None:
+    def _pass_without_loader(self, position: int) -> PassName:
         (last, then), now = self._last_asked, monotonic()
         if position in (0, last) or now - then > _PAUSE_SECONDS:
-            self._pass = Pass(self._pass.run, _new_name())
+            self._own_pass = self._own_pass._replace(epoch=_new_name())
         self._last_asked = position, now
+        return self._own_pass
 
 
 def _new_name() -> str:
@@ -125,12 +131,6 @@ def _digest_of(stage: PlannedStage, key: Any) -> bytes:
             f".cache() cannot tell when {stage.name} changes, since it refers to a {error}. "
             'Pass key="v1" to stand for that, and change the key when the results should change.'
         ) from None
-
-
-def start_caches(node: Node, loader: object) -> None:
-    """An epoch begins. `loader` is the same object for each of its epochs."""
-    for cache in set(_caches_in(node)):
-        cache.start_pass(loader)
 
 
 def cache_folders(node: Node) -> set[str]:

@@ -11,9 +11,15 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 # A password may hold a slash, but a port is no password.
-_USER = re.compile(r"(?<=[a-zA-Z][a-zA-Z0-9]://)(?:[^\0- /?#]+|[\w.%-]*:(?!\d+[/?])(?:(?!://)[^\0- @])+)@")
-_QUERY = re.compile(r"(://[^\0- ?]*)(\?(?:(?!::)[^\s\"'<>])+)")
+# A Path has only one slash after its scheme.
+_USER = re.compile(
+    r"(?:(?<=[a-zA-Z][a-zA-Z0-9]://)|(?<=[a-zA-Z][a-zA-Z0-9]:/))"
+    r"(?:[^\0- /?#]+|[\w.%-]*:(?!\d+[/?])(?:(?:(?!://)[^\0- @])+|[^\0-\x1f/@]+))@"
+)
+# A query or a fragment, after a URL or after a file's name that was cut from one.
+_QUERY = re.compile(r"(://[^\0-\x1f?#]*|\.\w{2,5})([?#](?:(?!::)[^\s\"'<>])+)")
 _SECRET_NAME = re.compile("sig|token|key|secret|pass|pwd|auth|credential|hmac|jwt|session", re.IGNORECASE)
+_MAY_HOLD_SECRET = re.compile(r":/|[?#][^?#=]*=").search
 _OPAQUE = re.compile(r"[\w%+=~.-]{24,}")
 # The parameter that marks a presigned URL, and all that change when it is signed again.
 _SIGNATURES = {
@@ -57,14 +63,16 @@ class Secrets:
         for url in urls:
             for piece in _pieces_of(url):
                 public = _USER.sub("", url).partition("?")[0]
-                pieces.setdefault(piece[0] + public if piece[0] == "?" else public.split("/")[2], piece)
+                pieces.setdefault(
+                    piece[0] + public if piece[0] in "?#" else "".join(public.split("/")[2:3]), piece
+                )
         return cls(pieces, {piece: name for name, piece in pieces.items()})
 
     def with_record(self, urls: list[str]) -> Secrets:
         return Secrets(self._of_maps, self._names, urls)
 
     def hide(self, text: str) -> Any:
-        if not self._own and "://" not in text:
+        if not self._own and not _MAY_HOLD_SECRET(text):
             return text
         names = {piece: self._names.get(piece) for piece in _pieces_of(text)}
         names |= {piece: name for name, piece in self._own.items() if piece in text}
@@ -119,13 +127,13 @@ def _without_signature(query: str) -> str:
     names = {name.lower() for name, _ in parameters}
     if not (signing := next((_SIGNATURES[name] for name in _SIGNATURES if name in names), None)):
         return query
-    return "?" + "&".join(
+    return query[0] + "&".join(
         f"{name}={value}" for name, value in parameters if not signing.fullmatch(name.lower())
     )
 
 
 def _pieces_of(text: str) -> list[str]:
-    if "://" not in text:
+    if not _MAY_HOLD_SECRET(text):
         return []
     queries = (found[2] for found in _QUERY.finditer(text))
     return _USER.findall(text) + [q for q in queries if any(_is_secret(*pair) for pair in _parameters(q))]

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from headrace.cache import opens
 from headrace.cache.record_keys import paths_in, stamp_of
-from headrace.core.context import Context, active
+from headrace.core.context import Context
 from headrace.core.described import Described
+from headrace.io import watching
 from headrace.io.urls import is_url
 
 if TYPE_CHECKING:
@@ -27,8 +28,8 @@ class Objects:
     answers_for_maps = True
 
     def stamp_of(self, url: str, context: Context) -> Stamp | None:
-        ahead = context.stamp_ahead(url)
-        return ahead[0] if ahead else self._stamps.of(url)
+        stamp: Any = context.storage.stamp(url) if context.storage else NotImplemented
+        return self._stamps.of(url) if stamp is NotImplemented else stamp
 
     def version_of(self, url: str, context: Context) -> str | None:
         stamp = self.stamp_of(url, context)
@@ -63,7 +64,7 @@ class Watch:
         self._named, self._objects, self._context = named, objects, context
         self._written: set[str] = set()
         self._fetched: set[str] = set()
-        self._outer = active.file_watcher
+        self._outer = watching.this_thread.watcher
 
     def __call__(self, path: str) -> None:
         """A built-in op, or `read_bytes`, is about to open it."""
@@ -75,10 +76,12 @@ class Watch:
     def saw(self, action: str, path: str) -> None:
         if action == opens.WRITE:
             self._written.add(path)
-        elif action == opens.REQUEST:
-            self._fetched.update(url for url in self._named if is_url(url) and url.endswith(path))
         elif is_url(path):
-            self._fetched.add(path)
+            # The record's spelling has the password, if there is one.
+            target = "/" + path.split("/", 3)[-1]
+            self._fetched.add(
+                next((url for url in self._named if is_url(url) and url.endswith(target)), path)
+            )
         elif path not in self.files and path not in self._named:
             self._add(path)
             self.own.add(path)
@@ -103,7 +106,7 @@ class Watch:
             except (OSError, ImportError):
                 self._objects.answers_for_maps = False
         for path in self.files if self._outer else ():
-            self._context.opens(path)
+            watching.opens(path)
 
     def _add(self, path: str) -> None:
         if path in self.files:

@@ -14,7 +14,7 @@ from headrace.core.context import current
 from headrace.io import paths
 from headrace.io.opening import open_raw
 from headrace.plan.examples import Examples
-from headrace.plan.nodes import Source
+from headrace.plan.nodes import Data
 from headrace.vision.decode.decoder import Decoder
 from headrace.vision.decode.files import Encoded
 from headrace.vision.decode.formats import Header, header_of
@@ -24,7 +24,7 @@ from headrace.vision.targets.frames import UnknownFrame, WrongSize, boxes_are_up
 class ImageProbe:
     def __init__(self, records: Any, **keywords: Any) -> None:
         """The keywords are `Load`'s."""
-        self._decoder = Decoder(**keywords).in_set(Examples(Source(records)))
+        self._decoder = Decoder(**keywords).in_set(Examples(Data(records)))
 
     def __call__(self, record: Mapping[str, Any], facts: Facts) -> None:
         context = current()

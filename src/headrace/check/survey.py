@@ -39,7 +39,7 @@ class Survey:
         self, probe: Probe, memory: str | None, workers: int | None, advance: Callable[[int], None]
     ) -> None:
         pipeline = self.opened.pipeline.map(partial(examine, probe)).batch(_PER_TASK, collate=list)
-        with Loader(pipeline, memory=memory, workers=workers, world_size=1) as loader:
+        with Loader(pipeline, memory=memory, workers=workers, executor="threads", world_size=1) as loader:
             for index, facts in enumerate(itertools.chain.from_iterable(loader)):
                 self.measures[index], self._digests[index] = facts.measures, facts.digest
                 self._most_scratch = max(self._most_scratch, facts.scratch)

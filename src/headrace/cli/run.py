@@ -20,7 +20,7 @@ from headrace.cli import hooks
 from headrace.cli.report import fail, peak_resident_bytes
 from headrace.core import host
 from headrace.core.sizes import format_size, parse_size
-from headrace.engine import resources
+from headrace.engine.run import resources
 
 _SHOWN_FAILURES = 10
 

@@ -10,21 +10,14 @@ from numpy.typing import NDArray
 
 from headrace.collate.box_fields import TEXTS, has_boxes, sort_fields, undeclared, without_declaration
 from headrace.core.context import active
-from headrace.core.footprint import is_tensor
+from headrace.core.errors import CollateError
 from headrace.core.nest import Path, field_name, rebuild
+from headrace.core.tensors import as_numpy, is_tensor
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 # A lower "rate" is something else, such as a rating.
 _LOWEST_SAMPLE_RATE = 1000
 _PYTHON_DTYPES: dict[type, type] = {int: np.int64, float: np.float64, bool: np.bool_}
-
-
-def as_numpy(value: Any) -> NDArray[Any]:
-    if is_tensor(value) and "bfloat16" in str(value.dtype).lower():  # NumPy has no such type
-        value = value.astype("float32") if hasattr(value, "astype") else value.float()
-    if hasattr(value, "detach"):
-        return np.asarray(value.detach().cpu().numpy())
-    return np.asarray(value)
 
 
 def kind_of(value: Any) -> str:
@@ -35,21 +28,6 @@ def kind_of(value: Any) -> str:
     if isinstance(value, (list, tuple)):
         return "sequence"
     return "None" if value is None else "object"
-
-
-class CollateError(ValueError):
-    """Two samples cannot share a batch. Whoever knows their names calls `naming`."""
-
-    def __init__(self, problem: str, first: int, other: int, fix: str) -> None:
-        super().__init__(problem, first, other, fix)
-
-    def __str__(self) -> str:
-        return f"{self.args[0]}\n  {self.args[3]}"
-
-    def naming(self, describe: Callable[[int], str]) -> ValueError:
-        problem, first, other, fix = self.args
-        names = [f"sample {i} is {describe(i)}" for i in dict.fromkeys((first, other))]
-        return ValueError("\n  ".join([problem, *names, fix]))
 
 
 def collate(values: Sequence[Any], path: Path = ()) -> Any:

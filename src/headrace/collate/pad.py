@@ -9,21 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace.collate.box_fields import has_boxes, sort_fields, undeclared, without_declaration
-from headrace.collate.default import (
-    collate,
-    common_kind,
-    fields_of,
-    is_array,
-    pad,
-    pad_per_box,
-)
+from headrace.collate.default import collate, common_kind, fields_of, is_array, pad, pad_per_box
 from headrace.core.errors import whole_number
-from headrace.core.footprint import is_numeric
 from headrace.core.nest import Path, leaves, map_leaves
-from headrace.core.tensors import framework_of, from_array
+from headrace.core.protocols import Stage
+from headrace.core.tensors import framework_of, from_array, is_numeric
 
 
-class Pad:
+class Pad(Stage):
     """Pads arrays, tensors and lists of numbers to the longest in the batch, and adds their lengths.
 
     Tuples (x, y) become (x, y, x_lengths, y_lengths), and dicts gain "<field>_lengths". Scalars and
@@ -31,6 +24,8 @@ class Pad:
     a mapping of axes pads only the fields that it names. The padded length is a multiple of `multiple`.
     Without such a mapping, boxes and their fields are padded on axis 0: labels with -1, the rest with 0.
     """
+
+    is_built_in = True
 
     def __init__(
         self, axis: int | Mapping[Any, int] = -1, value: float | Mapping[Any, float] = 0, multiple: int = 1

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import secrets
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -18,34 +17,54 @@ from headrace.core.keys import Draws, derive
 Head = tuple[bytes, int | None, str | None]
 
 
-class Loan(NamedTuple):
-    """An array in a mapped file, which someone may overwrite while it is being read."""
+class Cancelled(BaseException):
+    """Unwinds a thread whose work is no longer wanted. A user's `except Exception` lets it pass."""
 
-    field: str
-    array: NDArray[Any]
-    # Whether all that has been read of it so far is right.
-    is_intact: Callable[[], bool]
-    # Gives the same values, safely.
-    replacement: Callable[[], NDArray[Any]]
+
+class PassName(NamedTuple):
+    """Random names for a loader and for one of its epochs, the same in all its workers."""
+
+    loader: str
+    epoch: str
+
+
+class Storage(Protocol):
+    """Answers about remote objects, which a loader asks for ahead of time."""
+
+    def head(self, url: str) -> Head | None: ...
+
+    def stamp(self, url: str) -> Any:
+        """NotImplemented leaves the asking to the caller."""
+
+
+class Notes(Protocol):
+    """Small results that a loader keeps for later epochs, for as long as its budget can spare them."""
+
+    # Laid out as `cache/notes.py` says, for native code.
+    table: memoryview | None
+
+    def get(self, key: bytes) -> bytes | None: ...
+
+    def add(self, key: bytes, note: bytes) -> None: ...
 
 
 class Context:
-    """The sample being processed. The engine's subclass charges memory to a budget."""
+    """The sample being processed. The engine's subclasses charge memory to a budget."""
 
-    # Set by a cache that lends the next stage its field.
-    loan: Loan | None = None
+    # These exist only in a loader.
+    pass_name: PassName | None = None
+    storage: Storage | None = None
+    notes: Notes | None = None
 
     def __init__(self, seed: int, epoch: int) -> None:
         self.seed = seed
         self.epoch = epoch
-        self.position = 0
-        self.stage_number = 0
-        self.attempt = 0
-        # Raised by work that is long but alive, so that it is not taken for a stall.
-        self.pulses = 0
+        self.position = self.stage_number = self.attempt = 0
         # Made on demand; whoever starts a stage clears both.
         self.generator: np.random.Generator | None = None
-        self.dice: Draws | None = None
+        self.numbers: Draws | None = None
+
+    # Randomness
 
     def key(self) -> int:
         return derive(self.seed, self.epoch, self.position, self.stage_number, self.attempt)
@@ -56,9 +75,11 @@ class Context:
         return self.generator
 
     def draws(self) -> Draws:
-        if self.dice is None:
-            self.dice = Draws(self.key())
-        return self.dice
+        if self.numbers is None:
+            self.numbers = Draws(self.key())
+        return self.numbers
+
+    # Memory
 
     def output(self, maker: object, field: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         """Room for a field of the result: a row of the batch, if `maker` is the last stage."""
@@ -73,54 +94,24 @@ class Context:
         """
         yield np.empty(size, np.uint8)
 
+    def spare_bytes(self, most: int) -> int:
+        """How much of that is worth asking for, where less would do."""
+        return most
+
     def stacked(self, values: Sequence[Any]) -> NDArray[Any] | None:
         """A field of the batch being collated, if its values already lie side by side."""
         return None
 
-    def opens(self, path: Any) -> None:
-        """Say that the sample is about to be read from this file."""
-        if active.file_watcher:
-            active.file_watcher(os.fsdecode(path))
+    # Timing and messages
 
-    def read_ahead(self, url: str) -> Head | None:
-        """The object's start, if it was asked for ahead of time."""
-        return None
+    def spent(self, part: str, seconds: float) -> None:
+        """Attribute some of the current stage's time to a part of it."""
 
-    def stamp_ahead(self, url: str) -> tuple[Any] | None:
-        """The object's stamp, alone in a tuple, if stamps are asked for ahead of time."""
-        return None
-
-    def divides_among_ranks(self) -> None:
-        """For a stream's generator: what it yields is only this rank's part."""
-
-    def set_aside(self, most: int) -> int:
-        """For a stream's generator: as much of that as the budget gives it, until its pass ends."""
-        return most
+    def pulse(self) -> None:
+        """Say that long work is alive, so that it is not taken for a stall."""
 
     def leave_if_unwanted(self) -> None:
-        """For a stream's generator that waits: unwind it if its pass has been given up."""
-
-    def recall(self, key: bytes) -> bytes | None:
-        """What any of this loader's workers noted under that key, if it is still kept."""
-        return None
-
-    def note(self, key: bytes, data: bytes) -> None:
-        """Keep it for later epochs, for as long as the budget can spare it."""
-
-    def field_only_read_next(self) -> str | None:
-        """The field that the next stage replaces without writing to it, if there is one."""
-        return None
-
-    def may_defer(self) -> bool:
-        """Whether this stage reads a mapped file and writes a row of the batch, which both will last."""
-        return False
-
-    def defer(self, run_all: Callable[[tuple[Any, ...]], None], job: Any) -> None:
-        """Have `run_all` do this job with the next few, before the batch is made. `job[0]` is what it reads.
-
-        Threads that pass the GIL to and fro for every quick sample spend much of their time waking up.
-        """
-        run_all((job,))
+        """For code that waits: raises Cancelled once nobody wants its result."""
 
     def fatal(self, error: Exception) -> Exception:
         """Mark an error as no fault of the sample's, so that `on_error` does not drop it."""
@@ -129,14 +120,9 @@ class Context:
     def notice(self, text: str) -> None:
         """Warn the user, once for each loader, from whichever process this is."""
 
-    def spent(self, part: str, seconds: float) -> None:
-        """Attribute some of the current stage's time to a part of it."""
-
 
 class _Active(threading.local):
     context: Context | None = None
-    # Set by a cache, which has to know what its samples were made from.
-    file_watcher: Callable[[str], None] | None = None
 
 
 active = _Active()

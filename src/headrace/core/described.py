@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 
@@ -18,14 +18,6 @@ class Described:
 
     def description(self) -> Any:
         return self._arguments
-
-    def in_set(self, examples: Callable[[], Iterable[Any]]) -> Described:
-        """The op to map over the set that these records are from."""
-        return self
-
-    def wrapped(self) -> list[Any]:
-        """The functions that it runs, if its description does not hold them."""
-        return []
 
     def outdates_cache_1(self, record: Mapping[str, Any]) -> bool:
         """Whether what a cache of version 1 holds for this record was decoded otherwise than it is now.

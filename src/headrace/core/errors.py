@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from numbers import Integral
 from typing import Any
 
@@ -35,6 +35,21 @@ class BudgetError(MemoryError):
 
 class TooManyFailures(RuntimeError):
     """More samples failed than `max_failures` allows. The first failure is the `__cause__`."""
+
+
+class CollateError(ValueError):
+    """Two samples cannot share a batch. Whoever knows their names calls `naming`."""
+
+    def __init__(self, problem: str, first: int, other: int, fix: str) -> None:
+        super().__init__(problem, first, other, fix)
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}\n  {self.args[3]}"
+
+    def naming(self, describe: Callable[[int], str]) -> ValueError:
+        problem, first, other, fix = self.args
+        names = [f"sample {i} is {describe(i)}" for i in dict.fromkeys((first, other))]
+        return ValueError("\n  ".join([problem, *names, fix]))
 
 
 def add_note(error: BaseException, note: str) -> None:

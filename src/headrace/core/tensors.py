@@ -6,9 +6,27 @@ import importlib
 from functools import cache
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 _PACKAGES = {"torch": "torch", "torchvision": "torch", "paddle": "paddle", "jax": "jax", "jaxlib": "jax"}
+
+
+def is_tensor(value: Any) -> bool:
+    """Whether this is some framework's array."""
+    return not isinstance(value, np.ndarray) and hasattr(type(value), "__dlpack__")
+
+
+def is_numeric(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
+
+
+def as_numpy(value: Any) -> NDArray[Any]:
+    if is_tensor(value) and "bfloat16" in str(value.dtype).lower():  # NumPy has no such type
+        value = value.astype("float32") if hasattr(value, "astype") else value.float()
+    if hasattr(value, "detach"):
+        return np.asarray(value.detach().cpu().numpy())
+    return np.asarray(value)
 
 
 def framework_of(kind: type) -> str | None:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from headrace.core.context import current
-from headrace.core.footprint import is_tensor
 from headrace.core.nest import map_leaves
+from headrace.core.tensors import is_tensor
 
 _TAKE_ARRAYS = "ToImage", "ToPILImage", "ToTensor", "Lambda"
 

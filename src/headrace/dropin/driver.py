@@ -12,21 +12,23 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
+from headrace.core import generators
 from headrace.core.errors import whole_number
+from headrace.core.holdings import Holdings
+from headrace.core.keys import derive
 from headrace.dropin import defaults
 from headrace.dropin.fetch import NextItem, OnlyItem
-from headrace.dropin.iterator import Pass, Progress
+from headrace.dropin.iterator import Opened, Pass
 from headrace.dropin.order_state import OrderState
 from headrace.dropin.planners import DatasetSource, IterablePlanner, SamplerPlanner
-from headrace.engine.handoff import Handoff
-from headrace.engine.layout import Plan
-from headrace.engine.processes.crew import Crew
-from headrace.engine.processes.messages import Brief
-from headrace.engine.resources import Resources
+from headrace.engine.execute.code import Code
+from headrace.engine.output.handoff import Handoff
+from headrace.engine.run.layout import RunPlan
+from headrace.engine.run.resources import Resources
+from headrace.engine.run.state import Place, check_version
 from headrace.engine.settings import Settings
-from headrace.engine.state import Place, check_version
 from headrace.plan.nodes import EpochKey
-from headrace.plan.stages import Batching, PlannedStage
+from headrace.plan.stages import Batching, Ending, PlannedStage
 
 STATE_VERSION = 1
 
@@ -74,8 +76,9 @@ class Driver(ABC):
         self._epoch = self._seed = 0
         self._code: tuple[PlannedStage, Batching] | None = None
         self._planner: SamplerPlanner | None = None
-        self._latest: Progress | None = None
+        self._latest: Opened | None = None
         self._to_resume: Mapping[str, Any] | None = None
+        self._global_at_load: dict[str, Any] = {}
         # The loader that a trainer iterates in this one's place, and so has the true state.
         self.successor: Callable[[], Any] = lambda: None
 
@@ -119,6 +122,10 @@ class Driver(ABC):
         )
 
     def start(self) -> Pass:
+        return Pass(self)
+
+    def open(self) -> Opened:
+        """Draw the next pass's order."""
         arguments, order_state, saved = self.arguments(), self.order_state(), self._to_resume
         lasting, self.successor = arguments.keeps_workers, lambda: None
         if lasting:  # as in the originals, the new pass takes over the old one's workers
@@ -127,10 +134,16 @@ class Driver(ABC):
         opening = dict(saved) if saved else self._opening(order_state, arguments)
         if saved and saved["position"]:
             order_state.load_own(saved["own"])
-        with order_state.borrowing(saved["global"]) if saved else contextlib.nullcontext():
+        # Generators that the user has restored go on from there, as they did in the unbroken run.
+        now, then = order_state.save_global() if saved else {}, saved["global"] if saved else {}
+        stale = {
+            name: was for name, was in then.items() if was not in (now[name], self._global_at_load[name])
+        }
+        with order_state.borrowing(stale):
             indices, seed = self.start_sampler(opening["new_workers"])
             self._seed = self._seed if seed is None else seed
             settings = self.settings(arguments.workers, arguments.timeout)
+            settings = replace(settings, start_method=arguments.context, keeps_workers=lasting)
             if arguments.is_iterable:  # its iterator does not survive an exception
                 settings = replace(settings, on_error="raise")
             place = Place(self._epoch, opening["position"], opening["failures"])
@@ -138,12 +151,11 @@ class Driver(ABC):
                 indices = _noting_first_draw(indices, order_state, opening)
             plan = self._plan(arguments, settings, place, indices, lasting)
             if arguments.workers or saved:
-                first_draw = opening["first_draw"]
-                with order_state.borrowing(first_draw) if first_draw else contextlib.nullcontext():
+                with order_state.borrowing(opening["first_draw"] or {}):
                     plan.origin.refill()  # type: ignore[union-attr]
-        self._latest = Progress(opening, place)
-        self._epoch += saved is None
-        return Pass(self, self._latest, plan, settings, arguments)
+        opened = Opened(opening, place, plan, settings, arguments)
+        self._latest, self._epoch = opened, self._epoch + (saved is None)
+        return opened
 
     def began_delivering(self) -> None:
         """Trainers call `iter` more than once before they read, so a loaded state lasts until now."""
@@ -159,7 +171,7 @@ class Driver(ABC):
         if progress and not progress.ended:
             _, position, failures = progress.place
             if position and progress.opening["length"] is None:
-                progress.opening["length"] = self._length()
+                progress.opening["length"] = self.length()
             # Trainers that know the length never ask for the batch after the last.
             if position != progress.opening["length"]:
                 return progress.opening | {"position": position, "failures": failures}
@@ -174,12 +186,13 @@ class Driver(ABC):
             STATE_VERSION,
             ("epoch", "position", "failures", "length", "seed", "own", "global", "first_draw", "new_workers"),
         )
-        length = self._length()
+        length = self.length()
         if whole_number("the state's position", state["position"]) and state["length"] != length:
             raise ValueError(
                 f"the state was saved within {state['length']} batches, but this loader has {length}"
             )
         self.order_state().load_own(state["own"])
+        self._global_at_load = self.order_state().save_global()
         self._to_resume, self._latest = state, None
         self._epoch, self._seed = state["epoch"], state["seed"]
 
@@ -201,7 +214,7 @@ class Driver(ABC):
             **order,
         }
 
-    def _length(self) -> int | None:
+    def length(self) -> int | None:
         """A sampler may draw random numbers to count its batches, or be unable to."""
         order_state = self.order_state()
         with contextlib.suppress(Exception), order_state.borrowing(order_state.save_global()):
@@ -210,7 +223,7 @@ class Driver(ABC):
 
     def _plan(
         self, arguments: Arguments, settings: Settings, place: Place, indices: Iterator[Any], lasting: bool
-    ) -> Plan:
+    ) -> RunPlan:
         many = arguments.fetch_many if arguments.is_batched else None
         if not (lasting and self._code):
             self._code = _code_for(arguments, many)
@@ -232,12 +245,16 @@ class Driver(ABC):
             if lasting and arguments.turns_carry_over:
                 planner.next_worker = self._planner.next_worker if self._planner else planner.next_worker
                 self._planner = planner
-        if not workers:
-            return Plan(planner, last_step=arguments.last_step)
-        brief, pool = Brief([(stage,)], [(batching, ())], self.worker_set_up(self._seed)), self.resources.pool
-        return Plan(
-            planner, [], lambda: Crew(brief, arguments.context, workers, pool, lasting), arguments.last_step
-        )
+        # An iterable dataset's workers may rely on drawing alike, and then on dividing what they drew.
+        held = [] if arguments.is_iterable else [arguments.dataset, arguments.collate]
+        set_up = partial(_set_up_worker, held, self._seed, self.worker_set_up(self._seed))
+        return RunPlan(planner, [], Code([(stage,)], [Ending(batching)], set_up), arguments.last_step)
+
+
+def _set_up_worker(users: list[Any], seed: int, set_up: Callable[[int], None], number: int) -> None:
+    """A generator of the dataset's own would repeat its draws in each worker and epoch."""
+    generators.reseed(Holdings(users).generators, derive(seed, number))
+    set_up(number)
 
 
 def _option(loader: Any, name: str, default: Any = None) -> Any:
@@ -254,9 +271,8 @@ def _code_for(arguments: Arguments, many: Callable[[Any], Any] | None) -> tuple[
     else:
         read = arguments.dataset.__getitem__
     # A user's collate_fn may expect None, and filter it out.
-    stage = PlannedStage(
-        read, 0, "the dataset", may_return_none=not (arguments.collate_is_default and arguments.is_batched)
-    )
+    may_be_none = not (arguments.collate_is_default and arguments.is_batched)
+    stage = PlannedStage(read, 0, "the dataset", may_return_none=may_be_none, is_users_code=True)
     if many or not arguments.is_batched:
         return stage, Batching(1, False, OnlyItem(arguments.collate), 1)
     only_full = arguments.is_iterable and arguments.drop_last

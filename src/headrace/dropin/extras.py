@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from headrace.dropin.driver import Driver
-from headrace.engine.failures import Failure
-from headrace.engine.stats import Stats
+from headrace.engine.run.stats import Stats
+from headrace.engine.schedule.failures import Failure
 
 
 class Extras:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from headrace.collate.default import CollateError, common_kind, fields_of, holds_numbers, require_one_shape
+from headrace.collate.default import common_kind, fields_of, holds_numbers, require_one_shape
 from headrace.core.context import current
+from headrace.core.errors import CollateError
 from headrace.core.nest import Path, field_name
+from headrace.core.protocols import Stage
 from headrace.plan.stages import REJECTED
 
 _TRANSPOSED = (
@@ -66,7 +68,7 @@ class OnlyItem:
             raise ValueError(str(error)) from None
 
 
-class Explained:
+class Explained(Stage):
     """A framework's default collation, with errors that name the field and the samples."""
 
     stacks_in_place = True

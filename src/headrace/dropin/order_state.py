@@ -63,7 +63,7 @@ class OrderState(ABC):
     @contextmanager
     def borrowing(self, state: dict[str, Any]) -> Iterator[None]:
         """Run with the global generators as they once were, and then leave them as they are now."""
-        now = self.save_global()
+        now = {name: part for name, part in self.save_global().items() if name in state} if state else {}
         try:
             self._load_global(state)
             yield
@@ -71,11 +71,14 @@ class OrderState(ABC):
             self._load_global(now)
 
     def _load_global(self, state: dict[str, Any]) -> None:
-        words, gauss = state["random"]
-        random.setstate((3, tuple(np.frombuffer(from_text(words), "<u4").tolist()), gauss))
-        if state["numpy"]:
+        """Those that it has."""
+        if "random" in state:
+            words, gauss = state["random"]
+            random.setstate((3, tuple(np.frombuffer(from_text(words), "<u4").tolist()), gauss))
+        if state.get("numpy"):
             words, position, has_gauss, gauss = state["numpy"]
             np.random.set_state(
                 ("MT19937", np.frombuffer(from_text(words), "<u4"), position, has_gauss, gauss)
             )
-        self.load_framework(state["framework"])
+        if "framework" in state:
+            self.load_framework(state["framework"])

@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from headrace.core.errors import printable
-from headrace.plan.nodes import EpochKey, Route, Source
+from headrace.plan.nodes import Data, EpochKey, Route
 from headrace.plan.schedule import POSITIONS_PER_STEP, Planner, Work, substitute_key
-from headrace.plan.stages import Batching, PlannedStage
+from headrace.plan.stages import Batching, Ending, PlannedStage
 
 # Substitutes come from the indices that the sampler gives first, since it may cover only part of the dataset.
 _SUBSTITUTE_POOL = 256
 
 
-class DatasetSource(Source):
+class DatasetSource(Data):
     def __init__(self, dataset: Any, stage: PlannedStage) -> None:
         self.data = dataset
         self.routes = (Route(self, (stage,)),)
@@ -40,7 +40,7 @@ def _path_of(dataset: Any, index: Any) -> str:
     return ""
 
 
-class _Dealer(Planner):
+class _InTurn(Planner):
     assigns_workers = True
 
     def __init__(self, stage: PlannedStage, batching: Batching, workers: int, depth: int) -> None:
@@ -65,7 +65,12 @@ class _Dealer(Planner):
         first = step * POSITIONS_PER_STEP
         positions = range(first, first + len(inputs))
         return Work(
-            inputs, [self._stages] * len(inputs), positions, self._batching, end=step + 1, worker=worker
+            inputs,
+            [self._stages] * len(inputs),
+            positions,
+            Ending(self._batching),
+            end=step + 1,
+            worker=worker,
         )
 
     def _offer(self, work: Work) -> None:
@@ -73,9 +78,7 @@ class _Dealer(Planner):
         self._ready.append(work)
 
 
-class SamplerPlanner(_Dealer):
-    may_sprint = True
-
+class SamplerPlanner(_InTurn):
     def __init__(
         self,
         batches: Iterator[list[Any]],
@@ -130,7 +133,7 @@ class SamplerPlanner(_Dealer):
         return f"batch {position // POSITIONS_PER_STEP}"
 
 
-class IterablePlanner(_Dealer):
+class IterablePlanner(_InTurn):
     """Asks each worker in turn for a batch, until it has none left."""
 
     def __init__(

@@ -10,6 +10,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from headrace.core.errors import whole_number
@@ -17,18 +18,17 @@ from headrace.core.footprint import weigh
 from headrace.dropin import defaults
 from headrace.dropin.fetch import NextItem
 from headrace.dropin.planners import IterablePlanner
-from headrace.engine.budget import Account, Budget
-from headrace.engine.epoch import Epoch
-from headrace.engine.layout import Plan
-from headrace.engine.processes.crew import Crew
-from headrace.engine.processes.messages import Brief
-from headrace.engine.resources import Resources
-from headrace.engine.run import Run
+from headrace.engine.execute.code import Code
+from headrace.engine.memory.budget import LAST, Account, shared_budget
+from headrace.engine.run.epoch import Epoch, Progress
+from headrace.engine.run.layout import RunPlan
+from headrace.engine.run.resources import Resources
+from headrace.engine.run.run import Run
+from headrace.engine.run.state import Place
 from headrace.engine.settings import Settings
-from headrace.engine.state import Place
-from headrace.engine.window import WINDOWS_SHARE, ShuffleWindow
+from headrace.engine.streams.window import WINDOWS_SHARE, ShuffleWindow
 from headrace.io.spill import SpillFile
-from headrace.plan.stages import Batching, PlannedStage
+from headrace.plan.stages import Batching, Ending, PlannedStage
 from headrace.plan.stream import Section
 
 Reader = Callable[[], Iterable[Any]]
@@ -55,7 +55,7 @@ class Mapped:
         policy = defaults.on_error(), defaults.max_failures(), defaults.SAMPLE_TIMEOUT
         settings = Settings(0, self._workers, "threads", *policy, ahead=ahead)
         yield from _run(
-            Plan(lambda: source(), [Section(stages=stages)]), next(self._passes), settings, Resources(None)
+            RunPlan(lambda: source(), [Section(stages=stages)]), next(self._passes), settings, Resources(None)
         )
 
 
@@ -67,16 +67,14 @@ class InProcesses:
     def __call__(self) -> Iterator[Any]:
         count, resources, own = len(self._readers), Resources(None), _OwnReader(self._readers)
         parcel = min(_PARCEL, max(self._ahead // count, 1)) if self._ahead > 0 else _PARCEL
-        stage, batching = (
-            PlannedStage(NextItem(own, False), 0, "the reader"),
-            Batching(parcel, False, list, 1),
-        )
-        brief, context = Brief([(stage,)], [(batching, ())], own.choose), multiprocessing.get_context("fork")
+        stage = PlannedStage(NextItem(own, False), 0, "the reader", is_users_code=True)
+        batching, context = Batching(parcel, False, list, 1), multiprocessing.get_context("fork")
         planner = IterablePlanner(
             0, stage, batching, count, count * min(max(self._ahead // (count * parcel), 1), 4)
         )
-        plan = Plan(planner, [], lambda: Crew(brief, context, count, resources.pool, lasting=False))
-        settings = Settings(0, count, "processes", "raise", 0, defaults.SAMPLE_TIMEOUT)
+        plan = RunPlan(planner, [], Code([(stage,)], [Ending(batching)], own.choose))
+        policy = "raise", 0, defaults.SAMPLE_TIMEOUT
+        settings = Settings(0, count, "processes", *policy, start_method=context, keeps_workers=False)
         yield from itertools.chain.from_iterable(_run(plan, 0, settings, resources))
 
 
@@ -93,33 +91,18 @@ class _OwnReader:
         return map(copy.deepcopy, self._readers[self._number]())
 
 
-def _run(plan: Plan, epoch: int, settings: Settings, resources: Resources) -> Iterator[Any]:
+def _run(plan: RunPlan, epoch: int, settings: Settings, resources: Resources) -> Iterator[Any]:
     try:
-        yield from Epoch(None, Run(plan, Place(epoch), settings, resources), resources)
+        start_run = partial(Run, plan, settings=settings, resources=resources)
+        yield from Epoch(partial(Progress, Place(epoch), start_run), resources)
     finally:
         resources.close(wait=False)
 
 
-class _Store:
-    """A tenant of the budget with nothing to wait for and nothing to give up."""
-
-    def __init__(self, budget: Budget) -> None:
-        self._budget = budget
-
-    @property
-    def last_served(self) -> int:
-        return self._budget.served
-
-    def is_urgent(self, account: Account) -> bool:
-        return False
-
-    def give_way(self, account: Account) -> bool:
-        return False
-
-
 def _new_account() -> Account:
-    pool = Resources(None).pool
-    return Account(pool, _Store(pool.budget), 0, int(pool.budget.limit * WINDOWS_SHARE))
+    budget = shared_budget()
+    with budget.lock:
+        return Account(budget, budget.new_pool(), None, LAST, int(budget.limit * WINDOWS_SHARE))
 
 
 class Shuffled:
@@ -131,7 +114,7 @@ class Shuffled:
 
     def __call__(self) -> Iterator[Any]:
         window = ShuffleWindow(self._size, random.getrandbits(64), _new_account(), "item {}".format)
-        items = ((number, *weigh(sample)) for number, sample in enumerate(self._source()))
+        items = ((number, *weigh(sample, copy=True)) for number, sample in enumerate(self._source()))
         for _, sample, _ in window.shuffle(items):
             yield sample
 
@@ -144,11 +127,9 @@ class Cached:
         self._reading = threading.Lock()
         self._in_memory: list[Any] = []
         self._offsets: list[int] = []
-        for sample, size in map(weigh, source()):
+        for sample, size in (weigh(sample, copy=True) for sample in source()):
             with account.budget.lock:
-                total = account.used + size
-                if fits := not self._offsets and total <= account.ceiling and account.try_reserve(total):
-                    account.use(size)
+                fits = not self._offsets and account.try_use(size)
             if fits:
                 self._in_memory.append(sample)
             else:

@@ -41,7 +41,7 @@ def _chunks_in(file: IO[bytes]) -> Iterator[bytes]:
 
 class _Downloads:
     def __init__(self, urls: Sequence[str]) -> None:
-        room = current().set_aside(_MOST_AHEAD) if urls else 0
+        room = current().spare_bytes(_MOST_AHEAD) if urls else 0
         self._chunk = min(max(room // 8, _SMALLEST_CHUNK), _LARGEST_CHUNK)
         # One chunk is being read, and an arriving one exists twice for a moment.
         self._room = room - 2 * self._chunk

@@ -7,7 +7,7 @@ import os
 from typing import Any
 
 from headrace.core.context import active
-from headrace.io import origins
+from headrace.io import origins, watching
 from headrace.io.urls import is_url
 
 _HEADER_BYTES = 1 << 15
@@ -20,8 +20,8 @@ def open_raw(path: Any) -> tuple[io.RawIOBase, int]:
 
         if not active.context:  # in a pipeline, URLs are data
             origins.name_unless_listed(path)
-        head = active.context.read_ahead(path) if active.context else None
-        remote = RemoteFile(path, head)
+        storage = active.context and active.context.storage
+        remote = RemoteFile(path, storage.head(path) if storage else None)
         return remote, remote.size
     file = io.FileIO(path)
     return file, os.fstat(file.fileno()).st_size
@@ -43,7 +43,6 @@ def read_bytes(path: str | os.PathLike[str]) -> bytes:
 
     In a map, a URL that is the record's `path` is fetched ahead of time, as it is for `Load`.
     """
-    if active.context:
-        active.context.opens(path)
+    watching.opens(path)
     with open_raw(path)[0] as file:
         return file.readall()

@@ -8,44 +8,49 @@ from __future__ import annotations
 
 import itertools
 import math
-import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
-from headrace.engine.budget import Account, Cancelled
-from headrace.engine.buffers import Pool
+from headrace.core.context import Cancelled
 from headrace.io.urls import url_in
-from headrace.plan.schedule import Work
 
 if TYPE_CHECKING:
     from headrace.io.replies import Part
     from headrace.io.stamp import Stamp
     from headrace.io.stamps import Stamps
 
-READ_AHEAD_SHARE = 1 / 4
 _MOST_AHEAD = 256
 _UNUSED_IN_A_ROW = 32
 # A request asks for this many times the usual size, since nothing tells an object's size beforehand.
 _MARGIN = 4
 # Of 48 kHz stereo. A recording that is larger than its segment could be is not fetched whole.
 _BYTES_A_SECOND = 192_000
-# By the pool, which lasts as long as its loader does.
-_stamps: weakref.WeakKeyDictionary[Pool, Stamps] = weakref.WeakKeyDictionary()
+# By an object that lasts as long as its loader does.
+_stamps: weakref.WeakKeyDictionary[Any, Stamps] = weakref.WeakKeyDictionary()
+
+# Its position and its record.
+Sample = tuple[int, Any]
 
 
 class Samples(Protocol):
-    """A queue, as its read-ahead sees it."""
+    def coming(self) -> Iterator[Sample]:
+        """Those that are planned, and not done."""
 
-    @property
-    def last_served(self) -> int: ...
+    def plan_further(self) -> list[Sample]: ...
 
-    def coming(self) -> Iterator[tuple[Work, int]]:
-        """The slots that are planned, and not done."""
 
-    def plan_further(self) -> Work | None: ...
+class Room(Protocol):
+    """A part of the budget."""
+
+    ceiling: int
+    closed: bool
+
+    def try_use(self, size: int) -> bool: ...
+
+    def release(self, size: int) -> None: ...
 
 
 @dataclass(eq=False)
@@ -61,10 +66,16 @@ class _Fetch:
 class ReadAhead:
     """Only `take` and `stamp` are called without the budget's lock."""
 
-    def __init__(self, pool: Pool, samples: Samples) -> None:
-        self._samples = samples
-        self._pool, self._budget = pool, pool.budget
-        self._account = Account(pool, self, sys.maxsize, int(pool.budget.limit * READ_AHEAD_SHARE))
+    def __init__(
+        self,
+        room: Room,
+        soon: Callable[[Callable[[], object]], None],
+        lock: Any,
+        samples: Samples,
+        owner: Any,
+    ) -> None:
+        """`soon` runs a function under the lock. Stamps are remembered for as long as `owner` lives."""
+        self._account, self._soon, self._lock, self._samples, self._owner = room, soon, lock, samples, owner
         self.is_awake = False
         # By position, in the order of their samples.
         self._started: dict[int, _Fetch] = {}
@@ -74,12 +85,11 @@ class ReadAhead:
         self._usual_size = 0.0
         self._asking: list[Future[None]] = []
 
-    def take(self, work: Work, slot: int, url: str, is_unwanted: Callable[[], bool]) -> Part:
+    def take(self, position: int, record: Any, url: str, is_unwanted: Callable[[], bool]) -> Part:
         from headrace.io import objects
 
-        position = work.positions[slot]
-        with self._budget.lock:
-            fetch = self._started.get(position) or self._waiting.get(position) or _fetch_for(work, slot)
+        with self._lock:
+            fetch = self._started.get(position) or self._waiting.get(position) or _fetch_for(record)
             if fetch and fetch.url != url:
                 fetch = None  # another file, such as a mask or a substitute's
             if fetch and self.is_awake:
@@ -93,7 +103,7 @@ class ReadAhead:
                 future = objects.start(objects.head(url))
         head = future.result()
         if fetch:
-            with self._budget.lock:
+            with self._lock:
                 self._drop(position)
                 self._usual_size += (len(head.data) - self._usual_size) / (32 if self._usual_size else 1)
                 if not self.is_awake and not self._account.closed:
@@ -101,31 +111,31 @@ class ReadAhead:
                 self._start_more()
         return head
 
-    def stamp(self, work: Work, slot: int, url: str) -> Stamp | None:
+    def stamp(self, record: Any, url: str) -> Stamp | None:
         """For a cache. With the first of its records' objects that is new, it asks about those to come."""
         from headrace.io import objects, stamps
 
-        with self._budget.lock:
-            known = _stamps.get(self._pool) or _stamps.setdefault(self._pool, stamps.Stamps())
+        with self._lock:
+            known = _stamps.get(self._owner) or _stamps.setdefault(self._owner, stamps.Stamps())
         if known.is_new(url):
-            with self._budget.lock:
-                if (own := _fetch_for(work, slot)) and own.url == url and not self._account.closed:
+            with self._lock:
+                if url_in(record) == url and not self._account.closed:
                     self._asking = [asking for asking in self._asking if not asking.done()]
                     self._asking.append(objects.start(known.find_all(self._coming_urls())))
         return known.of(url)
 
     def _coming_urls(self) -> list[str]:
         coming = list(itertools.islice(self._samples.coming(), _MOST_AHEAD))
-        while len(coming) < _MOST_AHEAD and (work := self._samples.plan_further()):
-            coming += [(work, slot) for slot in range(len(work.inputs))]
+        while len(coming) < _MOST_AHEAD and (more := self._samples.plan_further()):
+            coming += more
             if self.is_awake:
-                self.offer(work, range(len(work.inputs)))
-        return [fetch.url for work, slot in coming if (fetch := _fetch_for(work, slot))]
+                self.offer(more)
+        return [url for _, record in coming if (url := url_in(record))]
 
-    def offer(self, work: Work, slots: Iterable[int]) -> None:
-        for slot in slots:
-            if fetch := _fetch_for(work, slot):
-                self._waiting.setdefault(work.positions[slot], fetch)
+    def offer(self, samples: Iterable[Sample]) -> None:
+        for position, record in samples:
+            if fetch := _fetch_for(record):
+                self._waiting.setdefault(position, fetch)
 
     def passed(self, positions: Iterable[int]) -> None:
         """Those samples are done with."""
@@ -138,20 +148,10 @@ class ReadAhead:
 
     def close(self) -> None:
         self._sleep()
-        self._account.close()
         for asking in self._asking:
             asking.cancel()
 
-    # As the budget's tenant
-
-    @property
-    def last_served(self) -> int:
-        return self._samples.last_served
-
-    def is_urgent(self, account: Account) -> bool:
-        return False
-
-    def give_way(self, account: Account) -> bool:
+    def give_way(self, account: object) -> bool:
         if account is self._account or not self._started:
             return False
         self._put_back()
@@ -178,9 +178,9 @@ class ReadAhead:
     def _offer_missing(self) -> None:
         """They go first, in place of the fetches that are needed last."""
         missing = {
-            work.positions[slot]: fetch
-            for work, slot in self._samples.coming()
-            if not self._knows(work.positions[slot]) and (fetch := _fetch_for(work, slot))
+            position: fetch
+            for position, record in self._samples.coming()
+            if not self._knows(position) and (fetch := _fetch_for(record))
         }
         for _ in range(min(len(missing), len(self._started))):
             self._put_back()
@@ -188,14 +188,11 @@ class ReadAhead:
 
     def _wake(self, taken: int) -> None:
         self.is_awake, self._unused = True, 0
-        self._budget.tenants.append(self)
         self._taken = {taken}
         self._offer_missing()
 
     def _sleep(self) -> None:
-        if self.is_awake:
-            self.is_awake = False
-            self._budget.tenants.remove(self)
+        self.is_awake = False
         self._waiting.clear()
         for position in list(self._started):
             self._drop(position)
@@ -207,9 +204,9 @@ class ReadAhead:
 
         while self._in_flight < objects.MOST_IN_FLIGHT and len(self._started) < _MOST_AHEAD:
             if not self._waiting:
-                if (work := self._samples.plan_further()) is None:
+                if not (more := self._samples.plan_further()):
                     return
-                self.offer(work, range(len(work.inputs)))
+                self.offer(more)
                 continue
             position, fetch = next(iter(self._waiting.items()))
             most = int(min(_MARGIN * self._usual_size, self._account.ceiling // 16, fetch.useful))
@@ -225,7 +222,7 @@ class ReadAhead:
         def may_grow(size: int) -> bool:
             if size > min(self._account.ceiling // 4, fetch.useful):
                 return False
-            with self._budget.lock:
+            with self._lock:
                 return fetch.in_flight and self._resize(fetch, size)
 
         size = 0
@@ -234,7 +231,7 @@ class ReadAhead:
             size = len(head.data)
             return head
         finally:
-            self._budget.soon(lambda: self._arrived(fetch, size))
+            self._soon(lambda: self._arrived(fetch, size))
 
     def _arrived(self, fetch: _Fetch, size: int) -> None:
         if fetch.in_flight:
@@ -246,17 +243,10 @@ class ReadAhead:
         self._resize(fetch, size)
 
     def _resize(self, fetch: _Fetch, size: int) -> bool:
-        account, more = self._account, size - fetch.size
-        if more <= 0:
-            account.release(-more)
-        elif (
-            self._budget.waiting
-            or account.used + more > account.ceiling
-            or not account.try_reserve(account.used + more)
-        ):
+        if size <= fetch.size:
+            self._account.release(fetch.size - size)
+        elif not self._account.try_use(size - fetch.size):
             return False
-        else:
-            account.use(more)
         fetch.size = size
         return True
 
@@ -271,13 +261,7 @@ class ReadAhead:
         return fetch is not None
 
 
-def _fetch_for(work: Work, slot: int) -> _Fetch | None:
-    value, stages = work.inputs[slot], work.stages[slot]
-    if stages and stages[0].is_lookup:
-        try:
-            value = stages[0].fn(value)
-        except Exception:
-            return None  # it is raised again, at its place in the order
+def _fetch_for(value: Any) -> _Fetch | None:
     if not (url := url_in(value)):
         return None
     seconds = value.get("duration") if isinstance(value, dict) and "offset" in value else None

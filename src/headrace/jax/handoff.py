@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.engine.handoff import Handoff
+from headrace.engine.output.handoff import Handoff
 
 
 def handoff_to(device: Any) -> Handoff:

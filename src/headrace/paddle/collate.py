@@ -9,8 +9,8 @@ import numpy as np
 from paddle.io.dataloader import collate as original
 
 from headrace.core.context import current
-from headrace.core.footprint import is_numeric
 from headrace.core.nest import map_leaves
+from headrace.core.tensors import is_numeric
 from headrace.paddle.tensors import to_array
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import paddle
 from numpy.typing import NDArray
 
-from headrace.engine.handoff import Handoff, pin_with
+from headrace.engine.output.handoff import Handoff, pin_with
 from headrace.paddle.tensors import from_array
 
 # Paddle would take uint16 for bfloat16, and has almost no kernels for the other two.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from headrace.core.sizes import MiB
-from headrace.plan.nodes import Node, Source
+from headrace.plan.nodes import Data, Node
 
 MOST_EXAMPLES = 128
 # Of what is copied to a worker process.
@@ -22,7 +22,7 @@ class Examples:
 
     def __init__(self, node: Node) -> None:
         lookups = (route.origin for route in node.routes if route.stages and route.stages[0].is_lookup)
-        self._sets: list[Sequence[Any]] = [origin.data for origin in lookups if isinstance(origin, Source)]
+        self._sets: list[Sequence[Any]] = [origin.data for origin in lookups if isinstance(origin, Data)]
 
     def __call__(self) -> Iterator[Any]:
         for data in self._sets:

@@ -52,8 +52,8 @@ class EpochPart(NamedTuple):
 
 
 def parts_on(world_size: int, steps: int, earlier: Sequence[EpochPart]) -> tuple[EpochPart, ...]:
-    """The epoch's stints, once it goes on with that many ranks."""
-    if not (earlier := [stint for stint in earlier if stint.done]):
+    """The epoch's parts, once it goes on with that many ranks."""
+    if not (earlier := [part for part in earlier if part.done]):
         return (EpochPart(world_size, steps),)
     last = earlier[-1]
     if last.world_size == world_size:
@@ -61,29 +61,29 @@ def parts_on(world_size: int, steps: int, earlier: Sequence[EpochPart]) -> tuple
     return (*earlier, EpochPart(world_size, -(-(last.steps - last.done) * last.world_size // world_size)))
 
 
-class Dealer:
+class StepFiller:
     def __init__(self, read: Callable[[RankPass], Generator[Item, None, None]], step_size: int) -> None:
         self._read = read
         self._step_size = step_size
 
-    def items(self, stints: Sequence[EpochPart], rank: int) -> Generator[Item, None, None]:
-        """All that the rank gets in the last stint."""
-        with closing(self._without_end(stints, rank)) as items:
-            yield from itertools.islice(items, stints[-1].steps * self._step_size)
+    def items(self, parts: Sequence[EpochPart], rank: int) -> Generator[Item, None, None]:
+        """All that the rank gets in the last part."""
+        with closing(self._without_end(parts, rank)) as items:
+            yield from itertools.islice(items, parts[-1].steps * self._step_size)
 
-    def _without_end(self, stints: Sequence[EpochPart], rank: int) -> Generator[Item, None, None]:
-        world_size = stints[-1].world_size
+    def _without_end(self, parts: Sequence[EpochPart], rank: int) -> Generator[Item, None, None]:
+        world_size = parts[-1].world_size
         count, own = (
             0,
-            self._inherited(stints, rank) if len(stints) > 1 else self._read(RankPass(rank, world_size)),
+            self._inherited(parts, rank) if len(parts) > 1 else self._read(RankPass(rank, world_size)),
         )
         with closing(own):
             for count, item in enumerate(own, 1):  # noqa: B007
                 yield item
-        if (steps := -(-count // self._step_size)) < _FEW_STEPS * stints[-1].steps - 1:
+        if (steps := -(-count // self._step_size)) < _FEW_STEPS * parts[-1].steps - 1:
             log.warning(
                 "headrace: rank %d's part of the stream ended after %d of its %d steps; the rest are repeats",
-                *(rank, steps, stints[-1].steps),
+                *(rank, steps, parts[-1].steps),
             )
         last_with_items = 0
         for lap in itertools.count(1):
@@ -94,12 +94,12 @@ class Dealer:
                     last_with_items = lap
                     yield position | PADDING, value, size
 
-    def _inherited(self, stints: Sequence[EpochPart], rank: int) -> Generator[Item, None, None]:
+    def _inherited(self, parts: Sequence[EpochPart], rank: int) -> Generator[Item, None, None]:
         """What the ranks before had left is laid end to end and cut evenly, so each reads few of them."""
-        before, world_size = stints[-2], stints[-1].world_size
+        before, world_size = parts[-2], parts[-1].world_size
         done, left = before.done * self._step_size, (before.steps - before.done) * self._step_size
         start, stop = (-(-left * before.world_size * edge // world_size) for edge in (rank, rank + 1))
         for old_rank in range(start // left, -(-stop // left)) if start < stop else ():
             own_start, own_stop = max(start - old_rank * left, 0), min(stop - old_rank * left, left)
-            with closing(self.items(stints[:-1], old_rank)) as items:
+            with closing(self.items(parts[:-1], old_rank)) as items:
                 yield from itertools.islice(items, done + own_start, done + own_stop)

@@ -12,7 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace.core.errors import path_hint, without_credentials
+from headrace.core.footprint import weigh
 from headrace.core.keys import derive, hash_each
+from headrace.core.protocols import Group, Source
 from headrace.plan.permutation import Indices, permute
 from headrace.plan.stages import Batching, PlannedStage
 
@@ -38,7 +40,7 @@ class EpochKey:
 class Route:
     """Where an element comes from, and the stages that it then passes through."""
 
-    origin: Source | Batch
+    origin: Data | Batch
     stages: tuple[PlannedStage, ...]
     # Set inside a subset, whose members must not change with the epoch.
     frozen: bool = False
@@ -70,15 +72,28 @@ class Node(ABC):
         )
 
 
-class Source(Node):
+class Data(Node):
+    """A source, or anything else with `len` and `[i]`."""
+
     def __init__(self, data: Any) -> None:
         self.data = data
         self.length = len(data)
-        in_memory = type(data) in (list, tuple, range, np.ndarray, np.memmap) or hasattr(
-            data, "describe_record"
+        is_source = isinstance(data, Source)
+        is_lookup = is_source or type(data) in (list, tuple, range, np.ndarray, np.memmap)
+        read = PlannedStage(
+            *(data.__getitem__, 0, "source"),
+            is_users_code=not is_lookup,
+            shares_results=not is_source and type(data) is not range,
+            is_lookup=is_lookup,
+            run_many=self._read_many if is_lookup else None,
         )
-        self.routes = (Route(self, (PlannedStage(data.__getitem__, 0, "source", is_lookup=in_memory),)),)
+        self.routes = (Route(self, (read,)),)
         self.stable = True
+
+    def _read_many(self, indices: list[int], group: Group) -> list[Any]:
+        if isinstance(self.data, Source):
+            return self.data.read_many(indices)
+        return [weigh(self.data[index], copy=True)[0] for index in indices]
 
     def resolve(self, positions: Indices, key: EpochKey) -> tuple[Indices, Indices]:
         return np.zeros_like(positions), positions
@@ -87,8 +102,8 @@ class Source(Node):
         return str(self.length)
 
     def describe(self, index: int) -> str:
-        if hasattr(self.data, "describe_record"):
-            return f"index {index}, {self.data.describe_record(index)}"
+        if isinstance(self.data, Source) and (place := self.data.describe_record(index)):
+            return f"index {index}, {place}"
         # Only a list is safe to look into: any other __getitem__ may be what failed.
         if isinstance(self.data, (list, tuple)) and index < len(self.data):
             record = self.data[index]

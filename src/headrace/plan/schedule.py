@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
 
 from headrace.core.keys import derive
-from headrace.plan.nodes import Batch, EpochKey, Map, Node, Route, Source
+from headrace.plan.nodes import Batch, Data, EpochKey, Map, Node, Route
 from headrace.plan.share import ALONE, Share
-from headrace.plan.stages import Batching, PlannedStage
+from headrace.plan.stages import Ending, Stages
 
 # Positions are resolved this many at a time, which spreads NumPy's cost per call.
 _BLOCK = 2048
@@ -28,17 +28,19 @@ class Substitutes(Protocol):
 
 @dataclass
 class Work:
-    """Consecutive samples: one batch, or a run of single samples if `batching` is None."""
+    """Consecutive samples: a batch or a part of one or, without an `ending`, a run of single samples."""
 
     inputs: list[Any]
-    stages: list[tuple[PlannedStage, ...]]
+    stages: list[Stages]
     positions: Sequence[int]
-    batching: Batching | None = None
-    batch_stages: tuple[PlannedStage, ...] = ()
-    # The rest is for pipelines, whose inputs are record indices.
+    ending: Ending | None = None
+    # For a pipeline, whose inputs are record indices. Its work can be thrown away and done again.
     routes: Sequence[Route] = ()
     order: Substitutes | None = None
     end: int = 0
+    # For a stream: the bytes of each input, and whether more of the batch is to come.
+    sizes: list[int] = field(default_factory=list)
+    is_partial: bool = False
     # The worker that must do it, where a drop-in's original fixes that.
     worker: int | None = None
     # How many samples it counts as, if its one input stands for a whole batch.
@@ -50,11 +52,26 @@ class Work:
 
     def cut(self, count: int) -> Work:
         """Keep the first `count` single samples, and return the others."""
-        rest = Work(self.inputs[count:], self.stages[count:], self.positions[count:])
-        rest.routes, rest.order, rest.keeps_count = self.routes[count:], self.order, self.keeps_count
-        self.inputs, self.stages = self.inputs[:count], self.stages[:count]
-        self.positions, self.routes = self.positions[:count], self.routes[:count]
+        rest = replace(self, **{name: getattr(self, name)[count:] for name in _FOR_EACH_SAMPLE})
+        for name in _FOR_EACH_SAMPLE:
+            setattr(self, name, getattr(self, name)[:count])
         return rest
+
+    def extend(self, more: Work) -> None:
+        for name in _FOR_EACH_SAMPLE:
+            setattr(self, name, [*getattr(self, name), *getattr(more, name)])
+        self.is_partial = more.is_partial
+
+    def record(self, slot: int) -> tuple[int, Any]:
+        """A sample's position and its record, as far as that is known without running the user's code."""
+        value, stages = self.inputs[slot], self.stages[slot]
+        try:
+            return self.positions[slot], stages[0].fn(value) if stages and stages[0].is_lookup else value
+        except Exception:
+            return self.positions[slot], None  # it is raised again, at its place in the order
+
+
+_FOR_EACH_SAMPLE = "inputs", "stages", "positions", "routes", "sizes"
 
 
 class Order:
@@ -109,14 +126,14 @@ def counted_node(root: Node) -> Node:
 
 
 class Planner(ABC):
-    """Hands out an epoch's work in order."""
+    """Offers an epoch's work in order. Pipelines, streams and samplers all do it this way."""
 
-    # Whether `next_work` returning None means the end, and not just a pause until `refill`.
+    # Whether `next_work` returning None means the end, and not just a pause.
     is_complete = True
-    # Whether each piece of work names its worker.
+    # What to raise after the last work.
+    error: BaseException | None = None
+    # Whether each piece of work names its worker. It then decides how far to run ahead.
     assigns_workers = False
-    # Whether its work is always a batch of records that pass through one stage.
-    may_sprint = False
 
     @abstractmethod
     def next_work(self, single_samples: int = 1) -> Work | None:
@@ -185,7 +202,7 @@ class Schedule(Planner):
             return _reordered_batch(route, index, positions.start, self._key, most)
         work, route = self._order.work_at(positions), self._root.routes[0]
         if isinstance(route.origin, Batch):
-            work.batching, work.batch_stages = route.origin.batching, route.stages
+            work.ending = Ending(route.origin.batching, route.stages)
         return work
 
     def _padding(self, position: int) -> Work:
@@ -214,10 +231,10 @@ def _reordered_batch(route: Route, index: int, step: int, key: EpochKey, most: i
     work = Order(members, key, block=0).work_at(range(start, start + count)[:most])
     first = step * POSITIONS_PER_STEP
     work.positions = range(first, first + len(work.inputs))
-    work.batching, work.batch_stages = batch.batching, route.stages
+    work.ending = Ending(batch.batching, route.stages)
     return work
 
 
 def describe_record(route: Route, index: int) -> str:
-    assert isinstance(route.origin, Source)
+    assert isinstance(route.origin, Data)
     return route.origin.describe(index)

@@ -7,14 +7,15 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from headrace.core.errors import whole_number
+from headrace.core.protocols import Stage
 from headrace.plan.examples import Examples
 from headrace.plan.nodes import Map, Node
-from headrace.plan.stages import Batching, PlannedStage, Window
+from headrace.plan.stages import Batching, Ending, PlannedStage, Stages, Window
 
 
 @dataclass(frozen=True)
@@ -25,22 +26,6 @@ class StreamContext:
     rank: int
     world_size: int
     rng: np.random.Generator
-
-
-class WatchedContext(StreamContext):
-    """Notes whether the function looks at `rank`, and so divides the data among ranks itself."""
-
-    saw_rank = False
-
-    def __getattribute__(self, name: str) -> Any:
-        if name == "rank":
-            object.__setattr__(self, "saw_rank", True)
-        return super().__getattribute__(name)
-
-    def __repr__(self) -> str:
-        """Logging it is no look at the rank."""
-        fields = vars(self)
-        return repr(StreamContext(fields["epoch"], fields["rank"], fields["world_size"], fields["rng"]))
 
 
 class Shards(ABC):
@@ -67,34 +52,53 @@ class Shards(ABC):
 class Section:
     """A stretch of a stream whose samples can be processed independently, in this order."""
 
+    # The stage before it, if each of that one's results is several samples.
+    unpacks: PlannedStage | None = None
     window: Window | None = None
-    stages: tuple[PlannedStage, ...] = ()
-    batching: Batching | None = None
-    batch_stages: tuple[PlannedStage, ...] = ()
+    stages: Stages = ()
+    ending: Ending | None = None
 
     @property
-    def filters(self) -> bool:
-        return any(stage.is_filter for stage in (*self.stages, *self.batch_stages))
+    def step_size(self) -> int:
+        return self.ending.batching.size if self.ending else 1
 
     def may_lose(self, failures_leave_gaps: bool) -> bool:
-        return self.filters or (bool(self.stages) and failures_leave_gaps)
+        filters = any(
+            stage.is_filter for stage in (*self.stages, *(self.ending.stages if self.ending else ()))
+        )
+        return filters or (bool(self.stages) and failures_leave_gaps)
+
+
+class _Unpack(NamedTuple):
+    stage: PlannedStage
 
 
 class Stream:
-    """What to load from a function that returns an iterable. It is called once per epoch."""
+    """What to load from a function that returns an iterable. It is called once per epoch.
 
-    def __init__(self, make_iterator: Callable[..., Iterable[Any]] | Node) -> None:
+    On several ranks, `sharded` says whether it yields only its own rank's part.
+    """
+
+    def __init__(
+        self, make_iterator: Callable[..., Iterable[Any]] | Node, *, sharded: bool | None = None
+    ) -> None:
         if not isinstance(make_iterator, Node) and not callable(make_iterator):
             raise TypeError(
                 f"Stream takes a function that starts a new pass, not a {type(make_iterator).__name__}: "
                 "write hr.Stream(generate) rather than hr.Stream(generate())"
             )
+        if sharded not in (None, True, False):
+            raise TypeError(f"sharded must be True or False, not {sharded!r}")
         self._origin = make_iterator
-        self._steps: tuple[PlannedStage | Window | Batching, ...] = ()
+        self._sharded = isinstance(make_iterator, Shards) or sharded
+        self._steps: tuple[PlannedStage | Window | Batching | _Unpack, ...] = ()
 
     def map(self, fn: Callable[[Any], Any]) -> Stream:
         """Transform each sample or, after `.batch`, each batch."""
-        return self._then(PlannedStage.of("map", fn, self._next_number(), self._examples()))
+        if isinstance(fn, Stage) and fn.partners:
+            raise TypeError(f"{type(fn).__name__} draws further records, which only a pipeline can give")
+        stream = self._then(stage := PlannedStage.of("map", fn, self._next_number(), self._examples()))
+        return stream._then(_Unpack(stage)) if stage.gives_several else stream
 
     def filter(self, predicate: Callable[[Any], Any]) -> Stream:
         """Keep the samples for which `predicate` is true."""
@@ -123,7 +127,7 @@ class Stream:
         before = self._origin.last_stage_number if isinstance(self._origin, Node) else 0
         return before + len(self._steps) + 1
 
-    def _then(self, step: PlannedStage | Window | Batching) -> Stream:
+    def _then(self, step: PlannedStage | Window | Batching | _Unpack) -> Stream:
         stream = copy.copy(self)
         if isinstance(self._origin, Node) and isinstance(step, PlannedStage) and not self._steps:
             stream._origin = Map(self._origin, step)
@@ -136,22 +140,37 @@ def origin_of(stream: Stream) -> Callable[..., Iterable[Any]] | Node:
     return stream._origin
 
 
+def is_sharded(stream: Stream, world_size: int) -> bool | None:
+    """None leaves it to the function, which is sharded if it iterates a loader."""
+    origin = stream._origin
+    if stream._sharded is None and world_size > 1 and callable(origin) and _takes_context(origin):
+        raise ValueError(
+            f"on {world_size} ranks, a stream whose function takes a context must say who divides the data. "
+            "Pass hr.Stream(fn, sharded=True) if it yields only the part of context.rank, and sharded=False "
+            "if it yields everything, of which each rank then keeps its share."
+        )
+    return stream._sharded
+
+
 def sections_of(stream: Stream, failures_leave_gaps: bool) -> list[Section]:
     """Cut a stream wherever a step must see which samples came out of the one before."""
     sections = [Section()]
     for step in stream._steps:
         last = sections[-1]
-        if isinstance(step, Window):
-            if last == Section():
-                sections.pop()
-            sections.append(Section(window=step))
-        elif isinstance(step, Batching):
-            if last.batching or last.may_lose(failures_leave_gaps):
-                sections.append(Section(batching=step))
+        if isinstance(step, _Unpack):
+            sections = [*sections[: -1 if last == Section() else None], Section(unpacks=step.stage)]
+        elif isinstance(step, Window):
+            if last == Section(last.unpacks):
+                sections[-1] = replace(last, window=step)
             else:
-                sections[-1] = replace(last, batching=step)
-        elif last.batching:
-            sections[-1] = replace(last, batch_stages=(*last.batch_stages, step))
+                sections.append(Section(window=step))
+        elif isinstance(step, Batching):
+            if last.ending or last.may_lose(failures_leave_gaps):
+                sections.append(Section(ending=Ending(step)))
+            else:
+                sections[-1] = replace(last, ending=Ending(step))
+        elif last.ending:
+            sections[-1] = replace(last, ending=last.ending._replace(stages=(*last.ending.stages, step)))
         else:
             sections[-1] = replace(last, stages=(*last.stages, step))
     return [] if isinstance(stream._origin, Node) and not stream._steps else sections

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace.core.errors import printable
+from headrace.core.protocols import Source
 from headrace.io.paths import join
 from headrace.io.urls import is_url
 
@@ -41,7 +42,7 @@ class Strings:
         self._bytes += encoded
 
 
-class Records:
+class Records(Source):
     """Paths under a root, with their lines if a list gave them."""
 
     def __init__(self, root: str, list_file: str | None = None) -> None:
@@ -49,19 +50,13 @@ class Records:
         self.list_file = list_file
         self.paths = Strings()
         self.lines = array("I")
-        self.classes: tuple[str, ...] = ()
-        # What `Pipeline.info` shows.
-        self.read_info: dict[str, Any] = {}
+        self.read_info = {}
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         return {"path": self.path_of(index)}
-
-    @property
-    def has_class_names(self) -> bool:
-        return bool(self.classes)
 
     def add_path(self, path: str, line: int = 0) -> None:
         """A path from a list may have been written on Windows."""

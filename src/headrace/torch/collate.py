@@ -12,8 +12,8 @@ import torch
 from torch.utils.data._utils import collate as original
 
 from headrace.core.context import current
-from headrace.core.footprint import is_numeric
 from headrace.core.nest import map_leaves
+from headrace.core.tensors import is_numeric
 from headrace.torch.tensors import from_array
 
 _dtype_of = attrgetter("dtype")

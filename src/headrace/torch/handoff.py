@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 
-from headrace.engine.handoff import Handoff, pin_with
+from headrace.engine.output.handoff import Handoff, pin_with
 
 
 def handoff_to(device: Any) -> Handoff:

@@ -16,7 +16,9 @@ from PIL import Image
 from headrace.core.context import Context, current
 from headrace.core.described import Described
 from headrace.core.keys import Draws
+from headrace.core.protocols import Group, Stage
 from headrace.core.transforms import ignores_arrays
+from headrace.io import watching
 from headrace.plan.stages import function_name
 from headrace.vision.decode.cache_1 import decodes_otherwise
 from headrace.vision.decode.conversion import WHITE
@@ -24,10 +26,10 @@ from headrace.vision.decode.decoder import MAX_PIXELS, Decoder
 from headrace.vision.decode.files import encoded_in
 from headrace.vision.decode.jpeg import Jpeg, UnusualJpeg
 from headrace.vision.decode.pillow import PillowImage
+from headrace.vision.native.many import NativeLoad
 from headrace.vision.ops.basic import Normalize, Op
 from headrace.vision.ops.detection import Letterbox
-from headrace.vision.render import kernels
-from headrace.vision.render.drawing import Source, resampling
+from headrace.vision.render.drawing import Source
 from headrace.vision.render.geometry import View
 from headrace.vision.render.kernels.types import Levels, Pixels
 from headrace.vision.render.recipe import Recipe
@@ -36,7 +38,7 @@ from headrace.vision.targets.boxes import Boxes, outdated_in_cache_1
 ImageFunction = Callable[[Pixels], Any]
 
 
-class Load(Described):
+class Load(Described, Stage):
     """Reads a record's `image`, `bytes` or `path`, applies `ops`, and sets `image`.
 
     The result is upright uint8 HWC RGB, or float32 CHW if the last op is `Normalize`. Any function of
@@ -49,6 +51,7 @@ class Load(Described):
     Records with boxes, and all if `invertible`, gain what `vision.to_original` needs.
     """
 
+    is_built_in = True
     only_reads = "image"
 
     def __init__(
@@ -82,6 +85,15 @@ class Load(Described):
             else:
                 self._functions.append(_OnPillow(op) if ignores_arrays(op) else op)
                 self._passes.append([])
+        self._native = NativeLoad.of(self._passes[0], self.levels, self._decoder.max_pixels, full_decode)
+        self.runs_many = bool(self._native) and not (self._functions or self._invertible)
+
+    def run_many(self, samples: list[Any], group: Group) -> list[Any]:
+        assert self._native
+        return self._native.run(samples, group)
+
+    def wrapped(self) -> Sequence[Any]:
+        return self._functions
 
     def in_set(self, examples: Callable[[], Iterable[Any]]) -> Load:
         load = copy.copy(self)
@@ -135,7 +147,7 @@ class Load(Described):
     def _read(self, record: dict[str, Any], boxes: Boxes | None, context: Context) -> NDArray[Any]:
         began = perf_counter()
         if record.get("bytes") is None:
-            context.opens(record["path"])
+            watching.opens(record["path"])
         if (file := encoded_in(record)) is None:
             raise TypeError(f"the record's 'path' is {type(record['path']).__name__}, and no path")
         record.pop("bytes", None)
@@ -179,9 +191,6 @@ class Load(Described):
         height, width = image.shape[:2]
         recipe = self._plan(number, (height, width), 1, boxes, context)
         out, levels = self._output(recipe, number, context)
-        if number == 0 and recipe.is_one_resample and context.may_defer():
-            context.defer(kernels.resample_all, resampling(recipe.view, Source(image), out, levels))
-            return out
         unseen, kept = recipe.scratch_bytes(height * width), _own_bytes(out)
         with context.scratch(0, unseen, kept) if unseen or kept else nullcontext():
             began = perf_counter()

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from headrace.collate.default import as_numpy
 from headrace.core.errors import printable, whole_number
+from headrace.core.tensors import as_numpy
 from headrace.pipeline import Pipeline, node_of
 from headrace.plan.nodes import Batch, Node
 from headrace.vision.load import Load

@@ -11,10 +11,11 @@ try:
 except ImportError:
     AVAILABLE = False
 else:
-    AVAILABLE = True
+    AVAILABLE, stamps_of = True, _native.stamps_of
 
 # A file that changed more lately than this could change again without its times showing it.
 _SETTLED_NS, _SETTLED_IN_WHOLE_SECONDS_NS = 50_000_000, 3_000_000_000
+_MOMENT_SECONDS = 0.005
 _numbers = itertools.count()
 
 
@@ -24,8 +25,16 @@ class Mapped:
     def __init__(self, descriptor: int) -> None:
         mapping = _native.Mapping(descriptor)
         self.data = memoryview(mapping)
-        self.may_be_read, self.is_intact = mapping.may_be_read, mapping.is_intact
-        self.number = next(_numbers)
+        self._may_be_read, self.is_intact = mapping.may_be_read, mapping.is_intact
+        self.number, self._asked_until = next(_numbers), 0.0
+
+    def may_be_read(self) -> bool:
+        """Only `is_intact` has to be exact, so a yes lasts for a moment."""
+        if (now := time.monotonic()) > self._asked_until:
+            if not self._may_be_read():
+                return False
+            self._asked_until = now + _MOMENT_SECONDS
+        return True
 
 
 def mapped(descriptor: int) -> Mapped | None:

@@ -6,3 +6,5 @@ class Mapping:
 
     def is_intact(self) -> bool:
         """Ask after reading: whether the file is still as it was when it was mapped."""
+
+def stamps_of(paths: list[str], /) -> list[list[int] | None]: ...

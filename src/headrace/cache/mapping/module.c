@@ -103,6 +103,42 @@ static int get_buffer(PyObject *self, Py_buffer *view, int flags) {
     return PyBuffer_FillInfo(view, self, range->start, (Py_ssize_t)range->size, 1, flags);
 }
 
+static long long nanoseconds(struct timespec time) { return time.tv_sec * 1000000000LL + time.tv_nsec; }
+
+static PyObject *stamp_of(const struct stat *status) {
+    return Py_BuildValue("[LLL]", (long long)status->st_size, nanoseconds(status->st_mtim), nanoseconds(status->st_ctim));
+}
+
+/* Each file's size, modification time and change time, or None. */
+static PyObject *stamps_of(PyObject *self, PyObject *paths) {
+    if (!PyList_Check(paths)) return PyErr_Format(PyExc_TypeError, "expected a list");
+    Py_ssize_t count = PyList_GET_SIZE(paths);
+    struct Asked {
+        PyObject *name;
+        struct stat status;
+        int exists;
+    } *asked = PyMem_Calloc(count, sizeof *asked);
+    if (!asked) return PyErr_NoMemory();
+    for (Py_ssize_t i = 0; i < count; i++)
+        if (!PyUnicode_FSConverter(PyList_GET_ITEM(paths, i), &asked[i].name)) PyErr_Clear();
+    Py_BEGIN_ALLOW_THREADS
+    for (Py_ssize_t i = 0; i < count; i++)
+        asked[i].exists = asked[i].name && stat(PyBytes_AS_STRING(asked[i].name), &asked[i].status) == 0;
+    Py_END_ALLOW_THREADS
+    PyObject *stamps = PyList_New(count);
+    for (Py_ssize_t i = 0; i < count; i++) {
+        PyObject *stamp = !stamps ? NULL : asked[i].exists ? stamp_of(&asked[i].status) : Py_NewRef(Py_None);
+        if (stamp)
+            PyList_SET_ITEM(stamps, i, stamp);
+        else
+            Py_CLEAR(stamps);
+        Py_XDECREF(asked[i].name);
+    }
+    PyMem_Free(asked);
+    return stamps;
+}
+
+static PyMethodDef FUNCTIONS[] = {{"stamps_of", stamps_of, METH_O, NULL}, {NULL, NULL, 0, NULL}};
 static PyMethodDef METHODS[] = {
     {"may_be_read", (PyCFunction)may_be_read, METH_NOARGS, NULL},
     {"is_intact", (PyCFunction)is_intact, METH_NOARGS, NULL},
@@ -118,7 +154,7 @@ static PyTypeObject MAPPING = {
     .tp_methods = METHODS,
     .tp_as_buffer = &BUFFER,
 };
-static struct PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, "_native", NULL, -1, NULL};
+static struct PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, "_native", NULL, -1, FUNCTIONS};
 
 PyMODINIT_FUNC PyInit__native(void) {
     PyObject *module = PyModule_Create(&MODULE);

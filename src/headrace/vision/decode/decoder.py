@@ -107,7 +107,7 @@ class Decoder:
         """None if there is no 16-bit image of unstated depth among them."""
         found = None
         for record in records:
-            context.pulses += 1
+            context.pulse()
             if (is_dim := self._is_dim(record, context)) is False:
                 return True
             found = False if is_dim else found

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import functools
-import os
 from time import perf_counter
 
 import simplejpeg
-import xxhash
 
-from headrace.cache.disk_store import DiskStore
 from headrace.core.context import Context
-from headrace.core.errors import printable
 from headrace.vision.decode import entropy
+from headrace.vision.decode.index_store import Indexes
 from headrace.vision.decode.jpeg import NARROWEST_REDUCED, Jpeg, McuGrid
 from headrace.vision.render.drawing import Source
 from headrace.vision.render.kernels.types import Area, Pixels
@@ -20,7 +16,6 @@ from headrace.vision.render.kernels.types import Area, Pixels
 # Left, top, right and bottom.
 Mcus = tuple[int, int, int, int]
 
-VERSION = 1
 # An index that would save a smaller share of the scan is not worth its memory.
 _LEAST_SAVING = 0.12
 _SMALLEST_FILE = 4096
@@ -38,16 +33,13 @@ def decode_part(jpeg: Jpeg, buffer: Pixels, reduction: int, area: Area, context:
     jpeg.file.read(jpeg.file.size)
     if not _is_worth_an_index(jpeg, reduction, area):
         return _decode_natively(jpeg, b"", reduction, area, buffer)[0]
-    began, folder = perf_counter(), os.environ.get("HEADRACE_CACHE")
-    # The key is the file's content, so no change goes unnoticed.
-    key, store = xxhash.xxh3_128_digest(jpeg.file.data), _store(folder, os.getpid()) if folder else None
-    stored = store.get(key) if store else None
-    index = context.recall(key) if stored is None else bytes(stored)
+    began, indexes = perf_counter(), Indexes(context)
+    key, index = indexes.find(0, jpeg.file.data)
     context.spent("index", perf_counter() - began)
     if index is None:
         part, index = _decode_natively(jpeg, b"", reduction, area, buffer)
         index = index or entropy.build(jpeg.file.data) or b""
-        _keep(key, index, store, context)
+        indexes.keep(0, key, index)
         if part:
             return part
     return decode_area(jpeg, index, reduction, area, buffer) if index else None
@@ -101,21 +93,3 @@ def _decode_window(
     except ValueError:
         return None  # the ordinary path explains it, or copes
     return Source(pixels, reduction, (top // reduction, left // reduction))
-
-
-def _keep(key: bytes, index: bytes, store: DiskStore | None, context: Context) -> None:
-    """An empty one says that none can be made."""
-    if store:
-        store.put(key, [index])
-        if not store.trouble:
-            return
-        context.notice(
-            f"cannot write to HEADRACE_CACHE, {printable(os.path.dirname(store.folder))} "
-            f"({store.trouble.strerror}). Training goes on, and keeps what fits of the JPEG index in memory."
-        )
-    context.note(key, index)
-
-
-@functools.lru_cache(maxsize=2)
-def _store(folder: str, process: int) -> DiskStore:
-    return DiskStore(os.path.join(os.path.abspath(os.path.expanduser(folder)), f"jpeg-index-v{VERSION}"))

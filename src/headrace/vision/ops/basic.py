@@ -6,7 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from numbers import Real
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from headrace.core.described import Described
 from headrace.core.keys import Draws
@@ -16,8 +16,24 @@ from headrace.vision.render.kernels.types import BRIGHTNESS, CONTRAST, HUE, SATU
 from headrace.vision.render.recipe import Recipe
 from headrace.vision.render.steps import Adjustment, Rotation
 
+RESIZE, RESIZE_SHORT_SIDE, CENTER_CROP, RANDOM_CROP, RANDOM_RESIZED_CROP, FLIP, FLIP_VERTICAL = range(7)
+
+
+class NativeOp(NamedTuple):
+    """An op as `native/plan.c` takes it."""
+
+    kind: int
+    size: tuple[int, int] = (1, 1)
+    filter: int = 0
+    chance: float = 0.0
+    scale: tuple[float, float] = (1.0, 1.0)
+    ratio: tuple[float, float] = (1.0, 1.0)
+
 
 class Op(Described, ABC):
+    # Only for an op that native code plans exactly as `plan` does.
+    native: NativeOp | None = None
+
     @abstractmethod
     def plan(self, recipe: Recipe, draws: Draws) -> None:
         """Decide what happens to this image."""
@@ -34,6 +50,7 @@ class Resize(Op):
         self._size = arguments.size(size)
         self._keeps_aspect = isinstance(size, Real)
         self._filter = arguments.filter_number(filter)
+        self.native = NativeOp(RESIZE_SHORT_SIDE if self._keeps_aspect else RESIZE, self._size, self._filter)
 
     def plan(self, recipe: Recipe, draws: Draws) -> None:
         size = self._size
@@ -46,6 +63,7 @@ class Resize(Op):
 class _Crop(Op):
     def __init__(self, size: Size) -> None:
         self._size = arguments.size(size)
+        self.native = NativeOp(RANDOM_CROP if self.is_random else CENTER_CROP, self._size)
 
     def _spare(self, recipe: Recipe) -> tuple[int, int]:
         (height, width), (wanted_height, wanted_width) = recipe.view.size, self._size
@@ -92,6 +110,7 @@ class RandomResizedCrop(Op):
         self._ratio = arguments.interval("ratio", ratio, 1e-6, math.inf)
         self._log_ratio = math.log(self._ratio[0]), math.log(self._ratio[1])
         self._filter = arguments.filter_number(filter)
+        self.native = NativeOp(RANDOM_RESIZED_CROP, self._size, self._filter, 0, self._scale, self._ratio)
 
     def plan(self, recipe: Recipe, draws: Draws) -> None:
         recipe.crop(*self._window(*recipe.view.size, draws))
@@ -117,6 +136,7 @@ class Flip(Op):
         self._p = arguments.probability(p)
         self._vertical = vertical
         self.is_random = 0 < p < 1
+        self.native = NativeOp(FLIP_VERTICAL if vertical else FLIP, chance=self._p)
 
     def plan(self, recipe: Recipe, draws: Draws) -> None:
         if draws.uniform() < self._p:

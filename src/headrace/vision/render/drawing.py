@@ -52,11 +52,6 @@ def _resample(view: View, source: Source, out: NDArray[Any], levels: Levels | No
     elif levels is None and view.only_crops:
         out[...] = pixels[down.low - top : down.high - top, across.low - left : across.high - left]
     else:
-        kernels.resample(*resampling(view, source, out, levels))
-
-
-def resampling(view: View, source: Source, out: NDArray[Any], levels: Levels | None) -> tuple[Any, ...]:
-    """The kernel's arguments, for a view that is not transposed."""
-    (pixels, reduction, (top, left)), y, x = source, view.y, view.x
-    filter = NEAREST if y.untouched and x.untouched else view.filter
-    return pixels, y.span(filter, reduction, top), x.span(filter, reduction, left), filter, out, levels
+        filter = NEAREST if down.untouched and across.untouched else view.filter
+        y, x = down.span(filter, source.reduction, top), across.span(filter, source.reduction, left)
+        kernels.resample(pixels, y, x, filter, out, levels)

@@ -78,14 +78,11 @@ class Recipe:
                 view.resize(height, width, view.filter)
             later = view
 
-    @property
-    def is_one_resample(self) -> bool:
-        view = self.view
-        return not (self._earlier or view.transposed or view.borders or view.adjustments)
-
     def scratch_bytes(self, source_pixels: int) -> int:
         """A bound on the intermediate images that exist at once."""
-        if self.is_one_resample and kernels.IN_USE != "fallback":
+        last = self.view
+        is_one_resample = not (self._earlier or last.transposed or last.borders or last.adjustments)
+        if is_one_resample and kernels.IN_USE != "fallback":
             return 0
         views = [*(view for view, _ in self._earlier), self.view]
         largest = max(view.y.size * view.x.size for view in views)

@@ -16,8 +16,8 @@ from headrace.collate.box_fields import (
     sort_fields,
     undeclared,
 )
-from headrace.collate.default import as_numpy
 from headrace.core.context import Context, current
+from headrace.core.tensors import as_numpy
 from headrace.vision.render.geometry import View
 from headrace.vision.render.kernels.types import Matrix, Pixels
 from headrace.vision.targets.frames import Size, boxes_are_upright

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from headrace.collate.default import as_numpy
 from headrace.core.errors import printable
+from headrace.core.tensors import as_numpy
 
 Size = tuple[int, int]
 

@@ -43,11 +43,6 @@ def resample(
         plane += np.float32(levels.bias[channel])
 
 
-def resample_all(calls: tuple[Any, ...], /) -> None:
-    for arguments in calls:
-        resample(*arguments)
-
-
 def warp(source: Pixels, matrix: Matrix, out: Pixels, /) -> None:
     size = out.shape[1], out.shape[0]
     image = Image.fromarray(source).transform(size, Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR)

@@ -61,54 +61,28 @@ static int fits(const Axis *axis, int length) {
            axis->start > -LONGEST_SIDE && axis->start + axis->extent < LONGEST_SIDE + 1.0;
 }
 
-typedef struct {
+static PyObject *resample(PyObject *self, PyObject *args) {
+    PyObject *from, *to, *levels;
     Py_buffer from_view, to_view;
     Image source;
-    Output out;
+    Output out = {0};
     Axis y, x;
-    int filter;
-} Resampling;
-
-/* On success the caller releases both views. */
-static int get_resampling(PyObject *args, Resampling *job) {
-    PyObject *from, *to, *levels;
-    Axis *y = &job->y, *x = &job->x;
-    if (!PyArg_ParseTuple(args, "O(ddiipi)(ddiipi)iOO", &from, &y->start, &y->extent, &y->low, &y->high, &y->flipped,
-                          &y->origin, &x->start, &x->extent, &x->low, &x->high, &x->flipped, &x->origin, &job->filter, &to,
-                          &levels) ||
-        get_image(from, 0, &job->from_view, &job->source) < 0)
-        return -1;
-    if (!fits(y, job->source.height) || !fits(x, job->source.width) || job->filter < NEAREST || job->filter > LANCZOS)
+    int filter, status;
+    if (!PyArg_ParseTuple(args, "O(ddiipi)(ddiipi)iOO", &from, &y.start, &y.extent, &y.low, &y.high, &y.flipped, &y.origin,
+                          &x.start, &x.extent, &x.low, &x.high, &x.flipped, &x.origin, &filter, &to, &levels) ||
+        get_image(from, 0, &from_view, &source) < 0)
+        return NULL;
+    if (!fits(&y, source.height) || !fits(&x, source.width) || filter < NEAREST || filter > LANCZOS) {
         refuse("the window lies outside the image, or the filter is unknown");
-    else if (get_output(to, levels, &job->to_view, &job->out) == 0)
-        return 0;
-    PyBuffer_Release(&job->from_view);
-    return -1;
-}
-
-/* Takes a tuple of argument tuples, and lets go of the GIL once for them all. */
-static PyObject *resample_all(PyObject *self, PyObject *calls) {
-    if (!PyTuple_Check(calls)) return refuse("expected a tuple");
-    Py_ssize_t count = PyTuple_GET_SIZE(calls), ready = 0;
-    Resampling *jobs = PyMem_Calloc(count, sizeof *jobs);
-    int status = jobs ? 0 : -1;
-    while (jobs && ready < count && get_resampling(PyTuple_GET_ITEM(calls, ready), jobs + ready) == 0) ready++;
-    if (ready == count) {
+    } else if (get_output(to, levels, &to_view, &out) == 0) {
         Py_BEGIN_ALLOW_THREADS
-        for (Resampling *job = jobs; status == 0 && job < jobs + count; job++)
-            status = headrace_resample(&job->source, &job->y, &job->x, job->filter, &job->out);
+        status = headrace_resample(&source, &y, &x, filter, &out);
         Py_END_ALLOW_THREADS
+        if (status < 0) PyErr_NoMemory();
+        PyBuffer_Release(&to_view);
     }
-    while (ready--) PyBuffer_Release(&jobs[ready].from_view), PyBuffer_Release(&jobs[ready].to_view);
-    PyMem_Free(jobs);
-    if (status < 0) return PyErr_NoMemory();
+    PyBuffer_Release(&from_view);
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
-}
-
-static PyObject *resample(PyObject *self, PyObject *args) {
-    PyObject *calls = PyTuple_Pack(1, args), *result = calls ? resample_all(self, calls) : NULL;
-    Py_XDECREF(calls);
-    return result;
 }
 
 static PyObject *warp(PyObject *self, PyObject *args) {
@@ -163,7 +137,6 @@ static PyObject *use_avx2(PyObject *self, PyObject *wanted) {
 
 static PyMethodDef METHODS[] = {
     {"resample", resample, METH_VARARGS, NULL},
-    {"resample_all", resample_all, METH_O, NULL},
     {"warp", warp, METH_VARARGS, NULL},
     {"adjust", adjust, METH_VARARGS, NULL},
     {"use_avx2", use_avx2, METH_O, NULL},

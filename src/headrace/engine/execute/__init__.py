@@ -1,0 +1,1 @@
+"""One task loop, and the transports that take a task to it."""

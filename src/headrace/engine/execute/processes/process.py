@@ -1,0 +1,178 @@
+"""One worker process, as its parent sees it: starting it, hearing from it, and ending it."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import multiprocessing
+import multiprocessing.util
+import os
+import select
+import signal
+import socket
+import sys
+import threading
+import time
+from multiprocessing.reduction import send_handle
+from typing import Any
+
+import numpy as np
+
+from headrace.engine.execute.code import Code, Shipment
+from headrace.engine.execute.context import SLOT
+from headrace.engine.execute.processes import child, containment
+from headrace.engine.execute.processes.messages import CODE, Hello
+from headrace.engine.execute.processes.server import ForkServer
+from headrace.engine.memory.shared import SharedFile, nameless_file
+from headrace.engine.schedule.task import IDLE
+
+_POLL_SECONDS = 0.05
+
+_alive: set[WorkerProcess] = set()
+# No other worker may be forked while a pipe's far end is open here: it would hide this one's death.
+_starting = threading.Lock()
+
+
+class WorkerProcess:
+    def __init__(self, starter: Any, code: Code, shared: SharedFile | None) -> None:
+        """`starter` is a fork server, or one of multiprocessing's contexts, which passes the code on."""
+        self._shared, self._is_greeted = shared, False
+        self._code: bytes | None = None
+        # How many times it has yet to say whether it could load code.
+        self.answers_due = int(not isinstance(starter, ForkServer))
+        self._offset: int | None
+        progress, self._offset = shared.allocate(mmap.PAGESIZE) if shared else (np.zeros(32, np.uint8), None)
+        self.progress = progress.data.cast("q")
+        self.progress[SLOT] = IDLE
+        self._stacks = nameless_file() if shared else None
+        with _starting:
+            self.connection, theirs = multiprocessing.Pipe()
+            with theirs:
+                if isinstance(starter, ForkServer):
+                    self._process: Any = starter.fork(theirs)
+                else:
+                    method, is_main = (
+                        starter.get_start_method(),
+                        threading.current_thread() is threading.main_thread(),
+                    )
+                    files = containment.files_open_for_reading() if method == "fork" else None
+                    arguments = theirs, code, None if method == "forkserver" else os.getpid(), is_main, files
+                    self._process = starter.Process(target=child.run, args=arguments, daemon=True)
+                    self._process.start()
+        self._poller = select.poll() if sys.platform == "linux" else None
+        if self._poller:
+            self._poller.register(self.connection, select.POLLIN)
+        _remember(self)
+
+    def prepare(self, number: int, headroom: int, shipment: Shipment | None) -> None:
+        """Send it what it lacks."""
+        if not self._is_greeted:
+            self._is_greeted = True
+            self.connection.send(Hello(number, self._offset, headroom))
+            if self._shared and self._stacks is not None:
+                send_handle(self.connection, self._shared.descriptor, self._process.pid)
+                send_handle(self.connection, self._stacks, self._process.pid)
+        if shipment and shipment.data is not self._code:
+            is_new, self._code = shipment.data != self._code, shipment.data
+            if is_new:
+                self.answers_due += 1
+                self.connection.send_bytes(CODE + shipment.data)
+
+    def has_ended(self) -> bool:
+        return self._wait(0) is not None
+
+    def has_spoken(self) -> bool:
+        """Wait a moment for a message. Raises EOFError if the process has ended."""
+        if self._poller.poll(_POLL_SECONDS * 1000) if self._poller else self.connection.poll(_POLL_SECONDS):
+            return True
+        # A process that the worker forked may hold the pipe open.
+        if self.has_ended() and not self.connection.poll():
+            raise EOFError
+        return False
+
+    def stack_now(self) -> str:
+        """For a process that is about to be stopped: the signal ends one that is still starting."""
+        if self._stacks is not None:
+            with contextlib.suppress(OSError):
+                os.kill(self._process.pid, containment.stack_signal())
+            deadline = time.monotonic() + 1
+            while not os.fstat(self._stacks).st_size and time.monotonic() < deadline:
+                time.sleep(0.01)
+            time.sleep(0.02)  # it is written piece by piece
+        threads = [part for part in self.last_words().split("\n\n") if "containment.py" not in part]
+        return "\n".join(threads).strip() or "  (unknown)"
+
+    def last_words(self) -> str:
+        """What faulthandler wrote, without its list of every loaded extension."""
+        data = b"" if self._stacks is None else os.pread(self._stacks, 1 << 16, 0)
+        return data.decode(errors="replace").partition("\nExtension modules:")[0].strip()
+
+    def fate(self) -> str:
+        code, who = self._wait(1), f"(pid {self._process.pid})"
+        if code is None or code >= 0:
+            return f"{who} closed its pipe" if code is None else f"{who} exited with status {code}"
+        name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
+        hint = ", which is what the system sends when memory runs out" if name == "SIGKILL" else ""
+        return f"{who} was killed by {name}{hint}"
+
+    def interrupt(self) -> None:
+        """End it from another thread, and wake the one that is reading from it."""
+        with contextlib.suppress(OSError, ValueError):
+            self._process.kill()
+            if sys.platform != "win32":
+                with socket.socket(fileno=os.dup(self.connection.fileno())) as pipe:
+                    pipe.shutdown(socket.SHUT_RDWR)
+
+    def ask_to_end(self) -> None:
+        """An idle worker is asked first, so that it can flush its files."""
+        with contextlib.suppress(OSError):
+            if self._is_greeted and not self.answers_due:
+                self.connection.send_bytes(b"")
+
+    def stop(self, gently: bool) -> None:
+        try:
+            _alive.remove(self)
+        except KeyError:
+            return
+        if gently and self._is_greeted and not self.answers_due:
+            self.ask_to_end()
+            self._wait(1)
+        if not self.has_ended():
+            self._process.kill()
+        ended = self._wait(5) is not None
+        self.connection.close()
+        if self._stacks is not None:
+            os.close(self._stacks)
+        if ended:
+            self._process.close()
+
+    def _wait(self, seconds: float) -> int | None:
+        """The exit code, if it ends within that time."""
+        self._process.join(seconds)
+        code: int | None = self._process.exitcode
+        return code
+
+
+def _remember(process: WorkerProcess) -> None:
+    global _guarded
+    _alive.add(process)
+    if _guarded != os.getpid():
+        _guarded = os.getpid()
+        # This runs before multiprocessing, at exit, sends its children SIGTERM and waits for them.
+        multiprocessing.util.Finalize(None, _kill_all, exitpriority=10)
+
+
+def _kill_all() -> None:
+    for process in list(_alive):
+        process.interrupt()
+
+
+def _forget_all() -> None:
+    global _starting
+    _starting = threading.Lock()
+    _alive.clear()
+
+
+_guarded = 0
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_all)

@@ -1,0 +1,1 @@
+"""The budget, and the buffers that it pays for."""

@@ -1,0 +1,1 @@
+"""From a finished batch to what the training loop gets."""

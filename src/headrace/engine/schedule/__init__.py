@@ -1,0 +1,1 @@
+"""Which work is done when."""

@@ -1,0 +1,110 @@
+/* Reads, decodes and resamples each sample in turn, so that its bytes stay in the processor's cache. */
+#define _POSIX_C_SOURCE 200809L
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "native.h"
+
+/* As in decode/indexed.py. */
+#define SMALLEST_INDEXED 4096
+#define LEAST_SAVING 0.12
+/* The decoder's tables, and its rows for each pixel of width. */
+#define DECODER_BYTES (128 << 10)
+#define COLUMN_BYTES 192
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+static void spent(Load *load, int part) {
+    double before = load->clock;
+    load->seconds[part] += (load->clock = now()) - before;
+}
+
+static int read_all(int file, uint8_t *into, size_t size) {
+    for (ssize_t count; size; into += count, size -= (size_t)count)
+        if ((count = read(file, into, size)) <= 0) return -1;
+    return 0;
+}
+
+/* Only a plain file is opened, since opening a pipe would end its writer's wait. */
+static int read_file(const char *path, Bytes room, Bytes *file) {
+    struct stat status;
+    if (stat(path, &status) < 0 || !S_ISREG(status.st_mode)) return -1;
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0) return -1;
+    int failed = fstat(descriptor, &status) < 0 || (uint64_t)status.st_size > room.size / 2;
+    *file = (Bytes){room.bytes, (size_t)status.st_size};
+    failed = failed || read_all(descriptor, file->bytes, file->size) < 0;
+    close(descriptor);
+    return -failed;
+}
+
+static int plan(const Load *load, const Sample *sample, int height, int width, View *view) {
+    if (plan_view(load->ops, load->op_count, sample->key, height, width, view) < 0) return -1;
+    return view->height == sample->out.height && view->width == sample->out.width ? 0 : -1;
+}
+
+static int draw(Load *load, const Image *image, const View *view, const Sample *sample) {
+    int status = headrace_resample(image, &view->y, &view->x, view->filter, &sample->out);
+    spent(load, TRANSFORMING);
+    return status;
+}
+
+static int decode(Load *load, Sample *sample, Jpeg *jpeg, Bytes file, Window area, uint8_t *pixels) {
+    Bytes index = {0}, made = {0};
+    double wanted = (double)(area.right - area.left) * (area.bottom - area.top);
+    int uses_index = file.size >= SMALLEST_INDEXED && wanted < (1 - LEAST_SAVING) * jpeg->width * jpeg->height;
+    int is_found = uses_index && load->find_stored && load->find_stored(load, sample, file, &index) == 0;
+    if (uses_index && !is_found) {
+        content_key(file.bytes, file.size, sample->content);
+        is_found = note_find(load->notes.bytes, load->notes.size, sample->content, &index) == 0;
+    }
+    spent(load, INDEXING);
+    /* An empty index says that none can be made. */
+    int failed = (is_found && !index.size) || jpeg_decode(jpeg, index.bytes, is_found ? index.size : 0, area, pixels, &made) < 0;
+    if (uses_index && !failed)
+        sample->index = made;
+    else
+        free(made.bytes);
+    free(index.bytes);
+    spent(load, DECODING);
+    return -failed;
+}
+
+static int load_jpeg(Load *load, Sample *sample, Jpeg *jpeg, Bytes file) {
+    View view;
+    if ((double)jpeg->height * jpeg->width > load->max_pixels || may_be_turned(jpeg)) return -1;
+    if (plan(load, sample, jpeg->height, jpeg->width, &view) < 0 || (!load->full_decode && allows_reduction(&view))) return -1;
+    Window area = {view.x.origin = view.x.low, view.y.origin = view.y.low, view.x.high, view.y.high};
+    int height = area.bottom - area.top, width = area.right - area.left;
+    /* The decoder allocates as much as the file again. The scratch pays for that by staying untouched. */
+    if (2.0 * file.size + 3.0 * height * width + DECODER_BYTES + COLUMN_BYTES * width > load->scratch.size) return -1;
+    Image image = {load->scratch.bytes + (sample->path ? file.size : 0), height, width, 3 * (ptrdiff_t)width};
+    return decode(load, sample, jpeg, file, area, image.pixels) < 0 ? -1 : draw(load, &image, &view, sample);
+}
+
+static int load_one(Load *load, Sample *sample) {
+    if (sample->image.pixels) {
+        View view;
+        if (plan(load, sample, sample->image.height, sample->image.width, &view) < 0) return -1;
+        return draw(load, &sample->image, &view, sample);
+    }
+    Bytes file = sample->file;
+    if (sample->path && read_file(sample->path, load->scratch, &file) < 0) return -1;
+    Jpeg *jpeg = jpeg_open(file.bytes, file.size);
+    spent(load, READING);
+    int status = jpeg ? load_jpeg(load, sample, jpeg, file) : -1;
+    jpeg_close(jpeg);
+    return status;
+}
+
+void load_all(Load *load, Sample *samples, size_t count) {
+    load->clock = now();
+    for (size_t i = 0; i < count; i++) samples[i].is_loaded = load_one(load, samples + i) == 0;
+}
