@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, Literal
 
 from headrace.cache.disk_store import size_of
@@ -134,6 +135,11 @@ class Loader:
         return self._next_start.epoch
 
     @property
+    def sampler(self) -> Any:
+        """Only for its `set_epoch`, which trainers such as Lightning look for here."""
+        return SimpleNamespace(set_epoch=self._follow_trainer)
+
+    @property
     def rank(self) -> int:
         return self._share().rank
 
@@ -223,6 +229,12 @@ class Loader:
             run, self._started = self._started.run, None
             if run:
                 run.close(wait=False)
+
+    def _follow_trainer(self, epoch: int) -> None:
+        """Without a length to go by, a trainer reads the first batch before it names the epoch."""
+        latest, has_length = self._latest, self._steps or not self._stream
+        if has_length or not latest or latest.completed or latest.place.epoch != epoch:
+            self.set_epoch(epoch)
 
     def _take_turn(self) -> Progress:
         self._pass_over_finished_epoch()

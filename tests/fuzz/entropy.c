@@ -5,13 +5,12 @@
 #include <string.h>
 #include <time.h>
 
-#include "decode/entropy/entropy.h"
-#include "render/kernels/kernels.h"
+#include "native/native.h"
 
 int headrace_use_avx2;
 
 static uint64_t state;
-static long indexed, cut, decoded;
+static long indexed, cut, decoded, loaded;
 
 static size_t below(size_t bound) {
     state = state * 6364136223846793005u + 1442695040888963407u;
@@ -90,15 +89,33 @@ static void use(Bytes file, Bytes index) {
         cut += jpeg_cut(jpeg, index.bytes, index.size, window_in(jpeg->columns, jpeg->rows), &part) == 0;
         free(part.bytes);
     } else {
-        Window w = window_in(jpeg->width, jpeg->height);
+        int reduction = 1 << below(2) * below(4);
+        Window w = window_in((jpeg->width + reduction - 1) / reduction, (jpeg->height + reduction - 1) / reduction);
         Image image = {NULL, w.bottom - w.top, w.right - w.left, 3 * (w.right - w.left)};
         image.pixels = malloc((size_t)image.height * image.stride);
         Bytes made = {0};
-        if (jpeg_decode(jpeg, index.bytes, below(3) ? index.size : 0, w, image.pixels, &made) == 0) decoded++, transform(image);
+        if (jpeg_decode(jpeg, index.bytes, below(3) ? index.size : 0, reduction, w, image.pixels, &made) == 0)
+            decoded++, transform(image);
         free(made.bytes);
         free(image.pixels);
     }
     jpeg_close(jpeg);
+}
+
+/* Any bytes will do for a table of notes that another process is changing. */
+static void load_natively(Bytes file, Bytes notes) {
+    Op ops[4];
+    size_t count = 1 + below(4), room = below(4) ? 1 << 20 : below(1 << 18);
+    for (size_t i = 0; i < count; i++) {
+        double scale = below(100) / 100.0, ratio = (1 + below(100)) / 50.0;
+        ops[i] = (Op){(int)below(7), 1 + (int)below(24), 1 + (int)below(24), (int)below(4), 0.5, {scale, 2 * scale}, {ratio, 2 * ratio}};
+    }
+    const Op *last = ops + count - 1;
+    Sample sample = {.file = file, .key = state, .out = {last->height, last->width, malloc(3 * last->height * last->width)}};
+    Load load = {ops, count, 1e9, (int)below(2), {malloc(room), room}, notes};
+    load_all(&load, &sample, 1);
+    loaded += sample.is_loaded;
+    free(sample.index.bytes), free(sample.out.bytes), free(load.scratch.bytes), free(notes.bytes);
 }
 
 static Bytes read_file(const char *name) {
@@ -123,10 +140,11 @@ int main(int argc, char **argv) {
         /* Its own index, the sound file's, or another file's. */
         Bytes index = damaged(own.size ? own : indexes[below(8) ? which : below(count)], below(2) * below(5));
         use(file, index);
+        load_natively(file, damaged(files[which], 2));
         free(file.bytes), free(own.bytes), free(index.bytes);
     }
     for (int i = 0; i < count; i++) free(files[i].bytes), free(indexes[i].bytes);
     free(files), free(indexes);
-    printf("%ld rounds without a fault: %ld indexed, %ld cut, %ld decoded\n", round, indexed, cut, decoded);
+    printf("%ld rounds without a fault: %ld indexed, %ld cut, %ld decoded, %ld loaded\n", round, indexed, cut, decoded, loaded);
     return 0;
 }

@@ -45,7 +45,7 @@ def check_windows(data, count):
             pixels, _, (top, left) = indexed.decode_area(jpeg, index, reduction, area, buffer)
             found = pixels[area.top - top : area.bottom - top, area.left - left : area.right - left]
             assert np.array_equal(found, expected), (reduction, area)
-            if reduction == 1 and number < 8 and (made := entropy.decode(jpeg.file.data, b"", area, buffer)):
+            if number < 8 and (made := entropy.decode(jpeg.file.data, b"", reduction, area, buffer)):
                 assert made == index and np.array_equal(buffer[: expected.size], expected.ravel()), area
     return True
 
@@ -109,9 +109,10 @@ def test_a_window_may_need_dc_sizes_that_the_file_lacks():
 def test_the_usual_kinds_do_not_need_libjpeg():
     for sampling in ("444", "422", "420"):
         data, out = resampled(photo(40, 50), sampling), np.empty((40, 50, 3), np.uint8)
-        assert entropy.decode(data, b"", Area(0, 40, 0, 50), out)
+        assert entropy.decode(data, b"", 1, Area(0, 40, 0, 50), out)
         assert np.array_equal(out, simplejpeg.decode_jpeg(data))
-        assert not entropy.decode(data, b"", Area(0, 40, 0, 50), out[:39])
+        assert not entropy.decode(data, b"", 1, Area(0, 40, 0, 50), out[:39])
+        assert entropy.decode(data, b"", 4, Area(0, 10, 0, 13), out)
 
 
 def test_unusual_and_damaged_files_get_no_index():

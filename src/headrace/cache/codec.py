@@ -76,25 +76,25 @@ def decode(
 def _value(outline: Any, data: memoryview, secrets: Secrets, lent_field: str | None, lent: bool) -> Any:
     if type(outline) is not list:
         return outline
-    kind, *parts = outline
+    kind = outline[0]
+    if kind == "array":
+        # NumPy refuses to make objects from a buffer.
+        array = np.frombuffer(data, outline[2], math.prod(outline[3]), outline[1]).reshape(outline[3])
+        return array if lent else array.copy()
+    parts = outline[1:]
     if kind == "dict":
-        return {
-            key if type(key) is str else _value(key, data, secrets, None, False): (
-                _value(part, data, secrets, None, key == lent_field) if type(part) is list else part
-            )
-            for key, part in zip(parts[::2], parts[1::2], strict=True)
-        }
+        fields = {}
+        for key, part in zip(parts[::2], parts[1::2], strict=True):
+            key = key if type(key) is str else _value(key, data, secrets, None, False)
+            fields[key] = _value(part, data, secrets, None, key == lent_field) if type(part) is list else part
+        return fields
     if kind in _SEQUENCES:
         return _SEQUENCES[kind](_value(part, data, secrets, None, False) for part in parts)
     if kind == "path":
         return Path(secrets.reveal(parts[0]))
     if kind == "text":
         return secrets.reveal(outline)
-    offset, dtype, shape = parts
-    # NumPy refuses to make objects from a buffer.
-    array = np.frombuffer(data, dtype, math.prod(shape), offset).reshape(shape)
-    if kind == "array":
-        return array if lent else array.copy()
+    array = _value(["array", *parts], data, secrets, None, True)
     if kind in _FRAMEWORKS:
         return from_array(kind, array.copy())
     return array.tobytes() if kind == "bytes" else array[()]

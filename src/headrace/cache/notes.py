@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 # It follows its note: the key, where the chain's previous note ends, this one's length, and a checksum.
 _TAIL = struct.Struct("<16sQQQ")
+TAIL_BYTES = _TAIL.size
 _LINK = struct.Struct("<Q")
 _BYTES_PER_CHAIN, _MOST_CHAINS = 8192, 1 << 16
 
@@ -22,7 +23,7 @@ class TaskNotes:
 
     table: memoryview | None = None
     has_room: bool = False
-    new: list[tuple[bytes, bytes]] = field(default_factory=list)
+    new: dict[bytes, bytes] = field(default_factory=dict)
     wanted_room: bool = False
 
     def get(self, key: bytes) -> bytes | None:
@@ -30,7 +31,7 @@ class TaskNotes:
 
     def add(self, key: bytes, note: bytes) -> None:
         if self.has_room:
-            self.new.append((key, note))
+            self.new[key] = note
         else:
             self.wanted_room = True
 
@@ -52,15 +53,15 @@ def first_offset(capacity: int) -> int:
     return _LINK.size * min(capacity // _BYTES_PER_CHAIN + 1, _MOST_CHAINS)
 
 
-def size_of(note: bytes) -> int:
-    return len(note) + _TAIL.size
-
-
-def push(table: memoryview, start: int, key: bytes, note: bytes) -> None:
-    chain, end = _chain_of(table, key), start + size_of(note)
-    (previous,) = _LINK.unpack_from(table, chain)
-    table[start:end] = note + _TAIL.pack(key, previous, len(note), zlib.adler32(key + note))
-    _LINK.pack_into(table, chain, end)
+def push(table: memoryview, end: int, entries: list[tuple[bytes, bytes]]) -> None:
+    """Put these keys' notes on the stack, which ends there."""
+    chains = first_offset(len(table)) // _LINK.size
+    for key, note in entries:
+        chain, start = int.from_bytes(key[:4], "little") % chains * _LINK.size, end + len(note)
+        table[end:start], end = note, start + TAIL_BYTES
+        (previous,) = _LINK.unpack_from(table, chain)
+        _TAIL.pack_into(table, start, key, previous, len(note), zlib.adler32(note, zlib.adler32(key)))
+        _LINK.pack_into(table, chain, end)
 
 
 def pop(table: memoryview, end: int) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -145,7 +146,7 @@ def common_kind(values: Sequence[Any], path: Path) -> str:
 def fields_of(values: Sequence[Any], path: Path) -> dict[Any, Sequence[Any]]:
     """Each field's values, from mappings or sequences that must all have the same fields."""
     if isinstance(values[0], Mapping):
-        _require_same(values, path, lambda v: v.keys(), lambda v: f"has keys {list(v)}")
+        _require_same(values, path, methodcaller("keys"), lambda v: f"has keys {list(v)}")
         fields: dict[Any, Sequence[Any]] = {key: [value[key] for value in values] for key in values[0]}
         if "rate" in fields and ("audio" in fields or "features" in fields):
             _require_one_rate(fields["rate"])
@@ -196,9 +197,11 @@ def _require_same(
     values: Sequence[Any], path: Path, trait: Callable[[Any], Any], fact: Callable[[Any], str]
 ) -> None:
     expected = trait(values[0])
-    for i, value in enumerate(values):
-        if trait(value) != expected:
-            problem = f"cannot stack {field_name(path)}: sample 0 {fact(values[0])}, sample {i} {fact(value)}"
+    for i, found in enumerate(map(trait, values)):
+        if found != expected:
+            problem = (
+                f"cannot stack {field_name(path)}: sample 0 {fact(values[0])}, sample {i} {fact(values[i])}"
+            )
             raise CollateError(problem, 0, i, "Give every sample one structure, or collate them yourself.")
 
 

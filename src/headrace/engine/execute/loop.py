@@ -129,7 +129,8 @@ def _run_group(task: Task, route: Stages, own: list[int], context: TaskContext) 
         group.following = following.fn if following and isinstance(following.fn, Stage) else None
         group.column = group.column if following else context.column_for
         values = stage.run_many(values, group)
-        if not all(kept := [value is not LATER for value in values]):
+        if id(LATER) in map(id, values):
+            kept = [value is not LATER for value in values]
             values, group.positions, group.rows = (
                 [item for item, is_kept in zip(items, kept, strict=True) if is_kept]
                 for items in (values, group.positions, group.rows)

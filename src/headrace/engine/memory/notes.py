@@ -37,18 +37,16 @@ class NoteStore:
         self.is_full |= task_notes.wanted_room
         if not task_notes.new or account.closed or not (table := self.table or self._map()):
             return
-        end = account.used or notes.first_offset(len(table))
-        most = min(len(table), account.used + budget.limit - budget.reserved)
-        new = []
-        for key, note in dict(task_notes.new).items():
-            if end + notes.size_of(note) > most:
+        start = end = account.used or notes.first_offset(len(table))
+        most, new = min(len(table), account.used + budget.limit - budget.reserved), []
+        for entry in task_notes.new.items():
+            if end + (size := len(entry[1]) + notes.TAIL_BYTES) > most:
                 self.is_full = True
-            elif notes.look_up(table, key) is None:
-                new.append((end, key, note))
-                end += notes.size_of(note)
+                break
+            new.append(entry)
+            end += size
         if new and account.try_use(end - account.used):
-            for entry in new:
-                notes.push(table, *entry)
+            notes.push(table, start, new)
 
     def shed(self, wanted: int) -> int:
         """Forget the latest notes, about that many bytes of them. Returns how many it did."""

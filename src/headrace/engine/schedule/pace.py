@@ -11,7 +11,7 @@ from headrace.core.sizes import MiB
 from headrace.engine.settings import Settings
 
 # Long enough that a worker seldom needs the GIL, short enough to share a batch among workers.
-_THREAD_TASK_SECONDS = 0.02
+_THREAD_TASK_SECONDS = 0.08
 _LARGEST_TASK = 512
 _LIGHT_SECONDS = 15e-6
 _READY_BATCHES, _MOST_JOBS = 3, 256

@@ -58,10 +58,12 @@ def _decode_natively(
     jpeg: Jpeg, index: bytes, reduction: int, area: Area, buffer: Pixels
 ) -> tuple[Source | None, bytes]:
     """With the index that the same walk made, if it was given none."""
-    if reduction > 1 or (made := entropy.decode(jpeg.file.data, index, area, buffer)) is None:
+    if (made := entropy.decode(jpeg.file.data, index, reduction, area, buffer)) is None:
         return None, b""
     height, width = area.bottom - area.top, area.right - area.left
-    return Source(buffer[: 3 * height * width].reshape(height, width, 3), 1, (area.top, area.left)), made
+    return Source(
+        buffer[: 3 * height * width].reshape(height, width, 3), reduction, (area.top, area.left)
+    ), made
 
 
 def _is_worth_an_index(jpeg: Jpeg, reduction: int, area: Area) -> bool:

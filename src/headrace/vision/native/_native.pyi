@@ -16,10 +16,10 @@ def load(
     notes: memoryview | bytes,
     find_stored: Callable[[int, bytes], bytes | None] | None,
     /,
-) -> tuple[list[bool | tuple[bytes, bytes]], tuple[float, float, float, float]]:
+) -> tuple[list[bool | tuple[bytes, bytes]], int, tuple[float, float, float, float]]:
     """For each input whether it was loaded, or else the key and the index that loading it made.
 
-    With the seconds of reading, finding indexes, decoding and transforming.
+    With the largest file's size, and the seconds of reading, finding indexes, decoding and transforming.
     """
 
 def key_of(file: bytes | bytearray, /) -> bytes: ...

@@ -8,7 +8,8 @@
 
 #include "native.h"
 
-/* As in decode/indexed.py. */
+/* As in decode/indexed.py and decode/jpeg.py. */
+#define NARROWEST_REDUCED 64
 #define SMALLEST_INDEXED 4096
 #define LEAST_SAVING 0.12
 /* The decoder's tables, and its rows for each pixel of width. */
@@ -33,9 +34,11 @@ static int read_all(int file, uint8_t *into, size_t size) {
 }
 
 /* Only a plain file is opened, since opening a pipe would end its writer's wait. */
-static int read_file(const char *path, Bytes room, Bytes *file) {
+static int read_file(Load *load, const char *path, Bytes *file) {
+    const Bytes room = load->scratch;
     struct stat status;
     if (stat(path, &status) < 0 || !S_ISREG(status.st_mode)) return -1;
+    if ((size_t)status.st_size > load->largest_file) load->largest_file = (size_t)status.st_size;
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (descriptor < 0) return -1;
     int failed = fstat(descriptor, &status) < 0 || (uint64_t)status.st_size > room.size / 2;
@@ -46,7 +49,8 @@ static int read_file(const char *path, Bytes room, Bytes *file) {
 }
 
 static int plan(const Load *load, const Sample *sample, int height, int width, View *view) {
-    if (plan_view(load->ops, load->op_count, sample->key, height, width, view) < 0) return -1;
+    int may_reduce = !sample->image.pixels && !load->full_decode && width >= NARROWEST_REDUCED;
+    if (plan_view(load->ops, load->op_count, sample->key, height, width, may_reduce, view) < 0) return -1;
     return view->height == sample->out.height && view->width == sample->out.width ? 0 : -1;
 }
 
@@ -56,9 +60,9 @@ static int draw(Load *load, const Image *image, const View *view, const Sample *
     return status;
 }
 
-static int decode(Load *load, Sample *sample, Jpeg *jpeg, Bytes file, Window area, uint8_t *pixels) {
+static int decode(Load *load, Sample *sample, Jpeg *jpeg, Bytes file, int reduction, Window area, uint8_t *pixels) {
     Bytes index = {0}, made = {0};
-    double wanted = (double)(area.right - area.left) * (area.bottom - area.top);
+    double wanted = (double)(area.right - area.left) * (area.bottom - area.top) * reduction * reduction;
     int uses_index = file.size >= SMALLEST_INDEXED && wanted < (1 - LEAST_SAVING) * jpeg->width * jpeg->height;
     int is_found = uses_index && load->find_stored && load->find_stored(load, sample, file, &index) == 0;
     if (uses_index && !is_found) {
@@ -67,7 +71,8 @@ static int decode(Load *load, Sample *sample, Jpeg *jpeg, Bytes file, Window are
     }
     spent(load, INDEXING);
     /* An empty index says that none can be made. */
-    int failed = (is_found && !index.size) || jpeg_decode(jpeg, index.bytes, is_found ? index.size : 0, area, pixels, &made) < 0;
+    int failed = (is_found && !index.size) ||
+                 jpeg_decode(jpeg, index.bytes, is_found ? index.size : 0, reduction, area, pixels, &made) < 0;
     if (uses_index && !failed)
         sample->index = made;
     else
@@ -80,13 +85,14 @@ static int decode(Load *load, Sample *sample, Jpeg *jpeg, Bytes file, Window are
 static int load_jpeg(Load *load, Sample *sample, Jpeg *jpeg, Bytes file) {
     View view;
     if ((double)jpeg->height * jpeg->width > load->max_pixels || may_be_turned(jpeg)) return -1;
-    if (plan(load, sample, jpeg->height, jpeg->width, &view) < 0 || (!load->full_decode && allows_reduction(&view))) return -1;
+    if (plan(load, sample, jpeg->height, jpeg->width, &view) < 0) return -1;
     Window area = {view.x.origin = view.x.low, view.y.origin = view.y.low, view.x.high, view.y.high};
     int height = area.bottom - area.top, width = area.right - area.left;
     /* The decoder allocates as much as the file again. The scratch pays for that by staying untouched. */
-    if (2.0 * file.size + 3.0 * height * width + DECODER_BYTES + COLUMN_BYTES * width > load->scratch.size) return -1;
+    double unseen = (double)file.size + DECODER_BYTES + COLUMN_BYTES * width * view.reduction;
+    if ((double)file.size + 3.0 * height * width + unseen > load->scratch.size) return -1;
     Image image = {load->scratch.bytes + (sample->path ? file.size : 0), height, width, 3 * (ptrdiff_t)width};
-    return decode(load, sample, jpeg, file, area, image.pixels) < 0 ? -1 : draw(load, &image, &view, sample);
+    return decode(load, sample, jpeg, file, view.reduction, area, image.pixels) < 0 ? -1 : draw(load, &image, &view, sample);
 }
 
 static int load_one(Load *load, Sample *sample) {
@@ -96,7 +102,8 @@ static int load_one(Load *load, Sample *sample) {
         return draw(load, &sample->image, &view, sample);
     }
     Bytes file = sample->file;
-    if (sample->path && read_file(sample->path, load->scratch, &file) < 0) return -1;
+    if (file.size > load->largest_file) load->largest_file = file.size;
+    if (sample->path && read_file(load, sample->path, &file) < 0) return -1;
     Jpeg *jpeg = jpeg_open(file.bytes, file.size);
     spent(load, READING);
     int status = jpeg ? load_jpeg(load, sample, jpeg, file) : -1;

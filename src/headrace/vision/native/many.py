@@ -17,8 +17,9 @@ from headrace.vision.ops.basic import FLIP, RESIZE_SHORT_SIDE, NativeOp, Op
 from headrace.vision.render.kernels.types import Levels
 
 _PARTS = "read", "index", "decode", "transform"
-# A window that is decoded at full scale has about this many pixels at most for each of the result's.
-_SOURCE_PIXELS = 14
+# A decoded window seldom has more pixels than this for each of the result's.
+_SOURCE_PIXELS = 16
+_LARGEST_FILE = 16 * MiB
 
 
 class NativeLoad:
@@ -28,7 +29,9 @@ class NativeLoad:
         self._settings = ops, levels, max_pixels, full_decode
         height, width = next(op.size for op in reversed(ops) if op.kind < FLIP)
         self._row = ((3, height, width), np.float32) if levels else ((height, width, 3), np.uint8)
-        self._scratch = MiB + 3 * _SOURCE_PIXELS * height * width
+        self._window_bytes = 3 * _SOURCE_PIXELS * height * width
+        # The largest of late. A file that does not fit the scratch is left to the Python path.
+        self._file_bytes = 0
 
     @classmethod
     def of(
@@ -54,12 +57,14 @@ class NativeLoad:
             context.attempt,
         )
         indexes, table = Indexes(context), context.notes and context.notes.table
-        with context.scratch(0 if kinds == {np.ndarray} else context.spare_bytes(self._scratch)) as scratch:
+        wanted = MiB + self._window_bytes + 3 * self._file_bytes
+        with context.scratch(0 if kinds == {np.ndarray} else context.spare_bytes(wanted)) as scratch:
             find = indexes.stored if indexes.are_stored else None
             rows = tuple(group.rows)
-            outcomes, seconds = native.load(
+            outcomes, largest, seconds = native.load(
                 self._settings, inputs, key, batch, rows, scratch, table or b"", find
             )
+        self._file_bytes = max(min(largest, _LARGEST_FILE), self._file_bytes * 31 // 32)
         for part, spent in zip(_PARTS, seconds, strict=True):
             if spent:
                 context.spent(part, spent)

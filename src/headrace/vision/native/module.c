@@ -6,7 +6,6 @@
 
 #include "native.h"
 
-#define LONGEST_SIDE (1 << 28)
 #define MOST_OPS 32
 
 int headrace_use_avx2;
@@ -128,7 +127,7 @@ static PyObject *load(PyObject *self, PyObject *args) {
     PyMem_Free(samples), PyMem_Free(views);
     PyBuffer_Release(&column), PyBuffer_Release(&scratch), PyBuffer_Release(&notes);
     double *t = load->seconds;
-    return outcomes ? Py_BuildValue("N(dddd)", outcomes, t[READING], t[INDEXING], t[DECODING], t[TRANSFORMING]) : NULL;
+    return outcomes ? Py_BuildValue("Nn(dddd)", outcomes, load->largest_file, t[READING], t[INDEXING], t[DECODING], t[TRANSFORMING]) : NULL;
 }
 
 static PyObject *key_of(PyObject *self, PyObject *args) {

@@ -17,14 +17,12 @@ typedef struct {
 /* As in render/geometry.py. */
 typedef struct {
     Axis y, x;
-    int height, width, filter;
+    int height, width, filter, reduction;
 } View;
 
 uint64_t key_with(uint64_t key, uint64_t part);
-/* Returns -1 if an op does not fit the image. The axes are narrowed to what the filter reads. */
-int plan_view(const Op *ops, size_t count, uint64_t key, int height, int width, View *view);
-/* Whether Python would decode a JPEG at reduced scale for it. */
-int allows_reduction(const View *view);
+/* Returns -1 if an op does not fit the image. The axes are those of the reduced image, narrowed to what is read. */
+int plan_view(const Op *ops, size_t count, uint64_t key, int height, int width, int may_reduce, View *view);
 
 #define KEY_BYTES 16
 void content_key(const uint8_t *data, size_t size, uint8_t *key);
@@ -57,6 +55,7 @@ typedef struct Load {
     /* If given, it is asked for an index before the notes are. */
     int (*find_stored)(const struct Load *, const Sample *, Bytes file, Bytes *index);
     double seconds[PARTS], clock;
+    size_t largest_file;
 } Load;
 
 void load_all(Load *load, Sample *samples, size_t count);

@@ -4,7 +4,7 @@
 #include "native.h"
 
 #define STEP 0x9E3779B97F4A7C15u
-#define LONGEST_SIDE (1 << 28)
+#define LEAST_REMAINING_SCALE 1.5
 
 static uint64_t mix(uint64_t x) {
     x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9u;
@@ -88,22 +88,21 @@ static int apply(const Op *op, View *view, uint64_t *draws) {
     return height <= LONGEST_SIDE && width <= LONGEST_SIDE ? 0 : -1;
 }
 
-static void narrow(Axis *axis, int size, int filter) {
+static void narrow(Axis *axis, int size, int filter, int reduction) {
+    axis->start /= reduction, axis->extent /= reduction;
     double reach = (filter == NEAREST ? 0.5 : filter) * fmax(axis->extent / size, 1) + 1;
-    axis->low = (int)fmax(axis->low, trunc(axis->start - reach));
-    axis->high = (int)fmin(axis->high, ceil(axis->start + axis->extent + reach));
+    axis->low = (int)fmax(axis->low / reduction, trunc(axis->start - reach));
+    axis->high = (int)fmin((axis->high + reduction - 1) / reduction, ceil(axis->start + axis->extent + reach));
 }
 
-int plan_view(const Op *ops, size_t count, uint64_t key, int height, int width, View *view) {
-    *view = (View){{0, height, 0, height, 0, 0}, {0, width, 0, width, 0, 0}, height, width, BILINEAR};
+int plan_view(const Op *ops, size_t count, uint64_t key, int height, int width, int may_reduce, View *view) {
+    *view = (View){{0, height, 0, height, 0, 0}, {0, width, 0, width, 0, 0}, height, width, BILINEAR, 1};
     for (size_t i = 0; i < count; i++)
         if (apply(ops + i, view, &key) < 0) return -1;
     if (is_untouched(&view->y, view->height) && is_untouched(&view->x, view->width)) view->filter = NEAREST;
-    narrow(&view->y, view->height, view->filter);
-    narrow(&view->x, view->width, view->filter);
+    double spare = fmin(view->y.extent / view->height, view->x.extent / view->width) / LEAST_REMAINING_SCALE;
+    if (may_reduce && view->filter != NEAREST) view->reduction = spare < 2 ? 1 : spare < 4 ? 2 : spare < 8 ? 4 : 8;
+    narrow(&view->y, view->height, view->filter, view->reduction);
+    narrow(&view->x, view->width, view->filter, view->reduction);
     return view->y.low < view->y.high && view->x.low < view->x.high ? 0 : -1;
-}
-
-int allows_reduction(const View *view) {
-    return view->filter != NEAREST && fmin(view->y.extent / view->height, view->x.extent / view->width) / 1.5 >= 2;
 }

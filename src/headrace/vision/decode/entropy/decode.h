@@ -1,4 +1,4 @@
-/* A decoder for the usual kinds of JPEG at full scale, with libjpeg's results. It exists because no library can
+/* A decoder for the usual kinds of JPEG, with libjpeg's results. It exists because no library can
  * skip the blocks outside a window, or start at a checkpoint. It needs AVX2. */
 #ifndef HEADRACE_DECODE_H
 #define HEADRACE_DECODE_H
@@ -21,6 +21,7 @@ typedef struct {
     int16_t *coefficients;
     uint8_t *samples;
     size_t pairs, stride;
+    int side; /* the samples along a block: 8, or fewer at reduced scale */
 } Plane;
 
 typedef struct {
@@ -30,6 +31,10 @@ typedef struct {
     Plane planes[3];
     uint16_t *sums;
     uint8_t *widened[2];
+    /* Of the image and of an MCU, at the scale of the result. */
+    int width, height, mcu_width, mcu_height;
+    /* Whether chroma has half as many columns, and rows, as the result. */
+    int halves_columns, halves_rows;
 } Decoder;
 
 void coefficients_prepare(const Jpeg *jpeg, Decoder *decoder);
@@ -37,7 +42,7 @@ void coefficients_prepare(const Jpeg *jpeg, Decoder *decoder);
 int coefficients_read(const Jpeg *jpeg, Decoder *decoder, Cursor *cursor, int first_column, int count);
 
 /* Also sets the coefficients back to zero. */
-void samples_from(int16_t *coefficients, const int16_t *steps, size_t pairs, uint8_t *out, size_t stride);
+void samples_from(int16_t *coefficients, const int16_t *steps, size_t pairs, int side, uint8_t *out, size_t stride);
 /* Doubles a row of chroma. `far` is the second nearest row, or NULL if rows are not doubled too. */
 void samples_widen(const uint8_t *near, const uint8_t *far, int count, uint16_t *sums, uint8_t *out);
 /* Without `cb` and `cr` the result is grey. */

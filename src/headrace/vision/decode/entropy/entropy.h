@@ -75,8 +75,9 @@ int jpeg_zigzag(int k);
 int jpeg_index(Jpeg *jpeg, Bytes *out);
 /* A JPEG of just those MCUs, for libjpeg. */
 int jpeg_cut(Jpeg *jpeg, const uint8_t *index, size_t index_size, Window mcus, Bytes *out);
-/* Those pixels as RGB. With an empty index it walks the whole scan, and makes one in `made`. */
-int jpeg_decode(Jpeg *jpeg, const uint8_t *index, size_t index_size, Window area, uint8_t *out, Bytes *made);
+/* Those pixels, of the image made 1, 2, 4 or 8 times smaller, as RGB.
+ * With an empty index it walks the whole scan, and makes one in `made`. */
+int jpeg_decode(Jpeg *jpeg, const uint8_t *index, size_t index_size, int reduction, Window area, uint8_t *out, Bytes *made);
 
 /* Opens the whole scan. From here on, `scan_enter` notes each checkpoint that it passes. */
 int index_begin(Jpeg *jpeg, Bytes *out);

@@ -53,12 +53,12 @@ static PyObject *decode(PyObject *self, PyObject *args) {
     Py_buffer file, index, out;
     Bytes made = {0};
     Window w;
-    int status = -1;
-    if (!PyArg_ParseTuple(args, "y*y*(iiii)w*", &file, &index, &w.top, &w.bottom, &w.left, &w.right, &out)) return NULL;
+    int reduction, status = -1;
+    if (!PyArg_ParseTuple(args, "y*y*i(iiii)w*", &file, &index, &reduction, &w.top, &w.bottom, &w.left, &w.right, &out)) return NULL;
     if (3.0 * ((double)w.bottom - w.top) * ((double)w.right - w.left) <= (double)out.len) {
         Py_BEGIN_ALLOW_THREADS
         Jpeg *jpeg = jpeg_open(file.buf, (size_t)file.len);
-        status = jpeg ? jpeg_decode(jpeg, index.buf, (size_t)index.len, w, out.buf, &made) : -1;
+        status = jpeg ? jpeg_decode(jpeg, index.buf, (size_t)index.len, reduction, w, out.buf, &made) : -1;
         jpeg_close(jpeg);
         Py_END_ALLOW_THREADS
     }

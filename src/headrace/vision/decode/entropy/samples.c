@@ -13,7 +13,7 @@ INLINE __m256i weigh(__m256i pairs, int first, int second) {
 }
 
 /* The inverse DCT of Loeffler, Ligtenberg and Moschytz in 13-bit fixed point, multiplied out. */
-INLINE void inverse_half(__m256i v04, __m256i v26, __m256i v13, __m256i v57, int shift, __m256i out[8]) {
+INLINE void inverse_8(__m256i v04, __m256i v26, __m256i v13, __m256i v57, int shift, __m256i out[8]) {
     const __m256i half = _mm256_set1_epi32(1 << (shift - 1));
     __m256i sum = _mm256_add_epi32(weigh(v04, 8192, 8192), half), gap = _mm256_add_epi32(weigh(v04, 8192, -8192), half);
     __m256i outer = weigh(v26, 10703, 4433), inner = weigh(v26, 4433, -10704);
@@ -29,13 +29,39 @@ INLINE void inverse_half(__m256i v04, __m256i v26, __m256i v13, __m256i v57, int
     }
 }
 
+/* Each of these results is the mean of two, or four, of those eight. */
+INLINE void inverse_reduced(__m256i v04, __m256i v26, __m256i v13, __m256i v57, int side, int shift, __m256i out[8]) {
+    shift += side == 4 ? 1 : 2;
+    __m256i mean = _mm256_slli_epi32(weigh(v04, 16384, 0), side == 2), even[2], odd[2];
+    even[0] = even[1] = _mm256_add_epi32(mean, _mm256_set1_epi32(1 << (shift - 1)));
+    odd[0] = odd[1] = _mm256_add_epi32(weigh(v13, 29692, -10426), weigh(v57, 6967, -5906));
+    if (side == 4) {
+        __m256i outer = weigh(v26, 15137, -6270);
+        even[0] = _mm256_add_epi32(even[0], outer), even[1] = _mm256_sub_epi32(even[1], outer);
+        odd[0] = _mm256_add_epi32(weigh(v13, 20995, 7373), weigh(v57, -4926, -4176));
+        odd[1] = _mm256_add_epi32(weigh(v13, 8697, -17799), weigh(v57, 11893, -1730));
+    }
+    for (int i = side; i < 8; i++) out[i] = _mm256_setzero_si256();
+    for (int i = 0; i < side / 2; i++) {
+        out[i] = _mm256_srai_epi32(_mm256_add_epi32(even[i], odd[i]), shift);
+        out[side - 1 - i] = _mm256_srai_epi32(_mm256_sub_epi32(even[i], odd[i]), shift);
+    }
+}
+
+INLINE void inverse_half(__m256i v04, __m256i v26, __m256i v13, __m256i v57, int side, int shift, __m256i out[8]) {
+    if (side == 8)
+        inverse_8(v04, v26, v13, v57, shift, out);
+    else
+        inverse_reduced(v04, v26, v13, v57, side, shift, out);
+}
+
 /* Transforms the columns of both blocks, and transposes them. */
-INLINE void inverse_pass(__m256i v[8], int shift) {
+INLINE void inverse_pass(__m256i v[8], int side, int shift) {
     __m256i low[8], high[8], a[8];
     inverse_half(_mm256_unpacklo_epi16(v[0], v[4]), _mm256_unpacklo_epi16(v[2], v[6]), _mm256_unpacklo_epi16(v[1], v[3]),
-                 _mm256_unpacklo_epi16(v[5], v[7]), shift, low);
+                 _mm256_unpacklo_epi16(v[5], v[7]), side, shift, low);
     inverse_half(_mm256_unpackhi_epi16(v[0], v[4]), _mm256_unpackhi_epi16(v[2], v[6]), _mm256_unpackhi_epi16(v[1], v[3]),
-                 _mm256_unpackhi_epi16(v[5], v[7]), shift, high);
+                 _mm256_unpackhi_epi16(v[5], v[7]), side, shift, high);
     for (int i = 0; i < 8; i++) v[i] = _mm256_packs_epi32(low[i], high[i]);
     for (int i = 0; i < 4; i++) {
         a[i] = _mm256_unpacklo_epi16(v[2 * i], v[2 * i + 1]);
@@ -49,22 +75,41 @@ INLINE void inverse_pass(__m256i v[8], int shift) {
     }
 }
 
-AVX2 void samples_from(int16_t *coefficients, const int16_t *steps, size_t pairs, uint8_t *out, size_t stride) {
-    for (size_t pair = 0; pair < pairs; pair++, coefficients += PAIR, out += 16) {
+INLINE void transform(int16_t *coefficients, const int16_t *steps, size_t pairs, int side, uint8_t *out, size_t stride) {
+    for (size_t pair = 0; pair < pairs; pair++, coefficients += PAIR, out += 2 * side) {
         __m256i v[8], *rows = (__m256i *)coefficients;
         for (int i = 0; i < 8; i++) {
             v[i] = _mm256_mullo_epi16(_mm256_loadu_si256(rows + i), _mm256_loadu_si256((const __m256i *)steps + i));
             _mm256_storeu_si256(rows + i, _mm256_setzero_si256());
         }
-        inverse_pass(v, 11);
-        inverse_pass(v, 18);
-        for (int i = 0; i < 8; i += 2) {
+        if (side == 1) {
+            v[0] = _mm256_srai_epi16(_mm256_adds_epi16(v[0], _mm256_set1_epi16(4)), 3);
+        } else {
+            inverse_pass(v, side, 11);
+            inverse_pass(v, side, 18);
+        }
+        for (int i = 0; i < side; i += 2) {
             __m256i bytes = _mm256_xor_si256(_mm256_packs_epi16(v[i], v[i + 1]), _mm256_set1_epi8(-128));
-            bytes = _mm256_permute4x64_epi64(bytes, 0xD8);
-            _mm_storeu_si128((__m128i *)(out + i * stride), _mm256_castsi256_si128(bytes));
-            _mm_storeu_si128((__m128i *)(out + (i + 1) * stride), _mm256_extracti128_si256(bytes, 1));
+            if (side == 8) {
+                bytes = _mm256_permute4x64_epi64(bytes, 0xD8);
+                _mm_storeu_si128((__m128i *)(out + i * stride), _mm256_castsi256_si128(bytes));
+                _mm_storeu_si128((__m128i *)(out + (i + 1) * stride), _mm256_extracti128_si256(bytes, 1));
+            } else {
+                uint8_t lines[2][2][8]; /* by block, and then by row */
+                _mm256_storeu_si256((__m256i *)lines, bytes);
+                for (int k = 0; k < (side == 1 ? 2 : 4); k++)
+                    memcpy(out + (i + k / 2) * stride + k % 2 * side, lines[k % 2][k / 2], (size_t)side);
+            }
         }
     }
+}
+
+/* Each side gets its own copy of the loop. */
+AVX2 void samples_from(int16_t *coefficients, const int16_t *steps, size_t pairs, int side, uint8_t *out, size_t stride) {
+    if (side == 8) transform(coefficients, steps, pairs, 8, out, stride);
+    if (side == 4) transform(coefficients, steps, pairs, 4, out, stride);
+    if (side == 2) transform(coefficients, steps, pairs, 2, out, stride);
+    if (side == 1) transform(coefficients, steps, pairs, 1, out, stride);
 }
 
 /* Each new sample is 3/4 of the nearest and 1/4 of the next. Rounding alternates, so that it has no bias. */

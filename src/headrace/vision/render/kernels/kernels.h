@@ -17,6 +17,8 @@
 #define INLINE static inline
 #endif
 
+#define LONGEST_SIDE (1 << 28)
+
 extern int headrace_use_avx2;
 
 /* RGB, three bytes a pixel. */

@@ -7,8 +7,6 @@
 
 #include "kernels.h"
 
-#define LONGEST_SIDE (1 << 28)
-
 int headrace_use_avx2;
 
 static PyObject *refuse(const char *message) {
