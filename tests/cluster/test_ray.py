@@ -17,7 +17,7 @@ from support import ROOT, MiB, notes, photo, plain, run_command, run_script, sav
 import headrace as hr
 from benchmarks import ray_cluster
 from headrace import vision
-from headrace.engine.cluster import proxy
+from headrace.engine.execute.ray import transport as proxy
 
 
 @pytest.fixture(scope="module")

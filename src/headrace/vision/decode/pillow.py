@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
+import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from headrace.vision.decode import png
@@ -18,9 +19,10 @@ from headrace.vision.decode.files import Encoded, ImageError
 from headrace.vision.render.kernels.types import Pixels
 
 # Bytes a pixel that these decoders hold at their fullest, where that is more than the image itself.
-_DECODER_BYTES = {"WEBP": 16, "AVIF": 12, "JPEG2000": 20, "JPEG": 12, "MPO": 12, "TIFF": 8}
+_DECODER_BYTES = {"WEBP": 12, "AVIF": 12, "JPEG2000": 20, "JPEG": 12, "MPO": 12}
 # And that narrowing 16 bits takes for each band.
 _NARROWING_BYTES = 8
+_ORIENTATION, _ROWS_PER_STRIP, _TILE_LENGTH = 274, 278, 323
 
 
 class PillowImage:
@@ -43,16 +45,22 @@ class PillowImage:
         pixels = self.height * self.width
         narrowing = _NARROWING_BYTES * Image.getmodebands(self.mode) if self.depth else 0
         each = _DECODER_BYTES.get(self.format, 4) + narrowing
-        return self.file.size + each * pixels + 24 * min(pixels, STRIP_PIXELS)
+        encoded = self._tiff_bytes(self._image) if self.format == "TIFF" else self.file.size
+        return encoded + each * pixels + 24 * min(pixels, STRIP_PIXELS)
 
     def buffer_bytes(self, reduction: int) -> int:
-        return 3 * self.height * self.width
+        """WebP's pixels get their memory once its decoder has let go of much more."""
+        return 0 if self.format == "WEBP" else 3 * self.height * self.width
 
     def decode(self, buffer: Pixels, conversion: Conversion) -> tuple[Pixels, Outcome]:
         image: Any = self._image
-        pixels = buffer[: self.buffer_bytes(1)].reshape(self.height, self.width, 3)
+        shape = self.height, self.width, 3
         with self._naming_the_file():
             try:
+                if self.format == "WEBP":
+                    frame, pixels = _first_frame(image), np.empty(shape, np.uint8)
+                    return pixels, conversion.write(frame, None, pixels)
+                pixels = buffer[: self.buffer_bytes(1)].reshape(shape)
                 if self.format == "PNG":
                     png.require_sound(self.file)
                 read = getattr(image, "load_read", lambda size: image.fp.read(size))
@@ -66,6 +74,13 @@ class PillowImage:
             finally:
                 vars(image).pop("load_read", None)
                 image.close()
+
+    def _tiff_bytes(self, tiff: Any) -> int:
+        """libtiff maps the file and decodes a strip or a tile at a time. Turning an image copies it."""
+        rows = tiff.tag_v2.get(_TILE_LENGTH) or tiff.tag_v2.get(_ROWS_PER_STRIP)
+        rows = min(rows, self.height) if isinstance(rows, int) else self.height
+        rows = self.height if tiff.tag_v2.get(_ORIENTATION, 1) != 1 else rows * tiff.use_load_libtiff
+        return 4 * self.width * rows + (self.file.size if tiff.use_load_libtiff else len(self.file.data))
 
     def _orientation(self) -> tuple[bytes, int]:
         """With the EXIF block that precedes the pixels."""
@@ -97,6 +112,12 @@ class PillowImage:
             raise self.file.error(f"is cut off, damaged or unsupported ({error})") from error
         finally:
             self.file.raise_storage_failure()
+
+
+def _first_frame(webp: Any) -> Image.Image:
+    """`load` would copy it once more, beside the decoder's two canvases."""
+    data = vars(webp).pop("_decoder").get_next()[0]
+    return Image.frombuffer(webp.rawmode, webp.size, data, "raw", webp.rawmode, 0, 1)
 
 
 def _more(read: Callable[[int], bytes], size: int) -> bytes:

@@ -1,0 +1,159 @@
+"""What people's own functions do: share objects, hold generators, edit records and reuse arrays."""
+
+import logging
+import os
+import random
+import threading
+import time
+from collections import deque
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from support import MiB, linux_only, photo, plain, run_script, save
+
+import headrace as hr
+from headrace.core.footprint import weigh
+from headrace.vision import Load, Resize
+
+pytestmark = pytest.mark.usefixtures("no_process_is_left")
+everywhere = pytest.mark.parametrize("executor", ["inline", "threads", "auto"])
+
+
+def epochs(plan, count=1, **options):
+    with hr.Loader(plan, **({"workers": 2} | options)) as loader:
+        return [list(loader) for _ in range(count)]
+
+
+def test_built_in_stages_stay_in_this_process_and_a_users_function_leaves_it(tmp_path):
+    images = hr.Pipeline([save(tmp_path / "a.jpg", photo(20, 20))] * 4).map(Load(Resize(8)))
+    with hr.Loader(images.batch(2)) as loader:
+        assert len(list(loader)) == 2 and loader._resources.pool.shared is None
+    assert os.getpid() not in epochs(images.map(lambda _: os.getpid()))[0]
+
+
+class Padder:
+    """Like a tokenizer, it keeps a call's options in itself."""
+
+    def __init__(self, held=None):
+        self.held = held
+
+    def __call__(self, length):
+        self.length = length
+        time.sleep(0.001)
+        return self.length
+
+
+@pytest.mark.parametrize("held", [None, threading.Lock()], ids=["picklable", "not picklable"])
+def test_an_object_is_never_in_two_calls_at_once(held, caplog):
+    with caplog.at_level(logging.WARNING, "headrace"):
+        assert epochs(hr.Pipeline(range(80)).map(Padder(held)), 2, workers=4) == [list(range(80))] * 2
+    assert caplog.text.count("one call at a time") == (held is not None)
+
+
+def test_a_result_that_cannot_be_pickled_moves_the_work_here_without_a_gap():
+    plan = (
+        hr.Pipeline(range(40))
+        .map(lambda x: (x, threading.Lock() if x == 25 else None))
+        .batch(4, collate=list)
+    )
+    assert [x for batch in epochs(plan)[0] for x, _ in batch] == list(range(40))
+
+
+class Jitter:
+    def __init__(self):
+        self.own = np.random.default_rng(1), random.Random(1), np.random.RandomState(1)
+
+    def __call__(self, _):
+        return [*(generator.random() for generator in self.own), random.random(), np.random.rand()]
+
+
+def test_held_and_global_generators_differ_by_sample_and_epoch_and_repeat():
+    plan, before = hr.Pipeline(range(12)).map(Jitter()).batch(3), random.getstate()
+    drawn = epochs(plan, 2)
+    assert len(np.unique(drawn)) == 2 * 12 * 5
+    assert plain(drawn) == plain(epochs(plan, 2, workers=3)) == plain(epochs(plan, 2, executor="inline"))
+    assert random.getstate() == before
+
+
+def test_workers_see_each_epochs_state(tmp_path):
+    (tmp_path / "schedule.py").write_text(
+        "SIZE = 0\nclass Config:\n    size = 0\ndef size(_): return [SIZE, Config.size]"
+    )
+    script = """
+    import schedule
+
+    class Own:
+        def __call__(self, sizes):
+            return [*sizes, self.size, size]
+
+    loader, seen = hr.Loader(hr.Pipeline(range(8)).map(schedule.size).map(own := Own()), workers=2), []
+    for size in (1, 2, 3):
+        schedule.SIZE = schedule.Config.size = own.size = size
+        seen.append(np.unique(list(loader)).tolist())
+    answer(seen=seen)
+    """
+    assert run_script(tmp_path, script)["seen"] == [[1], [2], [3]]
+
+
+@everywhere
+def test_editing_a_record_does_not_reach_the_data(executor):
+    def shift(record):
+        record["points"] += 1
+        record["tags"].append("seen")
+        return record["points"].tolist(), len(record["tags"])
+
+    records = [{"points": np.array([n]), "tags": []} for n in range(5)]
+    assert (
+        epochs(hr.Pipeline(records).map(shift), 3, executor=executor)
+        == [[([n + 1], 1) for n in range(5)]] * 3
+    )
+
+
+@everywhere
+@pytest.mark.parametrize("size", [2, 20_000])
+def test_a_sample_is_what_it_was_when_it_was_given(executor, size):
+    sample = {"n": 0, "row": np.zeros(size)}
+
+    def refill(n):
+        sample["n"] = sample["row"][:] = n
+        return sample
+
+    for plan in (hr.Stream(lambda: map(refill, range(8))), hr.Pipeline(range(8)).map(refill)):
+        (batch,) = epochs(plan.batch(8), executor=executor, workers=1)[0]
+        assert batch["n"].tolist() == batch["row"][:, -1].tolist() == list(range(8))
+
+
+@dataclass
+class Clip:
+    frames: object
+
+
+def test_containers_of_any_kind_are_weighed():
+    array = np.zeros(MiB, np.uint8)
+    for sample in (
+        Clip(array),
+        deque([array]),
+        Clip(Clip([array])),
+        {bytes(MiB): 1},
+        np.array([array, None], object),
+    ):
+        assert MiB < weigh(sample)[1] < 1.1 * MiB
+
+
+@linux_only
+def test_what_pillow_frees_after_a_large_image_goes_back_to_the_system(tmp_path):
+    large = np.tile(photo(100, 100), (30, 30, 1))
+    save(tmp_path / "0.tif", large), save(tmp_path / "1.webp", large, method=0)
+    save(tmp_path / "2.png", large, compress_level=1), save(tmp_path / "small.jpg", photo(99, 99))
+    script = """
+    from PIL import Image
+    from headrace.vision import Load, Resize
+    Image.init()
+    files = [["0.tif", "1.webp", "2.png"][n % 3] if n % 10 == 0 else "small.jpg" for n in range(150)]
+    before = resident()
+    loader = hr.Loader(hr.Pipeline(files).map(Load(Resize((32, 32)))).batch(8), memory="128MiB", workers=16)
+    answer(count=sum(len(batch["image"]) for batch in loader), grew=peak() - before)
+    """
+    result = run_script(tmp_path, script)
+    assert result["count"] == 150 and result["grew"] < 1.2 * 128 * MiB
