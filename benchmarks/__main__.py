@@ -14,6 +14,8 @@ from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
+import psutil
+
 from benchmarks import breakdown, cache_check, harness, opening, photos, quality, speech, ssd, standard_job
 
 
@@ -58,6 +60,55 @@ class Suite:
         )
         print(f"\nThe index takes {indexed.median('index'):.0f} MiB.")
         print(f"Apart from mapped files, the cached run takes {cached.median('unmapped'):.0f} MiB.")
+
+    def workers(self) -> None:
+        peer, rows, cores = (self.options.peers or ["grain"])[0], [], psutil.cpu_count() or 1
+        sides = ("Load", "threads"), ("Load", "processes"), ("peer", peer)
+        for count in sorted({min(2**power, cores) for power in range(cores.bit_length() + 1)}):
+            contestants = {side[1]: ["benchmarks.workers", *side, count, self.copies] for side in sides}
+            outcomes = harness.race(contestants, self.options.rounds)
+            rates = [
+                f"{outcomes[name].median('rate'):,.0f}" if name in outcomes else "" for name in contestants
+            ]
+            rows.append([count, *rates])
+        header = ["Workers", "threads, /s", "processes, /s", f"{peer}, /s"]
+        harness.print_table("The standard job's second epoch", header, rows)
+
+    def own_function(self) -> None:
+        sides = {name: ["benchmarks.workers", "opencv", name] for name in ("auto", "threads")}
+        outcomes = harness.race(
+            {name: [*side, standard_job.WORKERS, self.copies] for name, side in sides.items()},
+            self.options.rounds,
+        )
+        rows = [
+            [
+                name,
+                f"{o.median('rate'):,.0f}",
+                harness.ratio(o, outcomes["threads"]),
+                f"{o.median('first_batch'):.2f}",
+            ]
+            for name, o in outcomes.items()
+        ]
+        harness.print_table(
+            "An OpenCV function", ["Executor", "/s", "against threads", "first batch, s"], rows
+        )
+        sides = {"headrace": ["torchvision", "auto"], "torch": ["peer", "torch-pillow"]}
+        outcomes = harness.race({n: ["benchmarks.workers", *s, 16, self.copies] for n, s in sides.items()}, 1)
+        rows = [[name, f"{outcome.median('pss'):,.0f}"] for name, outcome in outcomes.items()]
+        harness.print_table("A torchvision function in 16 workers", ["Loader", "PSS, MiB"], rows)
+
+    def step_cost(self) -> None:
+        names = {"headrace": "auto", "headrace, in a process": "processes", "torch with torchvision": "torch"}
+        contestants = {name: ["benchmarks.step_cost", loader, self.copies] for name, loader in names.items()}
+        rows = [
+            [name, *(f"{outcome.median(step):.2f}" for step in ("launching", "python"))]
+            for name, outcome in harness.race(contestants, self.options.rounds).items()
+        ]
+        harness.print_table("Times as long when fed", ["One worker of", "Launching ops", "Pure Python"], rows)
+        (outcome,) = harness.race({"gil": ["benchmarks.gil", self.copies]}, self.options.rounds).values()
+        epochs = list(outcome.reports[0])
+        row = [f"{outcome.median(epoch):.0f}" for epoch in epochs]
+        harness.print_table("Microseconds an image that a worker holds the GIL", epochs, [row])
 
     def large_set(self) -> None:
         copies, rows = photos.write_copies(self.originals, 40_000, self.scratch / "40000"), []

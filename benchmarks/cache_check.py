@@ -17,12 +17,13 @@ import headrace as hr
 from benchmarks import harness
 from benchmarks.epochs import AUGMENT
 from benchmarks.user_code import BATCH
+from headrace.cache import entries
 from headrace.cache.entries import Entries
 from headrace.cache.mapping import Mapped
 from headrace.cache.spot_checks import SpotChecks
 from headrace.vision import Load, Resize
 
-PAIRS = 15
+PAIRS = 31
 
 
 def measure(copies: Path) -> None:
@@ -73,6 +74,8 @@ def _unchecked() -> Iterator[None]:
 
     with (
         mock.patch.object(SpotChecks, "is_due", lambda *_: False),
+        mock.patch.object(SpotChecks, "would_be_due", lambda *_: False),
+        mock.patch.object(entries, "_changed", lambda _: []),
         mock.patch.object(Entries, "_are_unchanged", lambda *_: True),
         mock.patch.object(Mapped, "__init__", trusting),
     ):

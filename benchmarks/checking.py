@@ -21,6 +21,6 @@ if __name__ == "__main__":
             app(["check", folder], standalone_mode=False)
     else:
         images = hr.sources.image_folder(folder).map(vision.Load(full_decode=True))
-        for _ in hr.Loader(images.map(lambda record: record["image"].shape).batch(64)):
+        for _ in hr.Loader(images.map(lambda record: record["image"].shape).batch(64), executor="threads"):
             pass
     report(rate=len(os.listdir(folder)) / (time.perf_counter() - began))

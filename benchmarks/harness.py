@@ -48,7 +48,7 @@ def run(arguments: Sequence[object], outcome: Outcome | None = None, interval: f
         while child.poll() is None:
             with contextlib.suppress(psutil.Error):
                 tree = [child, *child.children(recursive=True)]
-                used = sum(_proportional_size(process) for process in tree)
+                used = sum(proportional_size(process) for process in tree)
                 outcome.peak_mib = max(outcome.peak_mib, used / MiB)
                 if used > MEMORY_CAP:
                     for process in tree:
@@ -97,6 +97,6 @@ def print_rates(title: str, outcomes: Mapping[str, Outcome], ours: str) -> None:
     print_table(title, ["Loader", "samples/s", f"{ours} is", "peak PSS, MiB"], rows)
 
 
-def _proportional_size(process: psutil.Process) -> int:
+def proportional_size(process: psutil.Process) -> int:
     memory = process.memory_full_info()
     return int(getattr(memory, "pss", memory.uss))

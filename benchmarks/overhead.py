@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from functools import partial
 
 import headrace as hr
 from benchmarks.harness import report
@@ -13,13 +14,14 @@ SAMPLES = 300_000
 def main() -> None:
     pipeline = hr.Pipeline(range(SAMPLES)).shuffle().map(lambda x: x)
     stream = hr.Stream(lambda: range(SAMPLES)).map(lambda x: x)
+    threaded = partial(hr.Loader, executor="threads")
     loaders = {
-        "pipeline, batch 64": hr.Loader(pipeline.batch(64)),
+        "pipeline, batch 64": threaded(pipeline.batch(64)),
         "pipeline, batch 64, inline": hr.Loader(pipeline.batch(64), executor="inline"),
-        "pipeline, batch 8": hr.Loader(pipeline.batch(8)),
-        "pipeline, no batches": hr.Loader(pipeline),
-        "stream, batch 64": hr.Loader(stream.batch(64)),
-        "stream, no batches": hr.Loader(stream),
+        "pipeline, batch 8": threaded(pipeline.batch(8)),
+        "pipeline, no batches": threaded(pipeline),
+        "stream, batch 64": threaded(stream.batch(64)),
+        "stream, no batches": threaded(stream),
     }
     costs = {}
     for name, loader in loaders.items():

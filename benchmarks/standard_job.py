@@ -6,6 +6,8 @@ Each contestant imports what it needs, and returns a function that yields an epo
 from __future__ import annotations
 
 import sys
+import tarfile
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -15,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.harness import report
-from benchmarks.user_code import BATCH, MEAN, SIDE, STD, dataset_of, opencv_job, torchvision_job
+from benchmarks.user_code import BATCH, MEAN, SIDE, STD, dataset_of, levels, opencv_job, torchvision_job
 from headrace.core.host import default_workers
 
 Epoch = Callable[[], Iterable[Any]]
@@ -60,9 +62,9 @@ def dali(files: list[str]) -> Epoch:
     with Pipeline(batch_size=BATCH, num_threads=WORKERS, device_id=None) as pipeline:
         encoded = fn.readers.file(files=files, shuffle_after_epoch=True)[0]
         crops = fn.decoders.image_random_crop(encoded, device="cpu", output_type=types.RGB)
-        levels = {"mean": [255 * mean for mean in MEAN], "std": [255 * std for std in STD]}
+        scale = {"mean": [255 * mean for mean in MEAN], "std": [255 * std for std in STD]}
         resized = fn.resize(crops, size=[SIDE, SIDE])
-        pipeline.set_outputs(fn.crop_mirror_normalize(resized, mirror=fn.random.coin_flip(), **levels))
+        pipeline.set_outputs(fn.crop_mirror_normalize(resized, mirror=fn.random.coin_flip(), **scale))
 
     def epoch() -> Iterator[Any]:
         for _ in range(len(files) // BATCH):
@@ -94,6 +96,47 @@ def tf_data(files: list[str]) -> Epoch:
     return lambda: batches
 
 
+def turboloader(files: list[str]) -> Epoch:
+    """It reads only tar archives. Packing one is not timed."""
+    import turboloader
+
+    packed = tempfile.NamedTemporaryFile(suffix=".tar", dir=Path(files[0]).parent.parent)  # noqa: SIM115
+    with tarfile.open(packed.name, "w") as archive:
+        for path in files:
+            archive.add(path, Path(path).name)
+    loader = turboloader.DataLoader(
+        packed.name,
+        batch_size=BATCH,
+        num_workers=WORKERS,
+        shuffle=True,
+        image_size=SIDE,
+        train_aug=True,
+        transform=turboloader.ImageNetNormalize(),
+        output_format="pytorch",
+    )
+    return lambda: (images for images, _ in loader if packed)
+
+
+def mlx_data(files: list[str]) -> Epoch:
+    import mlx.data
+
+    gain, shift = levels()
+
+    def normalise(images: Any) -> Any:
+        planes = np.multiply(images.transpose(0, 3, 1, 2), gain, order="C")
+        return np.subtract(planes, shift, out=planes)
+
+    def epoch() -> Iterator[Any]:
+        images = records.shuffle().to_stream().load_image("image")
+        images = images.image_random_area_crop("image", (0.08, 1.0), (3 / 4, 4 / 3))
+        images = images.image_resize("image", SIDE, SIDE).image_random_h_flip("image", 0.5)
+        for batch in images.batch(BATCH).key_transform("image", normalise).prefetch(2 * WORKERS, WORKERS):
+            yield batch["image"]
+
+    records = mlx.data.buffer_from_vector([{"image": path.encode()} for path in files])
+    return epoch
+
+
 def torch_loader(files: list[str], pillow: bool) -> Epoch:
     from torch.utils.data import DataLoader, Dataset
 
@@ -117,6 +160,8 @@ CONTESTANTS: dict[str, Callable[[list[str]], Epoch]] = {
     "spdl": spdl,
     "dali": dali,
     "tf.data": tf_data,
+    "turboloader": turboloader,
+    "mlx-data": mlx_data,
     "torch-tensors": partial(torch_loader, pillow=False),
     "torch-pillow": partial(torch_loader, pillow=True),
     "paddle": paddle_loader,

@@ -12,13 +12,18 @@ SIDE, BATCH = 224, 64
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
+def levels() -> tuple[Any, Any]:
+    """What normalises CHW pixels: a factor, and then what to subtract."""
+    mean, std = np.reshape(MEAN, (3, 1, 1)), np.reshape(STD, (3, 1, 1))
+    return (1 / (255 * std)).astype(np.float32), (mean / std).astype(np.float32)
+
+
 def opencv_job(read: Callable[[Any], Any] | None = None) -> Callable[[Any], Any]:
     """About as fast as OpenCV and NumPy allow. Its resize does not antialias, which is cheaper."""
     import cv2
 
     cv2.setNumThreads(0)
-    gain = np.reshape(1 / (255 * np.array(STD)), (3, 1, 1)).astype(np.float32)
-    shift = np.reshape(np.array(MEAN) / STD, (3, 1, 1)).astype(np.float32)
+    gain, shift = levels()
 
     def load(path: Any) -> Any:
         pixels = read(path) if read else cv2.imread(path, cv2.IMREAD_COLOR_RGB)

@@ -17,7 +17,8 @@ from support import ROOT, MiB, notes, photo, plain, run_command, run_script, sav
 import headrace as hr
 from benchmarks import ray_cluster
 from headrace import vision
-from headrace.engine.execute.ray import transport as proxy
+from headrace.engine.execute.ray import transport as ray_transport
+from headrace.engine.execute.ray.cluster import Cluster
 
 
 @pytest.fixture(scope="module")
@@ -137,21 +138,23 @@ def test_a_crash_among_single_samples_costs_three_workers(cluster, monkeypatch):
     """Its substitute's worker is lost once too, which is not held against that."""
     import ray
 
-    def outcome(worker, result, job):
-        order = pickle.loads(sent[threading.get_ident()])
-        if 90 in order.positions and (not order.attempt or len(deaths) == 3):
-            deaths.append(order.attempt)
+    def outcome(transport, result, task, *rest):
+        sent = requests[threading.get_ident()].task
+        if 90 in sent.positions and (not sent.attempt or len(deaths) == 3):
+            deaths.append(sent.attempt)
             raise ray.exceptions.WorkerCrashedError
-        return wait_for(worker, result, job)._replace(seconds=0)  # so that tasks grow on any machine
+        reply = wait_for(transport, result, task, *rest)
+        reply.figures.seconds = 1e-6  # so that tasks grow on any machine
+        return reply
 
-    def submit(self, order, submit=proxy.Cluster.submit):
-        sent[threading.get_ident()] = order
-        return submit(self, order)
+    def submit(self, request, submit=Cluster.submit):
+        requests[threading.get_ident()] = pickle.loads(request)
+        return submit(self, request)
 
-    sent, deaths, wait_for = {}, [], proxy.RayWorker._wait_for
-    monkeypatch.setattr(proxy.Cluster, "submit", submit)
-    monkeypatch.setattr(proxy.RayWorker, "_wait_for", outcome)
-    monkeypatch.setattr(proxy, "_PAUSE_SECONDS", 0)
+    requests, deaths, wait_for = {}, [], ray_transport.RayTransport._wait_for
+    monkeypatch.setattr(Cluster, "submit", submit)
+    monkeypatch.setattr(ray_transport.RayTransport, "_wait_for", outcome)
+    monkeypatch.setattr(ray_transport, "_PAUSE_SECONDS", 0)
     loader = on_ray(hr.Pipeline(range(100)).map(abs), on_error="replace", workers=1)
     assert len(list(loader)) == 100
     assert [failure.index for failure in loader.failures] == [90]
@@ -203,7 +206,7 @@ def test_a_script_gets_its_own_classes_back_and_outlives_a_shutdown(cluster, tmp
 def test_a_cluster_without_a_free_cpu_is_an_error_and_no_hang(cluster, monkeypatch):
     import ray
 
-    monkeypatch.setattr(proxy, "_START_SECONDS", -5.5)
+    monkeypatch.setattr(ray_transport, "_START_SECONDS", -5.5)
     taken = ray.util.placement_group([{"CPU": 1}] * 2)
     try:
         assert taken.wait(60)

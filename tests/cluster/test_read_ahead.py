@@ -16,10 +16,8 @@ from support import KiB, MiB, notes, photo, plain, run_script, save, tone, wait_
 import headrace as hr
 from benchmarks.object_store import s3_options
 from headrace import audio, vision
-from headrace.engine.budget import Budget
-from headrace.engine.buffers import Pool
+from headrace.engine.memory.budget import Account, Budget
 from headrace.io.read_ahead import ReadAhead
-from headrace.plan.schedule import Work
 
 LOAD = vision.Load(vision.RandomResizedCrop(32), vision.Flip())
 
@@ -115,17 +113,16 @@ def test_a_long_recording_is_not_fetched_whole_for_each_segment(http):
 def test_a_job_that_is_done_again_is_fetched_ahead_again(http):
     write_photos(http.folder, 1)
     url = f"{http.url}/0.jpg"
-    work = Work([url] * 20, [()] * 20, list(range(20)), None, ())
-    queue = SimpleNamespace(coming=lambda: ((work, n) for n in range(20)), plan_further=lambda: None)
-    queue.last_served = 0
-    ahead = ReadAhead(pool := Pool(Budget(64 * MiB)), queue)
-    for slot in range(20):
-        ahead.take(work, slot, url, bool)
-    with pool.budget.lock:
+    samples = SimpleNamespace(coming=lambda: ((n, url) for n in range(20)), plan_further=list)
+    pool = (budget := Budget(64 * MiB)).new_pool()
+    ahead = ReadAhead(Account(budget, pool, None, 0, 16 * MiB), budget.soon, budget.lock, samples, pool)
+    for position in range(20):
+        ahead.take(position, url, url, bool)
+    with budget.lock:
         ahead.passed(range(20))
-    ahead.take(work, 0, url, bool)
+    ahead.take(0, url, url, bool)
     assert wait_until(lambda: len(http.relay.requests) == 40)
-    pool.budget.soon(ahead.close)
+    budget.soon(ahead.close)
 
 
 def test_an_abandoned_epoch_stops_fetching_and_gives_its_memory_back(http):

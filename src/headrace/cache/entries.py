@@ -97,25 +97,22 @@ class Entries:
             return [LATER] * len(records)
         named = list(map(paths_in, records))
         stamps = iter(stamps_of([path for paths in named for path in paths]))
-        found: list[tuple[Any, Any]] = []
-        mappings, checks = set(), self._checks if self._maps.has_own_code else None
+        samples, watched, mappings = list[Any](), list[Any](), set()
+        checks = self._checks if self._maps.has_own_code else None
         for record, paths in zip(records, named, strict=True):
             request = self._request_for(record, paths, [next(stamps) for _ in paths], group.context)
             sample, notes, mapping = self._look_up(request, field)
             if not notes or not mapping or (checks and checks.would_be_due(notes[0])):
-                found.append((LATER, ()))
+                sample = LATER
             else:
-                found.append((sample, notes[2]))
                 mappings.add(mapping)
-        watched = [path for _, files in found for path, _ in files if type(path) is str and "://" not in path]
-        now = dict(zip(watched, stamps_of(watched), strict=True))
+                for path, stamp in notes[2]:
+                    watched.append((len(samples), path, stamp))
+            samples.append(sample)
+        for number in _changed(watched):
+            samples[number] = LATER
         group.conditions += [mapping.is_intact for mapping in mappings]
-        return [
-            sample
-            if not files or all(type(p) is str and now.get(p, ()) == stamp for p, stamp in files)
-            else LATER
-            for sample, files in found
-        ]
+        return samples
 
     def _look_up(self, request: _Request, field: str | None) -> tuple[Any, Any, Mapped | None]:
         """The sample, its notes and the mapping that it was read from. Without notes there is none."""
@@ -301,6 +298,16 @@ def _read(
             if not isinstance(error, KeyError) and (not mapping or mapping.is_intact()):
                 raise
     return None, None, None
+
+
+def _changed(watched: list[tuple[int, Any, Any]]) -> list[int]:
+    """Of these numbers with a file and its stamp, those whose file has changed or is not a local one."""
+    paths = [path if type(path) is str and "://" not in path else "" for _, path, _ in watched]
+    return [
+        number
+        for (number, _, then), path, now in zip(watched, paths, stamps_of(paths), strict=True)
+        if now != then or not path
+    ]
 
 
 def _watched(path: str, stamp: Any, hide: Callable[[str], Any]) -> list[Any]:

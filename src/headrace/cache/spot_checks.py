@@ -6,7 +6,7 @@ import random
 
 _FIRST_CHECKS = 4
 # A check of one second is followed by about this many hits without one: a hundredth of a cached epoch.
-_HITS_A_SECOND = 300_000
+_HITS_A_SECOND = 2_000_000
 _LEAST_GAP, _MOST_IN_A_PASS, _FEWEST_IN_A_PASS = 16, 32, 1
 
 
@@ -20,7 +20,7 @@ class SpotChecks:
     def __init__(self, length: int) -> None:
         self._length = length
         self._chance = random.SystemRandom()  # the places differ from run to run
-        self._gap = 0
+        self._gap = self._promised = self._usual = 0
         # How many checks each writer still needs.
         self._owed: dict[str, int] = {}
 
@@ -32,20 +32,27 @@ class SpotChecks:
 
     def would_be_due(self, writer: str) -> bool:
         """For a hit that is let by unless so, and is otherwise asked about again."""
-        self._gap -= (is_let_by := self._gap > 0 and self._owed.get(writer) == 0)
-        return not is_let_by
+        if self._owed.get(writer) != 0:
+            return True
+        self._promised += (is_due := self._ends_gap())
+        return is_due
 
     def is_due(self, writer: str) -> bool:
-        self._gap -= 1
-        if self._gap < 0:
-            self._gap = _LEAST_GAP  # until this check has set it, other threads go on
+        if self._promised > 0:
+            self._promised -= 1
             return True
-        return self._owed.get(writer) != 0
+        return self._ends_gap() or self._owed.get(writer) != 0
+
+    def _ends_gap(self) -> bool:
+        self._gap -= 1
+        if has_ended := self._gap < 0:
+            self._gap = max(self._usual, _LEAST_GAP)  # until this check has set it, other hits go on
+        return has_ended
 
     def passed(self, writer: str, seconds: float) -> bool:
         """Whether that writer needs no more."""
         owed = self._owed[writer] = max(self._owed.get(writer, _FIRST_CHECKS) - 1, 0)
         usual = min(seconds * _HITS_A_SECOND, self._length / _FEWEST_IN_A_PASS)
-        usual = max(usual, self._length / _MOST_IN_A_PASS, _LEAST_GAP)
-        self._gap = int(self._chance.uniform(0, 2 * usual))
+        self._usual = int(max(usual, self._length / _MOST_IN_A_PASS, _LEAST_GAP))
+        self._gap = self._chance.randrange(2 * self._usual)
         return not owed

@@ -219,6 +219,8 @@ class ReadAhead:
             fetch.future = objects.start(self._fetch(fetch, objects.head, most))
 
     async def _fetch(self, fetch: _Fetch, read_head: Callable[..., Any], most: int) -> Part:
+        import asyncio
+
         def may_grow(size: int) -> bool:
             if size > min(self._account.ceiling // 4, fetch.useful):
                 return False
@@ -226,6 +228,8 @@ class ReadAhead:
                 return fetch.in_flight and self._resize(fetch, size)
 
         size = 0
+        if task := asyncio.current_task():  # or asyncio prints the error of one that fails as it is cancelled
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
         try:
             head: Part = await read_head(fetch.url, most, may_grow)
             size = len(head.data)

@@ -20,8 +20,8 @@ _LUMP = 64 * KiB
 # After a small sample, one made this quickly is taken for as small: it had no time to fill much memory.
 # The batch is weighed in any case.
 _SMALL, _QUICK_SECONDS = 2 * KiB, 10e-6
-# After a `run_many` that made nothing, this many tasks do not try it.
-_TASKS_WITHOUT_GROUPS = 8
+# Once `run_many` has made nothing this many times in a row, only one task in as many tries it.
+_GROUP_TRIES = 8
 
 
 def run_task(task: Task, context: TaskContext) -> Result:
@@ -49,54 +49,61 @@ def _load(task: Task, context: TaskContext, result: Result) -> None:
     samples, times, progress = result.samples, result.figures.times, context.progress
     ready = _run_together(task, context) if len(task.inputs) > 1 else {}
     place = context.place if context.columns else None
-    clock, slot, last_ready = perf_counter(), task.start, max(ready, default=-1)
+    clock, last_ready, last = perf_counter(), max(ready, default=-1), task.stop - 1
     deadline, total, charged, small, known = clock + task.seconds, 0, 0, 0, None
-    stop, most_bytes = task.stop, task.most_bytes
-    for value, route, context.position in zip(task.inputs, task.routes, task.positions, strict=True):
-        if progress[CANCEL]:
-            raise Cancelled
-        progress[SLOT], began = slot, clock
-        if route is not known:
-            known, context.last_stage, small = route, route[-1] if route else None, 0
-            copies_record = len(route) > 1 and route[0].shares_results and not route[0].number
-            copies = any(stage.shares_results for stage in route[copies_record:])
-            is_keyed = context.keyed is not None and any(stage.is_users_code for stage in route)
-        if slot in ready:
-            value, size = ready.pop(slot), small
-        else:
-            if is_keyed:
-                context.key_generators(0)
-            for stage in route:  # tiny samples spend most of their time here, so `apply` is written out
-                context.stage = stage
-                context.stage_number = progress[STAGE] = stage.number
-                context.generator = context.numbers = None
-                made = stage.fn(value)
-                value = stage.outcome(value, made) if made is None or stage.is_filter else made
-                now = perf_counter()
-                times[stage.name] += now - clock
-                clock = now
-                if value is REJECTED:
+    # Until the total passes this, there is nothing to charge and no reason to stop.
+    mark, slots = min(_LUMP, task.most_bytes), range(task.start, task.stop)
+    # Tiny samples spend most of their time here, so a stage is entered and timed only when it changes.
+    running, since = None, clock
+    try:
+        for slot, value, route, context.position in zip(slots, task.inputs, task.routes, task.positions):  # noqa: B905
+            if progress[CANCEL]:
+                raise Cancelled
+            progress[SLOT], began = slot, clock
+            if route is not known:
+                known, context.last_stage, small = route, route[-1] if route else None, 0
+                copies_record = len(route) > 1 and route[0].shares_results and not route[0].number
+                copies = any(stage.shares_results for stage in route[copies_record:])
+                is_keyed = context.keyed is not None and any(stage.is_users_code for stage in route)
+                quick = _QUICK_SECONDS if route and not copies else 0.0
+            if ready and slot in ready:
+                value, size = ready.pop(slot), small
+            else:
+                if is_keyed:
+                    context.key_generators(0)
+                for stage in route:
+                    if stage is not running:
+                        if running:
+                            times[running.name] += clock - since
+                        running = context.stage = stage
+                        context.stage_number = progress[STAGE] = stage.number
+                        since = clock
+                    context.generator = context.numbers = None
+                    made, clock = stage.fn(value), perf_counter()
+                    if made is None or stage.is_filter:
+                        if (value := stage.outcome(value, made)) is REJECTED:
+                            break
+                    else:
+                        value = weigh(made, copy=True)[0] if copies_record and not stage.number else made
+                size = small if clock - began < quick and not context.has_row else 0
+            if not size and value is not REJECTED:
+                value, size = weigh(value, copies, place)
+                small = size if size < _SMALL and task.is_batched and (ready or not context.has_row) else 0
+                context.has_row, made = False, None
+                context.end_sample()
+                since -= clock - (clock := perf_counter())
+            total += size
+            if total > mark or slot == last or clock > deadline:
+                context.grow(total - charged)
+                charged, mark = total, min(total + _LUMP, task.most_bytes)
+                if total > task.most_bytes or (clock > deadline and slot >= last_ready):
+                    samples.append(value)
                     break
-                if copies_record and not stage.number:
-                    value = weigh(value, copy=True)[0]
-            size = (
-                small if route and clock - began < _QUICK_SECONDS and not (copies or context.has_row) else 0
-            )
-        if not size and value is not REJECTED:
-            value, size = weigh(value, copies, place)
-            small = size if size < _SMALL and task.is_batched and (ready or not context.has_row) else 0
-            context.has_row = False
-            context.end_sample()
-            clock = perf_counter()
-        total += size
-        slot += 1
-        stops = slot == stop or (clock > deadline and slot > last_ready) or total > most_bytes
-        if stops or total - charged > _LUMP:
-            context.grow(total - charged)
-            charged = total
-        samples.append(value)
-        if stops:
-            break
+                since -= clock - (clock := perf_counter())
+            samples.append(value)
+    finally:
+        if running:
+            times[running.name] += clock - since
     progress[SLOT] = IDLE
 
 
@@ -104,8 +111,8 @@ def _run_together(task: Task, context: TaskContext) -> dict[int, Any]:
     """The samples that their stages can make many at a time, by slot."""
     ready: dict[int, Any] = {}
     routes = [r for r in dict.fromkeys(task.routes) if r and all(s.run_many for s in r) and r[-1].number]
-    context.tasks_without_groups -= bool(routes)
-    if not routes or context.tasks_without_groups > 0:
+    missed = context.tasks_without_groups = context.tasks_without_groups + bool(routes)
+    if not routes or (missed > _GROUP_TRIES and missed % _GROUP_TRIES):
         return ready
     context.progress[SLOT] = TOGETHER
     for route in routes:
@@ -116,7 +123,7 @@ def _run_together(task: Task, context: TaskContext) -> dict[int, Any]:
             continue
         finally:
             context.end_sample()
-    context.tasks_without_groups = 0 if ready else _TASKS_WITHOUT_GROUPS
+    context.tasks_without_groups = 0 if ready else missed
     return ready
 
 
@@ -141,8 +148,11 @@ def _run_group(task: Task, route: Stages, own: list[int], context: TaskContext) 
 
 def _finish(task: Task, ending: Ending, context: TaskContext, result: Result) -> None:
     context.progress[SLOT], context.position, context.attempt = FINISHING, task.first_position, 0
-    task.earlier.update(enumerate(result.samples, task.start))
-    value: Any = [sample for _, sample in sorted(task.earlier.items()) if sample is not REJECTED]
+    samples = result.samples
+    if task.earlier:
+        samples = [sample for _, sample in sorted([*task.earlier.items(), *enumerate(samples, task.start)])]
+    value: Any = [sample for sample in samples if sample is not REJECTED]
+    del samples
     result.kept, batching = len(value), ending.batching
     if not value or (batching.only_full and len(value) < batching.size):
         return

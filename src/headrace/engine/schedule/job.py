@@ -98,7 +98,7 @@ class Job:
         task.is_batched, is_last = bool(work.ending), self._unfinished == len(task.inputs) and not self.fault
         if work.ending and is_last and not work.is_partial and (may_finish or not task.inputs):
             task.ending, task.first_position, self._is_finishing = work.ending, work.positions[0], True
-            for slot, sample in enumerate(self.results):
+            for slot, sample in enumerate(self.results if len(task.inputs) < len(self.results) else ()):
                 if sample is not PENDING and sample is not REJECTED:
                     task.earlier[slot], self.results[slot] = sample, HELD
         return task

@@ -27,7 +27,7 @@ _DEGRADED = (
 
 
 class ProcessPool(Workers):
-    task_seconds = 0.03
+    task_seconds = 0.1
     code: Code
 
     def __init__(self, settings: Settings, notes: NoteStore) -> None:

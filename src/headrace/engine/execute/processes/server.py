@@ -26,6 +26,8 @@ _BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[4:]; from {__name__} import ma
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"
 )
+# So that `hash` of a text is the same in every loader and run.
+_ONE_HASH = {"PYTHONHASHSEED": "1"}
 _NUMBER = struct.Struct("q")
 
 
@@ -43,7 +45,7 @@ class ForkServer:
                 ],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                env=_ONE_THREAD | dict(os.environ),
+                env=_ONE_THREAD | _ONE_HASH | dict(os.environ),
                 start_new_session=True,
             )
         with contextlib.suppress(OSError):
