@@ -134,13 +134,13 @@ def test_a_sample_that_crashes_its_workers_is_the_one_blamed(cluster):
     assert "index 21: WorkerDied: 3 Ray workers died on this sample" in str(loader.failures[0])
 
 
-def test_a_crash_among_single_samples_costs_three_workers(cluster, monkeypatch):
+def test_a_crash_among_single_samples_is_blamed_after_three_deaths_alone(cluster, monkeypatch):
     """Its substitute's worker is lost once too, which is not held against that."""
     import ray
 
     def outcome(transport, result, task, *rest):
         sent = requests[threading.get_ident()].task
-        if 90 in sent.positions and (not sent.attempt or len(deaths) == 3):
+        if 90 in sent.positions and (not sent.attempt or len(deaths) == 4):
             deaths.append(sent.attempt)
             raise ray.exceptions.WorkerCrashedError
         reply = wait_for(transport, result, task, *rest)
@@ -158,7 +158,7 @@ def test_a_crash_among_single_samples_costs_three_workers(cluster, monkeypatch):
     loader = on_ray(hr.Pipeline(range(100)).map(abs), on_error="replace", workers=1)
     assert len(list(loader)) == 100
     assert [failure.index for failure in loader.failures] == [90]
-    assert deaths == [0, 0, 0, 1]
+    assert deaths == [0, 0, 0, 0, 1]  # among others, then alone, and its substitute once
 
 
 def test_a_module_that_the_nodes_lack_is_explained(cluster, tmp_path, monkeypatch):

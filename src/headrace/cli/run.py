@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import builtins
-import contextlib
 import enum
 import os
 import sys
-import threading
 import time
+from functools import partial
 from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import Annotated
 
-import psutil
 import typer
 
 from headrace.cli import hooks
-from headrace.cli.report import fail, peak_resident_bytes
+from headrace.cli.report import fail
+from headrace.cli.watch import Watch
 from headrace.core import host
 from headrace.core.sizes import format_size, parse_size
 from headrace.engine.run import resources
@@ -64,7 +63,8 @@ def run(
     sys.argv = [str(script), *(arguments or ())]
     script = script.absolute()
     sys.path[0] = str(script.resolve().parent)
-    watch, began, process = _TreeWatch(), time.perf_counter(), os.getpid()
+    watch = Watch(census, host.default_budget(), partial(typer.echo, err=True))
+    began, process = time.perf_counter(), os.getpid()
     try:
         _run_as_main(script)
     except (Exception, KeyboardInterrupt) as error:
@@ -73,7 +73,8 @@ def run(
     finally:
         if os.getpid() == process:
             sys.stdout.flush()
-            typer.echo(_report(census, watch.peak(), time.perf_counter() - began), err=True)
+            report = _report(census, watch.peak(), time.perf_counter() - began)
+            typer.echo("\n".join([report, *watch.findings()]), err=True)
 
 
 def _run_as_main(script: Path) -> None:
@@ -106,24 +107,3 @@ def _report(census: resources.Census, process_peak: int, seconds: float) -> str:
     lines.append(f"headrace: {failed:,} failed sample{'s' * (failed != 1)}")
     distinct = dict.fromkeys(str(failure) for failures in census.failures for failure in failures)
     return "\n".join(lines + [f"  {text[:300]}" for text in list(distinct)[:_SHOWN_FAILURES]])
-
-
-class _TreeWatch:
-    """Samples the memory of this process together with its workers."""
-
-    def __init__(self) -> None:
-        self._peak = 0
-        threading.Thread(target=self._watch, name="memory-watch", daemon=True).start()
-
-    def peak(self) -> int:
-        return max(self._peak, peak_resident_bytes())
-
-    def _watch(self) -> None:
-        process = psutil.Process()
-        while True:
-            began = time.perf_counter()
-            with contextlib.suppress(psutil.Error):
-                if children := process.children(recursive=True):
-                    sizes = [member.memory_full_info() for member in (process, *children)]
-                    self._peak = max(self._peak, sum(getattr(size, "pss", size.uss) for size in sizes))
-            time.sleep(max(0.5, 50 * (time.perf_counter() - began)))  # large processes are slow to measure

@@ -66,9 +66,9 @@ class Budget:
 
     def new_pool(self) -> Pool:
         """It takes the lock."""
-        pool = Pool(lambda: self.limit - self.used - sum(other.idle_bytes for other in self._pools()))
+        pool = Pool(lambda: self.limit - self.used - sum(other.idle_bytes for other in self.live_pools()))
         with self.lock:
-            self.pools = [weakref.ref(each) for each in (pool, *self._pools())]
+            self.pools = [weakref.ref(each) for each in (pool, *self.live_pools())]
         return pool
 
     def soon(self, action: Callable[[], object]) -> None:
@@ -84,7 +84,7 @@ class Budget:
     def trim(self) -> None:
         """Free idle buffers until they fit beside what is in use."""
         room = self.limit - self.used
-        for pool in self._pools():
+        for pool in self.live_pools():
             room -= pool.trim(max(room, 0))
         self.peak = max(self.peak, self.limit - room)
 
@@ -93,7 +93,7 @@ class Budget:
         accounts = list(self.accounts)
         for name in ("reserved", "used", "scratch"):
             setattr(self, name, sum(getattr(account, name) for account in accounts))
-        for pool in self._pools():
+        for pool in self.live_pools():
             pool.used = sum(account.used for account in accounts if account.pool is pool)
         self.waiting = [account for account in self.waiting if not account.closed]
         self.changed.notify()
@@ -105,7 +105,7 @@ class Budget:
                 return True
         return False
 
-    def _pools(self) -> list[Pool]:
+    def live_pools(self) -> list[Pool]:
         return [pool for reference in self.pools if (pool := reference())]
 
 

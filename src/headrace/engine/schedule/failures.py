@@ -8,6 +8,7 @@ import threading
 import traceback
 from collections import deque
 from dataclasses import dataclass, field
+from types import FrameType
 
 from headrace.core.errors import TooManyFailures, add_note, log, printable
 from headrace.engine.schedule.task import Fault
@@ -120,13 +121,17 @@ class Limit:
         )
 
 
-def stack_of(thread: threading.Thread) -> str:
+def current_frames() -> dict[int, FrameType]:
     # Before Python 3.12, a collection that starts inside `_current_frames` can deadlock the interpreter.
     collecting = gc.isenabled()
     gc.disable()
     try:
-        frame = sys._current_frames().get(thread.ident or 0)
+        return sys._current_frames()
     finally:
         if collecting:
             gc.enable()
+
+
+def stack_of(thread: threading.Thread) -> str:
+    frame = current_frames().get(thread.ident or 0)
     return "".join(traceback.format_stack(frame)).rstrip() if frame else "  (it has just moved on)"
