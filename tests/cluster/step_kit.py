@@ -55,7 +55,7 @@ class RankKit(Kit):
             loss = step(self.part(batch, cut))
             assert len(self.exchanges) == buckets
             wanted = loss_fn(alone, batch)
-            wanted = wanted[0] if isinstance(wanted, tuple) else wanted
+            wanted = wanted["loss"] if isinstance(wanted, dict) else wanted
             wanted.backward()
             if "clip" in options:
                 assert float(self.nn.utils.clip_grad_norm_(alone.parameters(), options["clip"])) > 0.1

@@ -50,7 +50,7 @@ def tight(kit, most, phase="forward", loss_fn=None):
 def weighted(kit):
     def loss_fn(model, batch):
         errors = kit.cross_entropy(model(batch["x"]), batch["y"], reduction="none").reshape([-1])
-        return (errors * batch["w"]).sum() / batch["w"].sum(), batch["w"].sum()
+        return {"loss": (errors * batch["w"]).sum() / batch["w"].sum(), "weight": batch["w"].sum()}
 
     return loss_fn
 
@@ -147,6 +147,38 @@ def a_group_of_the_users_own(kit):
 @scenario
 def clipping_sees_the_global_gradient(kit):
     kit.matches_one_process(limited=tight(kit, [6, 2]), cut=9, clip=0.01)
+
+
+@scenario
+def accumulated_batches_are_exchanged_once_and_survive_a_skipped_one(kit):
+    def loss_fn(model, batch):
+        return weighted(kit)(model, batch) | {"y": batch["y"]}
+
+    ours, alone, most = kit.mlp(), kit.mlp(), [1, 2]
+    step, optimizer = (
+        kit.step(ours, tight(kit, most, "backward", loss_fn), accumulate=3),
+        kit.optimizer(alone),
+    )
+    rows = [(1, 2, 0, 0), (0, 0, 0, 7), (3, 1, 4, 1), (2, 2, 0, 0), (0, 1, 0, 0)]
+    for batches in ([with_weights(kit, *row) for row in group] for group in (rows[:3], rows[3:])):
+        kit.exchanges.clear()
+        for batch in batches:
+            most[1] = 0
+            with pytest.raises(hr.device.OutOfMemory):
+                step(kit.part(batch))
+            most[1] = 2
+            wanted = float(loss_fn(alone, batch)["loss"].detach())
+            assert float(step(kit.part(batch))) == pytest.approx(wanted, rel=1e-5)
+            assert step.outputs["y"].tolist() == kit.part(batch)["y"].tolist()
+        assert step.updated == (len(batches) == 3)
+        step.flush()
+        whole = {key: kit.lib.cat([batch[key] for batch in batches]) for key in batches[0]}
+        loss_fn(alone, whole)["loss"].backward()
+        norm = float(kit.nn.utils.clip_grad_norm_(alone.parameters(), 1e9))
+        optimizer.step()
+        optimizer.zero_grad()
+        assert (len(kit.exchanges), float(step.grad_norm)) == (1, pytest.approx(norm, rel=1e-5))
+        assert kit.difference(ours, alone) < 1e-6
 
 
 @scenario

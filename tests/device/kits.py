@@ -5,6 +5,8 @@ import importlib
 import numpy as np
 import pytest
 
+import headrace as hr
+
 each_framework = pytest.mark.parametrize("name", ["paddle", "torch"])
 
 
@@ -67,3 +69,33 @@ class Kit:
     def difference(self, model, other):
         ours, theirs = self.state(model), other if isinstance(other, dict) else self.state(other)
         return max(float(np.abs(ours[key] - theirs[key]).max()) for key in ours)
+
+
+def tight(kit, most, loss_fn=None, phase="forward", sizes=None):
+    """A loss function that runs out above `most` samples, after it has changed what it can."""
+
+    def limited(model, batch):
+        count = len(batch["x"])
+        if sizes is not None:
+            sizes.append(count)
+        is_too_large = count > (most() if callable(most) else most)
+        if is_too_large and phase == "backward":  # later layers have their gradients by then
+
+            def fail_later(layer, inputs, output):
+                output.register_hook(lambda _: kit.exhaust())
+
+            register = model[0].register_forward_hook if kit.is_torch else model[0].register_forward_post_hook
+            hook = register(fail_later)
+            loss = (loss_fn or kit.loss_fn)(model, batch)
+            hook.remove()
+            return loss
+        loss = (loss_fn or kit.loss_fn)(model, batch)
+        if is_too_large:
+            kit.exhaust()
+        return loss
+
+    return limited
+
+
+def step_for(kit, model, loss_fn=None, **options):
+    return hr.device.Step(model, loss_fn or kit.loss_fn, kit.optimizer(model), **options)

@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 import pytest
-from device.kits import Kit, each_framework
+from device.kits import Kit, each_framework, step_for
 from support import run_script
 
 import headrace as hr
@@ -46,6 +46,41 @@ def test_a_gpus_message_from_a_log():
     assert hr.device.explain(PADDLE_ON_A_GPU.replace("000MB", "000kB")).free == 512 << 10
 
 
+def test_paddle_1s_log_line():
+    found = hr.device.explain(
+        "W0412 legacy_allocator.cc:201] Cannot allocate 1.500000GB in GPU 2, available 96.250000MBtotal "
+        "11811160064GpuMinChunkSize 256.000000BGpuMaxChunkSize 0.000000BGPU memory used: 0.000000B"
+    )
+    assert (found.framework, found.gpu) == ("paddle", 2)
+    assert (found.asked, found.free, found.capacity) == (1.5 * GiB, 96.25 * (1 << 20), 11 * GiB)
+
+
+@pytest.mark.usefixtures("quick_collections")
+@pytest.mark.parametrize(
+    ("message", "gpu"),
+    [
+        ("could not create a primitive", None),
+        ("could not execute a primitive", None),
+        ("(External) CUDA error(2), out of memory. (at ../paddle/phi/backends/gpu/cuda/cuda_info.cc:259)", 0),
+        ("Triton Error [CUDA]: out of memory", 0),
+        ("ncclUnhandledCudaError: Call to CUDA function failed.\nCuda failure 2 'out of memory'", 0),
+        ("NCCL error\nLast error:\nFailed to CUDA calloc 10485760 bytes", 0),
+        ("cuFFT error: CUFFT_ALLOC_FAILED", 0),
+        ("cusolver error: CUSOLVER_STATUS_ALLOC_FAILED, when calling `cusolverDnCreate(handle)`", 0),
+    ],
+)
+def test_a_librarys_own_words_are_retried_and_explained(message, gpu):
+    def loss_fn(model, batch):
+        if len(batch["x"]) > 2:
+            raise RuntimeError(message)
+        return kit.loss_fn(model, batch)
+
+    kit = Kit("torch")
+    step = step_for(kit, kit.mlp(), loss_fn)
+    step(kit.batch(4))
+    assert (step.retries, step.micro_batch, hr.device.explain(message).gpu) == (1, 2, gpu)
+
+
 def test_a_gpus_error_comes_with_the_flags_and_says_what_is_unknown(monkeypatch):
     Kit("paddle")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
@@ -60,7 +95,17 @@ def test_other_processes_are_named():
     assert "Other processes hold 3 GiB" in found.advice[0]
 
 
-@pytest.mark.parametrize("error", [RuntimeError("shapes differ"), hr.BudgetError("a batch needs 2 GiB")])
+@pytest.mark.parametrize(
+    "error",
+    [
+        RuntimeError("shapes differ"),
+        hr.BudgetError("a batch needs 2 GiB"),
+        "could not create a primitive descriptor for the matmul primitive",
+        "CUDA error(209), no kernel image is available",
+        "out of resource: shared memory, Required: 131072, Hardware limit: 101376",
+        "cuFFT error: CUFFT_INVALID_SIZE",
+    ],
+)
 def test_another_error_is_refused(error):
     with pytest.raises(ValueError, match="not an out-of-memory error"):
         hr.device.explain(error)

@@ -1,49 +1,17 @@
 """`Step`'s decisions. Memory runs out where a test says so, by a request that the real allocator refuses."""
 
-import dataclasses
 import random
 import weakref
 
 import numpy as np
 import pytest
 import torch
-from device.kits import Kit
+from device.kits import Kit, step_for, tight
 from support import notes
 
 import headrace as hr
-from headrace.device.batches import Samples
 
 pytestmark = pytest.mark.usefixtures("quick_collections")
-
-
-def tight(kit, most, loss_fn=None, phase="forward", sizes=None):
-    """A loss function that runs out above `most` samples, after it has changed what it can."""
-
-    def limited(model, batch):
-        count = len(batch["x"])
-        if sizes is not None:
-            sizes.append(count)
-        is_too_large = count > (most() if callable(most) else most)
-        if is_too_large and phase == "backward":  # later layers have their gradients by then
-
-            def fail_later(layer, inputs, output):
-                output.register_hook(lambda _: kit.exhaust())
-
-            register = model[0].register_forward_hook if kit.is_torch else model[0].register_forward_post_hook
-            hook = register(fail_later)
-            loss = (loss_fn or kit.loss_fn)(model, batch)
-            hook.remove()
-            return loss
-        loss = (loss_fn or kit.loss_fn)(model, batch)
-        if is_too_large:
-            kit.exhaust()
-        return loss
-
-    return limited
-
-
-def step_for(kit, model, loss_fn=None, **options):
-    return hr.device.Step(model, loss_fn or kit.loss_fn, kit.optimizer(model), **options)
 
 
 @pytest.mark.parametrize("most", [7, 3, 1])
@@ -116,13 +84,12 @@ def test_unequal_token_counts_give_the_unsplit_gradient(kit, lengths):
         errors = kit.cross_entropy(
             model(batch["x"]).reshape([-1, 4]), batch["y"].reshape([-1]), reduction="none"
         )
-        return (errors.reshape([-1]) * batch["mask"].reshape([-1])).sum() / batch["mask"].sum(), batch[
-            "mask"
-        ].sum()
+        tokens = batch["mask"].sum()
+        return {"loss": (errors.reshape([-1]) * batch["mask"].reshape([-1])).sum() / tokens, "weight": tokens}
 
     batch = kit.batch(6, 9) | {"mask": kit.tensor((np.arange(9) < np.c_[lengths]).astype(np.float32))}
     ours, plain = kit.mlp(), kit.mlp()
-    wanted = kit.plain_step(plain, lambda *a: by_token(*a)[0], batch, kit.optimizer(plain))
+    wanted = kit.plain_step(plain, lambda *a: by_token(*a)["loss"], batch, kit.optimizer(plain))
     assert float(step_for(kit, ours, tight(kit, 2, by_token))(batch)) == pytest.approx(wanted, rel=1e-5)
     assert kit.difference(ours, plain) < 1e-6
 
@@ -132,7 +99,7 @@ def test_a_light_first_micro_batch_does_not_make_the_others_overflow():
 
     def weighted(model, batch):
         errors = kit.cross_entropy(model(batch["x"]), batch["y"], reduction="none")
-        return (errors * batch["w"]).sum() / batch["w"].sum(), batch["w"].sum()
+        return {"loss": (errors * batch["w"]).sum() / batch["w"].sum(), "weight": batch["w"].sum()}
 
     batch = kit.batch(4) | {"w": torch.tensor([1.0, 0, 900, 900])}
     step_for(kit, kit.mlp(), weighted, scaler=scaler, precision="float16", micro_batch=2)(batch)
@@ -143,14 +110,15 @@ def test_sparse_gradients_are_weighted_too(kit):
     def by_id(model, batch):
         weights = batch["x"].reshape([-1, 1]) + kit.lib.ones([1], dtype=batch["x"].dtype)
         weights = weights.to(kit.lib.float32)
-        return (model(batch["x"]) ** 2 * weights).sum() / weights.sum(), weights.sum(0)  # of shape (1,)
+        loss = (model(batch["x"]) ** 2 * weights).sum() / weights.sum()
+        return {"loss": loss, "weight": weights.sum(0)}  # of shape (1,)
 
     ours, plain = ((kit.seed(), kit.nn.Embedding(9, 4, sparse=True))[1] for _ in range(2))
     step = hr.device.Step(ours, tight(kit, 2, by_id), kit.optimizer(ours, "sgd"))
     for ids in ([0, 1, 1, 8], [7, 2, 2, 3]):
         batch = {"x": kit.tensor(ids)}
         step(batch)
-        kit.plain_step(plain, lambda *a: by_id(*a)[0], batch, kit.optimizer(plain, "sgd"))
+        kit.plain_step(plain, lambda *a: by_id(*a)["loss"], batch, kit.optimizer(plain, "sgd"))
     assert kit.difference(ours, plain) < 1e-6
 
 
@@ -332,34 +300,6 @@ def test_a_batch_that_cannot_be_split_trains_until_it_has_to_be(kit, caplog):
         step(kit.batch(8) | {"boxes": kit.lib.ones([8, 4])})
 
 
-@dataclasses.dataclass(frozen=True)
-class Pair:
-    x: object
-    y: object
-
-
-ROWS = np.arange(3)
-
-
-@pytest.mark.parametrize(
-    ("batch", "last"),
-    [
-        ([ROWS, ROWS, ROWS], [[2], [2], [2]]),
-        ((ROWS, ("a", "b", "c"), 0.5, [8, 8]), ([2], ("c",), 0.5, [8, 8])),
-        ({"x": ROWS, "scales": [ROWS, ROWS]}, {"x": [2], "scales": [[2], [2]]}),
-        ({"x": ROWS, "boxes": [ROWS, ROWS, ROWS]}, {"x": [2], "boxes": [[0, 1, 2]]}),
-        ({"x": ROWS, "boxes": [ROWS[:1], ROWS, ROWS[:2]]}, {"x": [2], "boxes": [[0, 1]]}),
-        (([ROWS, ROWS, ROWS], [{"id": 0}, {"id": 1}, {"id": 2}]), ([[0, 1, 2]], [{"id": 2}])),
-        (Pair(ROWS, range(3)), Pair([2], range(2, 3))),
-    ],
-)
-def test_what_counts_as_a_sample(batch, last):
-    listed = hr.device.batches.map_parts(
-        Samples(batch).take(2, 3), lambda x: x.tolist() if hasattr(x, "tolist") else x
-    )
-    assert listed == last
-
-
 def test_bad_arguments_are_named(kit):
     model, other = kit.mlp(), Kit("paddle" if kit.is_torch else "torch")
     for make, words in [
@@ -369,10 +309,19 @@ def test_bad_arguments_are_named(kit):
         (lambda: step_for(kit, model, clip=-1), "clip must be"),
         (lambda: step_for(kit, model, scaler=2), "scaler must be"),
         (lambda: step_for(kit, model, precision="half"), "precision must be"),
+        (lambda: step_for(kit, model, precision=kit.lib.int8), "precision must be"),
+        (lambda: step_for(kit, model, accumulate=0), "accumulate must be at least 1"),
+        (lambda: step_for(kit, model, lists="views"), "lists must be"),
         (lambda: step_for(kit, model, micro_batch=0), "micro_batch must be at least 1"),
         (lambda: step_for(kit, model, lambda m, b: m(b["x"]))(kit.batch(2)), r"loss is of shape \(2, 4\)"),
-        (lambda: step_for(kit, model, lambda m, b: (m(b["x"]).sum(), b))(kit.batch(2)), "weight is a dict"),
-        (lambda: step_for(kit, model, lambda m, b: (m(b["x"]).sum(), -1))(kit.batch(2)), "not negative"),
+        (
+            lambda: step_for(kit, model, lambda m, b: {"loss": m(b["x"]).sum(), "weight": b})(kit.batch(2)),
+            "weight is a dict",
+        ),
+        (
+            lambda: step_for(kit, model, lambda m, b: {"loss": m(b["x"]).sum(), "weight": -1})(kit.batch(2)),
+            "not negative",
+        ),
     ]:
         with pytest.raises((TypeError, ValueError), match=words):
             make()

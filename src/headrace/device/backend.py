@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import math
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any, Protocol, cast
 
 import numpy as np
@@ -102,7 +100,20 @@ class Runtime(ABC):
     def clear_gradients(self) -> None: ...
 
     @abstractmethod
-    def clip(self, max_norm: float) -> None: ...
+    def gradients(self) -> list[tuple[Any, Any]]:
+        """Each trained parameter that has a gradient, with it. They outlast `clear_gradients`."""
+
+    @abstractmethod
+    def add_gradient(self, parameter: Any, gradient: Any, factor: float) -> None:
+        """Adds `gradient` times `factor` to the parameter's own, if any. `gradient` stays as it is."""
+
+    @abstractmethod
+    def gradient_norm(self) -> Any:
+        """Of all the gradients together, as a tensor."""
+
+    @abstractmethod
+    def clip(self, max_norm: float, norm: Any) -> None:
+        """`norm` is the gradients' now."""
 
     @abstractmethod
     def before_update(self) -> Callable[[BaseException], bool]:
@@ -152,30 +163,16 @@ def check_loss_fn(loss_fn: Any) -> None:
         raise TypeError(f"loss_fn must be a function of (model, batch), not {type(loss_fn).__name__}")
 
 
-def check_precision(precision: str | None) -> None:
-    if precision is not None:
-        one_of("precision", precision, ("float16", "bfloat16"))
-
-
-def loss_and_weight(result: Any) -> tuple[Any, Any]:
-    """What a loss function returned, checked. The weight is None if it gave none."""
-    mean, weight = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
-    if not (hasattr(mean, "detach") and _is_single(mean)):
-        raise TypeError(f"loss_fn must return a mean, or (mean, weight), but its loss is {_describe(mean)}")
-    if not (weight is None or isinstance(weight, Real) or _is_single(weight)):
-        raise TypeError(
-            f"loss_fn must return a mean, or (mean, weight), but its weight is {_describe(weight)}. "
-            "The weight is the number of things that the mean is over, such as tokens."
-        )
-    return mean, weight
-
-
-def _is_single(tensor: Any) -> bool:
-    return hasattr(tensor, "shape") and math.prod(tensor.shape) == 1
-
-
-def _describe(value: Any) -> str:
-    return f"of shape {tuple(value.shape)}" if hasattr(value, "shape") else f"a {type(value).__name__}"
+def precision_name(precision: Any) -> str | None:
+    """Of a name, or of a torch, Paddle or NumPy dtype. None is full precision."""
+    if precision is None:
+        return None
+    name = precision
+    if not isinstance(precision, str):
+        name = getattr(precision, "__name__", str(precision)).rpartition(".")[2].lower()
+        name = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32"}.get(name, name)  # Paddle's old IR
+    one_of("precision", name, ("float16", "bfloat16", "float32"))
+    return None if name == "float32" else str(name)
 
 
 def snapshot(runtime: Runtime) -> Callable[[], None]:

@@ -17,16 +17,26 @@ HALF_APPLIED = (
 _OUT_OF_MEMORY = re.compile(
     r"(CUDA|HIP|XPU|MPS backend|error:) out of memory|DefaultCPUAllocator: (can't allocate|not enough) memory"
     r"|Fail to alloc memory|Out of memory error on|RESOURCE_EXHAUSTED:.*[Oo]ut of memory"
-    r"|CU(BLAS|DNN)_STATUS_\w*ALLOC\w*_FAILED|std::bad_alloc"
+    r"|CU[A-Z]+_\w*ALLOC\w*_FAILED|std::bad_alloc|cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY"
+    r"|CUDA error\(2\)|CUFFT error\(2\)|Cannot allocate \S+ in GPU"  # Paddle, the last in 1.x
+    r"|Triton Error \[\w+\]:.*out of memory"
+    r"|Cuda failure (2 )?'out of memory'|Failed to CUDA (host )?c?alloc"  # NCCL
+    # oneDNN drops the status. What it does not support fails earlier, for the primitive's descriptor.
+    r"|could not (create|execute) a (primitive|memory)(?! desc)"
 )
+_PADDLE = r"ResourceExhausted|Out of memory error on|paddle|CU[A-Z]+ error\(\d+\)|Cannot allocate \S+ in GPU"
+_TORCH = r"PyTorch|torch|DefaultCPUAllocator|CUDA (out of|error:)|cuFFT error:|Triton Error"
 _SIZE = r"(\d+(?:\.\d+)?) ?([kKMGTP]?)(?:i?B|bytes|size)"
 _FIGURES = {
-    "asked": (rf"(?:[Tt]ried to allocate|to allocate|Cannot allocate|alloc memory of|allocating) {_SIZE}",),
+    "asked": (
+        rf"(?:[Tt]ried to allocate|to allocate|Cannot allocate|alloc memory of|allocating) {_SIZE}",
+        rf"Failed to CUDA [a-z ]+ {_SIZE}",
+    ),
     "in_use": (rf"{_SIZE} is allocated by PyTorch", rf"{_SIZE} already allocated"),
     "idle": (rf"{_SIZE} is reserved by PyTorch but unallocated",),
     "reserved": (rf"{_SIZE} reserved in total",),
-    "free": (rf"{_SIZE} (?:is )?free", rf"available memory is only {_SIZE}"),
-    "capacity": (rf"total capaci?ty of {_SIZE}", rf"{_SIZE} total capacity"),
+    "free": (rf"{_SIZE} (?:is )?free", rf"available (?:memory is only )?{_SIZE}"),
+    "capacity": (rf"total capaci?ty of {_SIZE}", rf"{_SIZE} total capacity", r"B ?total (\d+)()"),
     "taken": (rf"{_SIZE} memory has been allocated",),  # Paddle: by anyone on that GPU
 }
 
@@ -69,15 +79,15 @@ def figures_in(message: str) -> dict[str, int]:
 
 
 def framework_in(message: str) -> str | None:
-    if re.search(r"\(ResourceExhausted\)|ResourceExhaustedError|Out of memory error on|paddle", message):
+    if re.search(_PADDLE, message):
         return "paddle"
     if "RESOURCE_EXHAUSTED" in message:
         return "jax"
-    return "torch" if re.search(r"PyTorch|DefaultCPUAllocator|CUDA (out of|error:)", message) else None
+    return "torch" if re.search(_TORCH, message) else None
 
 
 def gpu_in(message: str) -> int | None:
     """The number of the GPU that the message is about, or None if it names none."""
     if match := re.search(r"GPU[ :](\d+)", message):
         return int(match[1])
-    return 0 if re.search(r"CUDA|CUBLAS|CUDNN", message) else None
+    return 0 if re.search(r"CUDA|[Cc]uda|CU(BLAS|DNN|FFT|RAND|SOLVER|SPARSE)|NCCL|Triton", message) else None

@@ -14,10 +14,11 @@ from headrace.device.backend import (
     Workload,
     backend_for,
     check_loss_fn,
-    check_precision,
     is_program,
+    precision_name,
 )
 from headrace.device.batches import Samples
+from headrace.device.layouts import Layouts
 from headrace.device.predict import plot
 from headrace.device.predict.predictor import Predictor, largest_fitting
 from headrace.device.predict.remedies import remedies
@@ -37,14 +38,15 @@ def plan(
     batch: Any = None,
     *,
     optimizer: Any = None,
-    precision: str | None = None,
+    precision: Any = None,
     training: bool = True,
     evaluation: Any = None,
+    lists: str | None = None,
 ) -> Plan:
     """Predict a step's memory without allocating it. The model and the optimiser stay as they are.
 
-    `model` is a Paddle layer or a torch module, `loss_fn(model, batch)` gives the mean loss or
-    `(mean, weight)`, and `batch` is an example of any size. `training=False` plans an evaluation step.
+    `model` is a Paddle layer or a torch module, `loss_fn`, `precision` and `lists` are as for `Step`,
+    and `batch` is an example of any size. `training=False` plans an evaluation step.
     `evaluation` adds one to a training step: `True` for batches like those of training, or a batch
     that keeps its own size.
 
@@ -52,7 +54,7 @@ def plan(
     `evaluation` is `True` or the test program.
     """
     backend_for(model)
-    check_precision(precision)
+    precision = precision_name(precision)
     evaluation = None if evaluation is False else evaluation
     if evaluation is not None and not training:
         raise ValueError("evaluation= adds to a training step: leave it out, or leave training=False out")
@@ -66,13 +68,21 @@ def plan(
     check_loss_fn(loss_fn)
     if batch is None:
         raise TypeError("plan needs an example batch, such as loader.peek()")
-    samples = Samples(batch)
+    layouts = Layouts(lists)
+    samples = _samples(batch, layouts)
     main = Predictor(Workload(model, loss_fn, samples, optimizer, precision, training), samples.count)
     if evaluation is None:
         return Plan(main, samples.count)
-    tested = samples if evaluation is True else Samples(evaluation)
+    tested = samples if evaluation is True else _samples(evaluation, layouts)
     second = Predictor(Workload(model, loss_fn, tested, None, precision, training=False), tested.count)
     return Plan(main, samples.count, second, None if evaluation is True else tested.count)
+
+
+def _samples(batch: Any, layouts: Layouts) -> Samples:
+    samples = Samples(batch, layouts)
+    if samples.doubt:
+        raise ValueError(samples.doubt)
+    return samples
 
 
 def _plan_program(workload: Workload, batch: Any, evaluation: Any) -> Plan:

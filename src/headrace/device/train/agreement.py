@@ -50,7 +50,8 @@ class Agreement:
         if not (worst := max(outcomes)):
             return ValueError(
                 f"Ranks {self._ranks.members[0]} and {self._ranks.members[self._odd_one]} differ in which "
-                f"parameters they train, or in the shapes or types of parameters or buffers. {UNCHANGED}"
+                "parameters they train, in the shapes or types of parameters or buffers, or in when they "
+                f"update. {UNCHANGED}"
             )
         culprit, own = outcomes.index(worst), self._error
         account = self._hear_from(culprit)

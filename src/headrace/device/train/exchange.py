@@ -18,8 +18,9 @@ _ALIGNMENT = 64  # elements; a GPU's vectorised kernels want whole lines
 class Offer(NamedTuple):
     """What a rank brings to the exchange."""
 
-    weight: float = 0
+    weight: float = 0  # of the batch
     loss: float = 0
+    gradient_weight: float = 0  # of all the batches since the last update
     layout: float = 0  # a checksum of the names, shapes and types that it will send
     missing: float = 0  # how many of its parameters got no gradient
     clips: float = 0  # whether it clips or unscales, which may fail too
@@ -40,7 +41,17 @@ class Exchange:
         self.offer = Offer()
         self.loss: Any = None
 
-    def pack(self, loss: Any, weight: float) -> None:
+    def report(self, loss: Any, weight: float) -> None:
+        """The batch's loss, which is shared even if no gradients are."""
+        self.loss = loss * 1.0  # to write to: loss_fn may have kept its own
+        self.offer = self.offer._replace(weight=weight, loss=loss.item())
+
+    def average_loss(self, offers: list[Offer]) -> Any:
+        if total := sum(offer.weight for offer in offers):
+            self.loss.fill_(sum(offer.loss * (offer.weight / total) for offer in offers if offer.weight))
+        return self.loss
+
+    def pack(self, weight: float) -> None:
         ranks = self._ranks
         trained, buffers = ranks.parameters(), ranks.buffers()
         self._parameters = list(trained.values())
@@ -56,19 +67,19 @@ class Exchange:
         except Exception:
             self.release()
             raise
-        self.loss = loss * 1.0  # to write to: loss_fn may have kept its own
         layout = repr(
             [(name, tuple(t.shape), t.dtype) for name, t in (*trained.items(), *enumerate(buffers))]
         )
         missing = self._is_used.count(False)
-        self.offer = Offer(weight, loss.item(), zlib.crc32(layout.encode()), missing, self._clips)
+        self.offer = self.offer._replace(
+            gradient_weight=weight, layout=zlib.crc32(layout.encode()), missing=missing, clips=self._clips
+        )
 
     def run(self, offers: list[Offer]) -> bool:
         """Whether any rank had a gradient. Every rank has the same offers, and so takes the same turns."""
         ranks = self._ranks
-        if total := sum(offer.weight for offer in offers):
-            ranks.all_reduce(self._gradients, self.offer.weight / total)
-            self.loss.fill_(sum(offer.loss * (offer.weight / total) for offer in offers if offer.weight))
+        if total := sum(offer.gradient_weight for offer in offers):
+            ranks.all_reduce(self._gradients, self.offer.gradient_weight / total)
             if all(offer.missing for offer in offers):
                 self._drop_unused()
         for flat, pairs in self._buffers:

@@ -10,7 +10,9 @@ import paddle
 
 from headrace.device import backend
 from headrace.device.backend import Workload
-from headrace.device.batches import leaves_of, repeat_rows
+from headrace.device.batches import repeat_rows
+from headrace.device.losses import read_loss
+from headrace.device.parts import leaves_of
 from headrace.device.predict.ledger import Ledger
 from headrace.device.predict.timeline import (
     BACKWARD,
@@ -41,7 +43,7 @@ def measure(workload: Workload, size: int) -> Timeline:
 
     def run(batch: Any, meter: _Meter | None) -> None:
         with runtime.autocast(precision):
-            loss, _ = backend.loss_and_weight(workload.loss_fn(workload.model, batch))
+            loss = read_loss(workload.loss_fn(workload.model, batch)).mean
         if meter:
             meter.read(OUTSIDE_LAYERS)
         if workload.training:

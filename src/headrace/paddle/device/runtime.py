@@ -13,6 +13,7 @@ from typing import Any
 import paddle
 from paddle.base import unique_name
 from paddle.jit.dy2static.program_translator import ProgramTranslator
+from paddle.nn.clip import merge_selected_rows
 from paddle.nn.layer.norm import _BatchNormBase
 
 from headrace.device import backend
@@ -120,16 +121,43 @@ class Runtime(backend.Runtime):
 
     def scale_gradients(self, factor: float) -> None:
         with paddle.no_grad():
-            for parameter in self.trained():
-                if (gradient := parameter._grad_ivar()) is not None:
-                    _values_of(gradient).scale_(factor)
+            for _, gradient in self._gradients():
+                _values_of(gradient).scale_(factor)
 
     def clear_gradients(self) -> None:
         for parameter in self.parameters():
             parameter.clear_gradient(False)
 
-    def clip(self, max_norm: float) -> None:
-        paddle.nn.utils.clip_grad_norm_(self.trained(), max_norm)
+    def gradients(self) -> list[tuple[Any, Any]]:
+        return [(parameter, _dense(gradient, parameter)) for parameter, gradient in self._gradients()]
+
+    def _gradients(self) -> list[tuple[Any, Any]]:
+        found = [(parameter, parameter._grad_ivar()) for parameter in self.trained()]
+        return [(parameter, gradient) for parameter, gradient in found if gradient is not None]
+
+    def add_gradient(self, parameter: Any, gradient: Any, factor: float) -> None:
+        with paddle.no_grad():
+            total = gradient * factor
+            if (own := parameter._grad_ivar()) is not None:
+                total.add_(_dense(own, parameter))
+            parameter._copy_gradient_from(total)
+
+    def gradient_norm(self) -> Any:
+        squares = []
+        with paddle.no_grad():
+            for _, gradient in self._gradients():
+                if gradient.is_selected_rows():  # a row may be listed several times
+                    gradient = _values_of(merge_selected_rows(gradient))
+                if gradient.dtype in (paddle.float16, paddle.bfloat16):  # float16 would overflow
+                    gradient = gradient.astype("float32")
+                squares.append(paddle._C_ops.squared_l2_norm(gradient).astype("float32"))
+            return paddle.add_n(squares).sqrt().reshape([]) if squares else paddle.zeros([])
+
+    def clip(self, max_norm: float, norm: Any) -> None:
+        with paddle.no_grad():
+            factor = (max_norm / (norm + 1e-6)).clip(max=1.0)
+            for _, gradient in self._gradients():
+                _values_of(gradient).multiply_(factor.astype(gradient.dtype))
 
     def before_update(self) -> Callable[[BaseException], bool]:
         optimizer = self._optimizer
@@ -175,6 +203,18 @@ def _values_of(gradient: Any) -> Any:
     """A sparse embedding's gradient cannot be changed in place, but a tensor on its rows' memory can."""
     if not gradient.is_selected_rows():
         return gradient
-    values = paddle.base.core.eager.Tensor()
-    values.get_tensor()._share_data_with(gradient.get_selected_rows().get_tensor())
-    return values
+    return _sharing(gradient.get_selected_rows().get_tensor())
+
+
+def _dense(gradient: Any, parameter: Any) -> Any:
+    """A tensor of its own, since `clear_gradient` takes the memory from the parameter's."""
+    if not gradient.is_selected_rows():
+        return _sharing(gradient.get_tensor())
+    rows = paddle.to_tensor(gradient.rows(), "int64").reshape([-1, 1])
+    return paddle.scatter_nd(rows, _values_of(gradient), parameter.shape)
+
+
+def _sharing(memory: Any) -> Any:
+    tensor = paddle.base.core.eager.Tensor()
+    tensor.get_tensor()._share_data_with(memory)
+    return tensor

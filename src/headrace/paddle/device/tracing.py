@@ -18,7 +18,9 @@ from paddle.jit.dy2static.program_translator import graph_tracing_guard
 
 from headrace.device import backend
 from headrace.device.backend import Untraceable, Workload
-from headrace.device.batches import leaves_of, repeat_rows
+from headrace.device.batches import repeat_rows
+from headrace.device.losses import read_loss
+from headrace.device.parts import leaves_of
 from headrace.device.predict.ledger import Ledger
 from headrace.device.predict.timeline import BACKWARD, BATCH, EVALUATION, FORWARD, OUTSIDE_LAYERS, Kind
 from headrace.paddle.device.lasting import add_lasting
@@ -45,7 +47,7 @@ def trace(workload: Workload, size: int) -> Ledger:
         stack.enter_context(running_eagerly())
         stack.enter_context(_building(program))
         batch = workload.samples.resized(size, partial(_placeholder, program))
-        loss, _ = backend.loss_and_weight(workload.loss_fn(workload.model, batch))
+        loss = read_loss(workload.loss_fn(workload.model, batch)).mean
         last_forward = program.global_block().back().id()
         if workload.training:
             sources = [op.result(0) for op in program.global_block().ops if name_of(op) == "parameter"]

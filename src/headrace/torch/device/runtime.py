@@ -86,8 +86,29 @@ class Runtime(backend.Runtime):
         for parameter in (*self._model.parameters(), *self.trained()):
             parameter.grad = None
 
-    def clip(self, max_norm: float) -> None:
-        torch.nn.utils.clip_grad_norm_(self.trained(), max_norm)
+    def gradients(self) -> list[tuple[Any, Any]]:
+        return [(parameter, parameter.grad) for parameter in self.trained() if parameter.grad is not None]
+
+    def add_gradient(self, parameter: Any, gradient: Any, factor: float) -> None:
+        if parameter.grad is None:
+            parameter.grad = gradient * factor
+        else:
+            parameter.grad.add_(gradient, alpha=factor)
+
+    def gradient_norm(self) -> Any:
+        norms = []
+        for _, gradient in self.gradients():
+            values = gradient.coalesce().values() if gradient.is_sparse else gradient
+            wide = torch.promote_types(values.dtype, torch.float32)  # float16 would overflow
+            norms.append(torch.linalg.vector_norm(values, dtype=wide))
+        if not norms:
+            return torch.zeros(())
+        return torch.linalg.vector_norm(torch.stack([norm.to(norms[0].device) for norm in norms]))
+
+    def clip(self, max_norm: float, norm: Any) -> None:
+        factor = (max_norm / (norm + 1e-6)).clamp(max=1.0)
+        for _, gradient in self.gradients():
+            gradient.mul_(factor.to(gradient.device))
 
     def before_update(self) -> Callable[[BaseException], bool]:
         optimizer = self._optimizer

@@ -14,7 +14,9 @@ from torch.utils._pytree import tree_leaves
 
 from headrace.device import backend
 from headrace.device.backend import Untraceable, Workload
-from headrace.device.batches import leaves_of, repeat_rows
+from headrace.device.batches import repeat_rows
+from headrace.device.losses import read_loss
+from headrace.device.parts import leaves_of
 from headrace.device.predict.ledger import Ledger
 from headrace.device.predict.timeline import (
     BACKWARD,
@@ -64,7 +66,7 @@ def _record(workload: Workload, size: int, fake_mode: Any) -> Ledger:
         stack.enter_context(recorder)
         recorder.ledger.advance(recorder.phase, BATCH)
         with runtime.autocast(workload.precision):
-            loss, _ = backend.loss_and_weight(workload.loss_fn(workload.model, batch))
+            loss = read_loss(workload.loss_fn(workload.model, batch)).mean
         if workload.training:
             _train(recorder, loss, stand_ins.layers, optimizer)
         ledger = recorder.finish()
