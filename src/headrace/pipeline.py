@@ -106,6 +106,10 @@ class Pipeline:
         """Permute the positions anew each epoch. `seed` overrides the loader's."""
         return Pipeline(nodes.Shuffle(self._node, None if seed is None else whole_number("seed", seed)))
 
+    def repeat(self, times: int) -> Pipeline:
+        """Each element that many times in a row. The maps draw anew for each."""
+        return Pipeline(nodes.Repeat(self._node, whole_number("times", times, 1)))
+
     def map(self, fn: Callable[[Any], Any]) -> Pipeline:
         """Transform each sample or, after `.batch`, each batch."""
         if isinstance(fn, Stage) and fn.gives_several:

@@ -157,3 +157,90 @@ def test_what_pillow_frees_after_a_large_image_goes_back_to_the_system(tmp_path)
     """
     result = run_script(tmp_path, script)
     assert result["count"] == 150 and result["grew"] < 1.2 * 128 * MiB
+
+
+def test_records_that_are_one_object_are_edited_apart():
+    def count(record):
+        record["seen"] += 1
+        return record["seen"]
+
+    assert epochs(hr.Pipeline([{"seen": 0}] * 200).map(count)) == [[1] * 200]
+
+
+def test_a_generator_behind_much_data_is_found():
+    class Annotated:
+        def __init__(self):
+            self.annotations = [[{"box": [n]} for n in range(100)] for _ in range(300)]
+            self.transforms = [{"inner": Jitter()}]
+
+        def __call__(self, n):
+            return self.transforms[0]["inner"](n)[0]
+
+    assert len(set(epochs(hr.Pipeline(range(64)).map(Annotated()))[0])) == 64
+
+
+def test_maps_on_either_side_of_a_window_draw_apart():
+    plan = (
+        hr.Stream(lambda: range(9))
+        .map(lambda _: random.random())
+        .shuffle(2)
+        .map(lambda x: [x, random.random()])
+    )
+    drawn = epochs(plan)
+    assert len(np.unique(drawn)) == 18 and drawn == epochs(plan, executor="inline")
+
+
+def test_workers_run_what_the_script_has_and_not_what_is_on_disk(tmp_path):
+    module = """
+import multiprocessing, threading
+from concurrent.futures import ThreadPoolExecutor
+POOL, LOCK, EPOCH = ThreadPoolExecutor(1), threading.Lock(), multiprocessing.Value("i", 0)
+POOL.submit(int).result()
+def step(x): return 0
+def load(x):
+    with LOCK:
+        return POOL.submit(step, x).result() + 1
+def epoch(x): return EPOCH.value
+"""
+    (tmp_path / "own.py").write_text(module)
+    (tmp_path / "sizes.py").write_text("SCALE = 1")
+    script = """
+    import functools, own, pathlib, sizes
+    from PIL import ImageFile
+
+    @functools.lru_cache
+    def by_name(x):
+        return [x * getattr(sizes, "scale".upper()), ImageFile.LOAD_TRUNCATED_IMAGES, os.getpid() != parent]
+
+    def first(*maps):
+        return next(iter(hr.Loader(functools.reduce(hr.Pipeline.map, maps, hr.Pipeline([3])))))
+
+    parent = os.getpid()
+    own.step, sizes.SCALE, own.EPOCH.value, ImageFile.LOAD_TRUNCATED_IMAGES = lambda x: 10 * x, 2, 7, True
+    pathlib.Path("own.py").write_text(pathlib.Path("own.py").read_text().replace("+ 1", "+ 1000"))
+    loaded = first(own.load, lambda x: [x, os.getpid() != parent])
+    answer(loaded=loaded, named=first(by_name), epoch=first(own.epoch))
+    """
+    result = run_script(tmp_path, script)
+    assert result == {"loaded": [31, True], "named": [6, True, True], "epoch": 7}
+
+
+@linux_only
+def test_large_arrays_are_not_copied_for_each_worker(tmp_path):
+    script = """
+    class Tokens:
+        def __init__(self):
+            np.save("tokens.npy", np.arange(8 * MiB))
+            self.mapped, self.held = np.load("tokens.npy", mmap_mode="r")[5::2], np.ones(8 * MiB)
+        def __len__(self): return 40
+        def __getitem__(self, n): return int(self.mapped[n] + self.held.sum()) - 8 * MiB
+
+    loader = hr.Loader(hr.Pipeline(tokens := Tokens()), workers=3)
+    first = list(loader)
+    tokens.held[0] = 2
+    second = list(loader)
+    own = [child.memory_info() for child in psutil.Process().children(recursive=True)]
+    answer(values=[first, second], most=max(memory.rss - memory.shared for memory in own))
+    """
+    result = run_script(tmp_path, script)
+    assert result["values"] == [list(range(5, 85, 2)), list(range(6, 86, 2))] and result["most"] < 50 * MiB

@@ -17,6 +17,7 @@ from headrace.core.context import Context, PassName, current
 from headrace.core.described import Described
 from headrace.core.protocols import Group, Stage
 from headrace.plan.nodes import Map, Node, Route
+from headrace.plan.partners import EarlierStages
 from headrace.plan.stages import PlannedStage
 
 VERSION = 2
@@ -139,6 +140,8 @@ def cache_folders(node: Node) -> set[str]:
 
 def _caches_in(node: Node) -> Iterator[Cache]:
     for route in node.routes:
-        yield from (stage.fn for stage in route.stages if isinstance(stage.fn, Cache))
+        functions = [stage.fn for stage in route.stages]
+        functions += [inner for fn in functions if isinstance(fn, EarlierStages) for inner in fn.wrapped()]
+        yield from (fn for fn in functions if isinstance(fn, Cache))
         if parent := getattr(route.origin, "parent", None):
             yield from _caches_in(parent)

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from headrace.core.keys import Draws, derive
+from headrace.core.nest import Path
 
 # An object's first bytes, and its size and version if the storage tells them.
 Head = tuple[bytes, int | None, str | None]
@@ -55,6 +56,8 @@ class Context:
     pass_name: PassName | None = None
     storage: Storage | None = None
     notes: Notes | None = None
+    # The position of the first sample of this one's batch, if that is known.
+    batch_position: int | None = None
 
     def __init__(self, seed: int, epoch: int) -> None:
         self.seed = seed
@@ -81,7 +84,9 @@ class Context:
 
     # Memory
 
-    def output(self, maker: object, field: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    def output(
+        self, maker: object, field: str | Path, shape: tuple[int, ...], dtype: DTypeLike
+    ) -> NDArray[Any]:
         """Room for a field of the result: a row of the batch, if `maker` is the last stage."""
         return np.empty(shape, dtype)
 

@@ -18,8 +18,8 @@ from headrace.core.generators import is_private_generator
 from headrace.core.nest import PLAIN_TYPES
 from headrace.core.references import codes_in, is_installed
 
-# A long container holds data, and the walk has to be quick.
-_MOST_ITEMS, _MOST_OBJECTS = 128, 20_000
+# A long container mostly holds data, and the walk has to be quick. So its items come last.
+_LONG, _MOST_ITEMS, _MOST_OBJECTS = 32, 4096, 20_000
 
 
 class Holdings:
@@ -34,11 +34,17 @@ class Holdings:
         self.imports: set[str] = set()
         self._named: set[tuple[int, str]] = set()
         seen: dict[int, Any] = {}
-        pending = list(functions)[::-1]
-        while pending and len(seen) < _MOST_OBJECTS:
-            if type(value := pending.pop()) not in PLAIN_TYPES and id(value) not in seen:
+        pending, later = list(functions)[::-1], deque[Any]()
+        while (pending or later) and len(seen) < _MOST_OBJECTS:
+            value = pending.pop() if pending else later.popleft()
+            if type(value) not in PLAIN_TYPES and id(value) not in seen:
                 seen[id(value)] = value
-                pending += list(self._parts_of(value))[::-1]
+                parts = [part for part in self._parts_of(value) if type(part) not in PLAIN_TYPES]
+                if len(parts) > _LONG and isinstance(value, (dict, list, tuple, deque, set)):
+                    later += parts[:_LONG] if type(parts[0]) in (dict, list, tuple, np.ndarray) else parts
+                    later += [part for part in parts[_LONG:] if type(part) is not type(parts[0])]
+                else:
+                    pending += parts[::-1]
 
     def _parts_of(self, value: Any) -> Iterable[Any]:
         kind = type(value)  # a proxy's `__class__` may load what it stands for
@@ -84,7 +90,9 @@ class Holdings:
             module = pending.pop()
             if type(module) is ModuleType and module not in modules and not is_installed(module):
                 modules.append(module)
-                pending += (found := self._variables(module, names))
+                is_by_text = not {"getattr", "vars", "__dict__"}.isdisjoint(names)
+                wanted = sorted(name for name in vars(module) if name[:2] != "__") if is_by_text else names
+                pending += (found := self._variables(module, wanted))
                 yield from found
 
     def _variables(self, owner: Any, names: list[str]) -> list[Any]:

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 from numpy.typing import DTypeLike, NDArray
 
 from headrace.core.context import Context
+from headrace.core.nest import Path
 
 # From `run_many`: this sample is to go through its stages by itself.
 LATER: Any = object()
@@ -49,7 +50,7 @@ class Group:
     # Each sample's row of the batch.
     rows: Sequence[int]
     # A field of the batch, by its name and one sample's shape and dtype. Only the last stage gets one.
-    column: Callable[[str, tuple[int, ...], DTypeLike], NDArray[Any] | None]
+    column: Callable[[str | Path, tuple[int, ...], DTypeLike], NDArray[Any] | None]
     # The stage that comes next.
     following: Stage | None = None
     # A stage adds what must still be true when all stages are done. If one is not, each sample is made again.

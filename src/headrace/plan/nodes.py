@@ -174,6 +174,18 @@ class Shuffle(Node):
         return f"shuffle({self.parent.signature()},{self.seed})"
 
 
+class Repeat(Node):
+    def __init__(self, parent: Node, times: int) -> None:
+        self.parent, self._times = parent, times
+        self.length, self.routes, self.stable = parent.length * times, parent.routes, parent.stable
+
+    def resolve(self, positions: Indices, key: EpochKey) -> tuple[Indices, Indices]:
+        return self.parent.resolve(positions // self._times, key)
+
+    def signature(self) -> str:
+        return f"repeat({self.parent.signature()},{self._times})"
+
+
 class Sample(Node):
     def __init__(self, parent: Node, weights: NDArray[np.float64], count: int, seed: int | None) -> None:
         self.parent = parent

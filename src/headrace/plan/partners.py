@@ -1,17 +1,24 @@
-"""Gives a stage several records for one sample, as a mosaic needs."""
+"""Gives a stage several samples for one, as a mosaic needs."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from headrace.core.context import current
+from headrace.core.errors import add_note
 from headrace.core.footprint import weigh
 from headrace.core.keys import derive
-from headrace.plan.nodes import Data, EpochKey, Map, Node
+from headrace.core.protocols import Stage
+from headrace.plan.nodes import EpochKey, Map, Node
 from headrace.plan.schedule import Order
-from headrace.plan.stages import PlannedStage
+from headrace.plan.stages import PlannedStage, Stages
+
+# How many consecutive samples of a stream are each other's partners.
+RUN = 64
+_SALT = 0x9A27
 
 
 class WithPartners(Map):
@@ -19,27 +26,88 @@ class WithPartners(Map):
 
     def __init__(self, parent: Node, stage: PlannedStage, count: int) -> None:
         super().__init__(parent, stage)
-        if parent.last_stage_number or not all(route.stages[0].is_lookup for route in parent.routes):
-            raise ValueError(
-                f"{stage.name} draws further records, so it must be the first map over a list or a source"
-            )
+        if parent.batched:
+            raise ValueError(f"{stage.name} draws further samples, so it goes before .batch()")
         self._count = count
+        routes = [route.stages[route.stages[0].is_lookup :] for route in parent.routes]
+        is_users = any(each.is_users_code for stages in routes for each in stages)
+        earlier = PlannedStage(EarlierStages(routes), stage.number, "partners", is_users_code=is_users)
         self.routes = tuple(
-            replace(route, stages=(self._lookup(route.stages[0]), stage)) for route in parent.routes
+            replace(route, stages=(self._lookup(number), earlier, stage))
+            for number, route in enumerate(parent.routes)
         )
 
     def over(self, parent: Node) -> Map:
         return WithPartners(parent, self.stage, self._count)
 
-    def _lookup(self, own: PlannedStage) -> PlannedStage:
-        return replace(own, fn=partial(self._read, own), run_many=None, shares_results=False)
+    def _lookup(self, route: int) -> PlannedStage:
+        return PlannedStage(partial(self._read, route), 0, "source", is_lookup=True)
 
-    def _read(self, own: PlannedStage, index: int) -> list[Any]:
-        context = current()
-        order = Order(self.parent, EpochKey(context.seed, context.epoch), block=0)
-        found = [(own, index)]
-        for number in range(self._count):
-            route, other = order.at(derive(context.key(), number) % self.parent.length)
-            assert isinstance(route.origin, Data)
-            found.append((route.stages[0], other))
-        return [weigh(stage.fn(at), copy=stage.shares_results)[0] for stage, at in found]
+    def _read(self, route: int, index: int) -> list[tuple[int, Any]]:
+        """Each one's route, and its record or, where only the user's code can tell that, its index."""
+        context, routes = current(), self.parent.routes
+        key, found = context.key(), [(route, index)]
+        drawn = [derive(key, number) % self.parent.length for number in range(self._count)]
+        others, indices = Order(self.parent, EpochKey(context.seed, context.epoch), block=0).at_each(drawn)
+        found += zip(map(routes.index, others), indices, strict=True)
+        return [
+            (number, _result_of(first, at) if (first := routes[number].stages[0]).is_lookup else at)
+            for number, at in found
+        ]
+
+
+def _result_of(stage: PlannedStage, value: Any) -> Any:
+    result = stage.outcome(value, stage.fn(value))
+    return weigh(result, copy=True)[0] if stage.shares_results else result
+
+
+class EarlierStages(Stage):
+    """Stands for the maps before a stage with partners, which run only for those that it reads."""
+
+    def __init__(self, routes: list[Stages]) -> None:
+        self._routes = routes
+
+    def wrapped(self) -> list[Any]:
+        return [stage.fn for stages in self._routes for stage in stages]
+
+    def __call__(self, entries: list[tuple[int, Any]]) -> Sequence[Any]:
+        return _Samples([(self._routes[route], value) for route, value in entries])
+
+
+class _Samples(Sequence[Any]):
+    def __init__(self, entries: list[tuple[Stages, Any]]) -> None:
+        self._entries = entries
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __getitem__(self, number: Any) -> Any:
+        if isinstance(number, slice):
+            return [self[each] for each in range(len(self))[number]]
+        (stages, value), context = self._entries[number], current()
+        before = context.position, context.stage_number, context.generator, context.numbers
+        context.position = derive(context.position, number, _SALT) if number else context.position
+        try:
+            for stage in stages:
+                context.stage_number, context.generator, context.numbers = stage.number, None, None
+                value = _result_of(stage, value)
+        except Exception as error:
+            add_note(error, f"headrace: in {stage.name}" + ", for a partner of this sample" * bool(number))
+            raise
+        finally:
+            context.position, context.stage_number, context.generator, context.numbers = before
+        self._entries[number] = (), value
+        return value
+
+
+class AmongThemselves(Stage):
+    """For a run of a stream's samples: each with its partners."""
+
+    is_built_in = gives_several = True
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+
+    def __call__(self, run: list[Any]) -> list[list[Any]]:
+        draws = current().draws()
+        return [[sample, *(run[draws.below(len(run))] for _ in range(self._count))] for sample in run]

@@ -108,7 +108,10 @@ class Order:
         return self.at(substitute_key(self._key, position, attempt) % self._node.length)
 
     def _resolve(self, start: int, stop: int, step: int = 1) -> tuple[list[Route], list[int]]:
-        numbers, indices = self._node.resolve(np.arange(start, stop, step, dtype=np.int64), self._key)
+        return self.at_each(np.arange(start, stop, step))
+
+    def at_each(self, positions: Any) -> tuple[list[Route], list[int]]:
+        numbers, indices = self._node.resolve(np.asarray(positions, np.int64), self._key)
         routes = self._node.routes
         return [routes[number] for number in numbers.tolist()], indices.tolist()
 

@@ -15,6 +15,7 @@ from headrace.core.errors import whole_number
 from headrace.core.protocols import Stage
 from headrace.plan.examples import Examples
 from headrace.plan.nodes import Map, Node
+from headrace.plan.partners import RUN, AmongThemselves
 from headrace.plan.stages import Batching, Ending, PlannedStage, Stages, Window
 
 
@@ -95,9 +96,10 @@ class Stream:
 
     def map(self, fn: Callable[[Any], Any]) -> Stream:
         """Transform each sample or, after `.batch`, each batch."""
+        stream = self
         if isinstance(fn, Stage) and fn.partners:
-            raise TypeError(f"{type(fn).__name__} draws further records, which only a pipeline can give")
-        stream = self._then(stage := PlannedStage.of("map", fn, self._next_number(), self._examples()))
+            stream = self.batch(RUN, collate=list).map(AmongThemselves(fn.partners))
+        stream = stream._then(stage := PlannedStage.of("map", fn, stream._next_number(), self._examples()))
         return stream._then(_Unpack(stage)) if stage.gives_several else stream
 
     def filter(self, predicate: Callable[[Any], Any]) -> Stream:

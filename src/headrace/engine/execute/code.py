@@ -1,23 +1,17 @@
-"""All that a section's workers may be asked to run, and how that reaches another interpreter."""
+"""All that a section's workers may be asked to run."""
 
 from __future__ import annotations
 
-import contextlib
-import os
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from types import FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 from headrace.core.context import activated
-from headrace.core.errors import add_note
+from headrace.core.footprint import weigh
 from headrace.core.holdings import Holdings
-from headrace.engine.execute import pickling
-from headrace.engine.execute.context import TaskContext
+from headrace.engine.execute.context import Keyed, TaskContext
 from headrace.engine.schedule.task import Task
-from headrace.io import options
 from headrace.plan.stages import Ending, PlannedStage, Stages
 
 
@@ -29,6 +23,11 @@ class Code:
     endings: list[Ending]
     # Called with the worker's number. Without it, generators are keyed by sample.
     set_up: Callable[[int], None] | None = None
+    # How many of a stream's earlier sections have code of the user's, whose draws must not come again.
+    salt: int = 0
+
+    def keyed(self) -> Keyed:
+        return Keyed(Holdings(self.functions).generators, self.salt)
 
     @property
     def stages(self) -> list[PlannedStage]:
@@ -58,7 +57,8 @@ class Code:
         with activated(context):
             for number, (route, context.position) in enumerate(zip(routes, task.positions, strict=False)):
                 if route and route[0].is_lookup:
-                    inputs[number] = route[0].fn(inputs[number])
+                    record = route[0].fn(inputs[number])  # pickling would keep what records share
+                    inputs[number] = weigh(record, copy=True)[0] if route[0].shares_results else record
         numbers: Any = [self._numbers[route] for route in routes]
         ending: Any = self._numbers[task.ending] if task.ending and count >= len(task.inputs) else None
         return replace(
@@ -77,50 +77,3 @@ class Code:
 
 def _remote_part(route: Stages) -> Stages:
     return route[1:] if route and route[0].is_lookup else route
-
-
-class Shipment(NamedTuple):
-    data: bytes
-    # Those that loading it will import.
-    modules: list[str]
-
-
-def ship(code: Code, with_surroundings: bool) -> Shipment:
-    """The code as it is now, with the variables that it names in the user's modules and classes."""
-    holdings = Holdings(code.functions)
-    variables = [(owner, name, vars(owner)[name]) for owner, name in holdings.variables]
-    variables = [entry for entry in variables if _is_state(*entry) and pickling.can_dump(entry)]
-    surroundings = (os.getcwd(), sys.path, sys.argv, dict(os.environ)) if with_surroundings else None
-    try:
-        data, modules = pickling.dump_code((code.remote(), variables, options.storage_options()))
-    except Exception as error:
-        culprit = next((s.name for s in code.stages if not pickling.can_dump(s)), "the pipeline")
-        add_note(
-            error,
-            f"headrace: {culprit} cannot be sent to worker processes. Create what it holds (a file, a lock, "
-            'a connection) on first use, or use executor="threads".',
-        )
-        raise
-    imported = sorted(name for name in holdings.imports if name)
-    return Shipment(pickling.dump_code((surroundings, data))[0], [*modules, *imported])
-
-
-def unload(data: bytes) -> tuple[Code, list[Any]]:
-    """In the worker: the code, and the generators that it holds."""
-    surroundings, data = pickling.load_code(data)
-    if surroundings:
-        folder, sys.path[:], sys.argv[:], variables = surroundings
-        os.chdir(folder)
-        os.environ.update(variables)
-    code, variables, storage_options = pickling.load_code(data)
-    options.adopt(storage_options)
-    for owner, name, value in variables:
-        with contextlib.suppress(AttributeError, TypeError):  # such as an enumeration's members
-            setattr(owner, name, value)
-    return code, Holdings(code.functions).generators
-
-
-def _is_state(owner: Any, name: str, value: Any) -> bool:
-    """Whether importing its owner might give another value. What is sent by value has its own already."""
-    is_definition = isinstance(value, (ModuleType, type, FunctionType)) or hasattr(type(value), "__get__")
-    return pickling.is_sent_by_name(owner) and not is_definition and type(value) is not object

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -22,13 +22,20 @@ SLOT, STAGE, CANCEL = range(3)
 _NO_STAGE = PlannedStage(lambda sample: sample, 0, "batch")
 
 
+class Keyed(NamedTuple):
+    """The generators that the user's code holds, and what tells its draws from another section's."""
+
+    generators: Sequence[Any]
+    salt: int
+
+
 class TaskContext(Context):
     """By itself it has no budget, and so serves `pipeline[i]` and Ray's workers."""
 
     notes: TaskNotes | None = None
     columns: Columns | None = None
-    # The generators that the user's code holds, if they and the global ones are to be keyed by sample.
-    keyed: Sequence[Any] | None = None
+    # Set if those generators and the global ones are to be keyed by sample.
+    keyed: Keyed | None = None
     # Whether Ctrl-C and signal handlers reach this thread.
     is_interruptible = False
 
@@ -47,16 +54,20 @@ class TaskContext(Context):
         self.result = Result()
         self.figures, self.attempt, self.stage = self.result.figures, task.attempt, _NO_STAGE
         self.figures.notes, self.fatal_error = self.notes, None
+        self.batch_position = task.first_position if task.is_batched or task.ending else None
         return self.result
 
     def key_generators(self, phase: int) -> None:
-        key = derive(self.seed, self.epoch, self.position, self.attempt, phase)
+        assert self.keyed
+        key = derive(self.seed, self.epoch, self.position, self.attempt, phase + 2 * self.keyed.salt)
         generators.reseed_global(key)
-        generators.reseed(self.keyed or (), key)
+        generators.reseed(self.keyed.generators, key)
 
     # For the stages
 
-    def output(self, maker: object, field: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    def output(
+        self, maker: object, field: str | Path, shape: tuple[int, ...], dtype: DTypeLike
+    ) -> NDArray[Any]:
         is_last = self.stage is self.last_stage and self.stage.fn is maker and self.progress[SLOT] >= 0
         if is_last and (column := self.column_for(field, shape, dtype)) is not None:
             self.has_row = True
@@ -79,8 +90,8 @@ class TaskContext(Context):
 
     # For the task loop
 
-    def column_for(self, field: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any] | None:
-        return self.column((field,), shape, np.dtype(dtype))
+    def column_for(self, field: str | Path, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any] | None:
+        return self.column((field,) if isinstance(field, str) else field, shape, np.dtype(dtype))
 
     def column(self, path: Path, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any] | None:
         if self.columns is None:

@@ -8,6 +8,7 @@ from time import perf_counter
 from typing import Any
 
 from headrace.core.context import Cancelled, active
+from headrace.core.errors import log
 from headrace.core.footprint import footprint, weigh, without_wasteful_views
 from headrace.core.protocols import LATER, Group, Stage
 from headrace.core.sizes import KiB
@@ -120,7 +121,7 @@ def _run_together(task: Task, context: TaskContext) -> dict[int, Any]:
         try:
             ready |= _run_group(task, route, own, context)
         except Exception:  # each sample then fails by itself, and so by name
-            continue
+            log.debug("headrace: run_many failed in %s", context.stage.name, exc_info=True)
         finally:
             context.end_sample()
     context.tasks_without_groups = 0 if ready else missed

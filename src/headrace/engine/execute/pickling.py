@@ -9,7 +9,8 @@ import pickle
 import sys
 import traceback
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
+from os.path import realpath
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -17,7 +18,9 @@ import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
+from headrace.core.sizes import MiB
 from headrace.core.tensors import framework_of, from_array, is_numeric, to_array
+from headrace.engine.execute.large_arrays import by_file
 from headrace.engine.schedule.task import Fault
 
 # A block's offset in the shared file, and an array's start within it, shape and dtype.
@@ -28,10 +31,16 @@ class WorkerTraceback(Exception):
     """The cause of an exception from a worker process: its traceback there, as text."""
 
 
-@cache
 def _can_be_imported(package: str) -> bool:
     """Whether another interpreter would find it. A module loaded from a path is known only to this one."""
-    return package != "__main__" and any(finder.find_spec(package, None) for finder in sys.meta_path)
+    return package != "__main__" and _is_found(package, getattr(sys.modules.get(package), "__file__", None))
+
+
+@cache
+def _is_found(package: str, file: str | None) -> bool:
+    spec = next(filter(None, (finder.find_spec(package, None) for finder in sys.meta_path)), None)
+    is_another = spec and spec.has_location and file and realpath(spec.origin or "") != realpath(file)
+    return spec is not None and not is_another
 
 
 def _has_no_address(code: Any) -> bool:
@@ -46,14 +55,31 @@ def is_sent_by_name(owner: ModuleType | type) -> bool:
 
 
 class _CodePickler(cloudpickle.Pickler):
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file, pickle.HIGHEST_PROTOCOL)  # type: ignore[no-untyped-call]
+    def __init__(
+        self, file: io.BytesIO, large: list[pickle.PickleBuffer] | None, known: dict[int, type]
+    ) -> None:
+        def is_inline(buffer: pickle.PickleBuffer) -> bool:
+            if large is None or buffer.raw().nbytes < MiB:
+                return True
+            large.append(buffer)
+            return False
+
+        super().__init__(file, pickle.HIGHEST_PROTOCOL, is_inline)  # type: ignore[no-untyped-call]
+        self._known, self._shares = known, large is not None
         self.classes: dict[int, type] = {}
         self.modules: dict[str, None] = {}
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) is CodeType:  # cloudpickle would drop its file's name, which tracebacks need
             return marshal.loads, (marshal.dumps(value),)
+        if id(value) in self._known:
+            return _class_of_parent, (id(value),)
+        if isinstance(value, np.ndarray):
+            return by_file(value) if self._shares else NotImplemented
+        if self._shares and type(value).__module__ == "torch" and _is_plain_tensor(value):
+            return sys.modules["torch"].from_numpy, (value.numpy(),)
+        if type(value) is _CACHING and _has_no_address(value):
+            return _caching, (value.__wrapped__, value.cache_parameters())
         if isinstance(value, (type, FunctionType)) and _has_no_address(value):
             module = sys.modules.get(value.__module__)
             if module and value.__module__ != "__main__" and "<locals>" not in value.__qualname__:
@@ -67,19 +93,39 @@ class _CodePickler(cloudpickle.Pickler):
         return super().reducer_override(value)  # type: ignore[no-untyped-call]
 
 
-def dump_code(value: Any) -> tuple[bytes, list[str]]:
-    """For a fresh interpreter, which has none of the script's definitions. With the modules that it needs."""
+_CACHING = type(_is_found)
+
+
+def _caching(function: Any, parameters: dict[str, Any]) -> Any:
+    return lru_cache(**parameters)(function)
+
+
+def _is_plain_tensor(value: Any) -> bool:
+    with contextlib.suppress(Exception):
+        return type(value).__name__ == "Tensor" and value.numpy().nbytes >= MiB
+    return False
+
+
+def dump_code(
+    value: Any, large: list[pickle.PickleBuffer] | None = None, known: dict[int, type] | None = None
+) -> tuple[bytes, list[str]]:
+    """For a fresh interpreter, which has none of the script's definitions. With the modules that it needs.
+
+    Large buffers are left out and put in `large`. `known` are the classes that the receiver has been sent.
+    """
     file = io.BytesIO()
-    pickler: Any = _CodePickler(file)
+    pickler: Any = _CodePickler(file, large, known or {})
     pickler.dump(value)
     if pickler.classes:
         pickler.dump(dict(pickler.classes))
+        if known is not None:
+            known.update(pickler.classes)
     return file.getvalue(), list(pickler.modules)
 
 
 def can_dump(value: Any) -> bool:
     with contextlib.suppress(Exception):
-        return bool(dump_code(value))
+        return bool(dump_code(value, []))
     return False
 
 
@@ -87,9 +133,13 @@ def can_dump(value: Any) -> bool:
 _parents_ids: dict[type, int] = {}
 
 
-def load_code(data: bytes) -> Any:
+def _class_of_parent(number: int) -> type:
+    return next(kind for kind, own in reversed(_parents_ids.items()) if own == number)
+
+
+def load_code(data: bytes, buffers: list[memoryview] | None = None) -> Any:
     file = io.BytesIO(data)
-    unpickler = pickle.Unpickler(file)
+    unpickler = pickle.Unpickler(file, buffers=buffers)
     value = unpickler.load()
     if file.tell() < len(data):
         _parents_ids.update({kind: number for number, kind in unpickler.load().items()})

@@ -12,7 +12,6 @@ from typing import Any
 
 from headrace.core import generators
 from headrace.core.context import current
-from headrace.core.holdings import Holdings
 from headrace.engine.execute.code import Code
 from headrace.engine.execute.context import CANCEL, SLOT
 from headrace.engine.execute.local import LocalContext
@@ -54,12 +53,12 @@ class Inline(Transport):
 
     def __init__(self, code: Code) -> None:
         is_keyed = code.has_users_code and code.set_up is None
-        self._keyed = Holdings(code.functions).generators if is_keyed else None
+        self._keyed = code.keyed() if is_keyed else None
 
     def run(self, task: Task, context: LocalContext) -> Result:
         context.is_interruptible = threading.current_thread() is threading.main_thread()
         context.keyed = self._keyed
-        with nullcontext() if self._keyed is None else generators.restored(self._keyed):
+        with nullcontext() if self._keyed is None else generators.restored(self._keyed.generators):
             return run_task(task, context)
 
 
@@ -69,7 +68,7 @@ class OneAtATime(Transport):
     def __init__(self, code: Code) -> None:
         self._lock = threading.Lock()
         self._caller: Any = None
-        self._held = Holdings(code.functions).generators
+        self._held = code.keyed().generators
         self._routes = {route: tuple(map(self._guarded, route)) for route in code.routes}
         self._endings = {ending: self._guarded_ending(ending) for ending in code.endings}
 

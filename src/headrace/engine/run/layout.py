@@ -93,9 +93,8 @@ class Layout:
 
     def _start(self, number: int, own: RankPass, downstream: Scheduler | None) -> SectionRun:
         plan, section, name = self.plan, self._all[number], self._namer(number)
-        code = (
-            _code_of(plan) if section is None else Code([section.stages], [*filter(None, [section.ending])])
-        )
+        *earlier, code = (_code_of(plan, each) for each in self._all[: number + 1])
+        code.salt = sum(other.has_users_code for other in earlier)
         run = self._new_section(number, code, name, downstream)
         scheduler = run.scheduler
         if isinstance(plan.origin, Planner) and section is None:
@@ -208,7 +207,9 @@ class Layout:
         return lambda position: f"item {number_at(position)} of rank {rank_at(position)}'s part of the stream"
 
 
-def _code_of(plan: RunPlan) -> Code:
+def _code_of(plan: RunPlan, section: Section | None) -> Code:
+    if section:
+        return Code([section.stages], [*filter(None, [section.ending])])
     code = plan.code or Code([], [])
     for route in plan.origin.routes if isinstance(plan.origin, Node) else ():
         if isinstance(route.origin, Batch):

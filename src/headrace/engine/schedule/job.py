@@ -96,8 +96,9 @@ class Job:
                 task.attempt, route, index = self._substitutes[start]
                 task.inputs, task.routes = [index], [route.stages]
         task.is_batched, is_last = bool(work.ending), self._unfinished == len(task.inputs) and not self.fault
+        task.first_position = work.positions[0]
         if work.ending and is_last and not work.is_partial and (may_finish or not task.inputs):
-            task.ending, task.first_position, self._is_finishing = work.ending, work.positions[0], True
+            task.ending, self._is_finishing = work.ending, True
             for slot, sample in enumerate(self.results if len(task.inputs) < len(self.results) else ()):
                 if sample is not PENDING and sample is not REJECTED:
                     task.earlier[slot], self.results[slot] = sample, HELD

@@ -32,8 +32,9 @@ class Task:
     most_bytes: int = sys.maxsize
     is_batched: bool = False
     ending: Ending | None = None
-    # For the ending: the samples of earlier tasks by slot, and the position that keys its randomness.
+    # For the ending: the samples of earlier tasks by slot.
     earlier: dict[int, Any] = field(default_factory=dict)
+    # The job's, which keys what is drawn once for a batch.
     first_position: int = 0
 
     @property

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
+import sys
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from time import perf_counter, process_time
@@ -14,7 +15,7 @@ import numpy as np
 
 from headrace.core.context import Cancelled
 from headrace.engine.execute import pickling
-from headrace.engine.execute.code import Code, unload
+from headrace.engine.execute.code import Code
 from headrace.engine.execute.context import SLOT
 from headrace.engine.execute.loop import as_failure, run_task
 from headrace.engine.execute.processes import containment
@@ -28,6 +29,7 @@ from headrace.engine.execute.processes.messages import (
     Reply,
     Request,
 )
+from headrace.engine.execute.shipment import unload
 from headrace.engine.memory.shared import Mapping
 from headrace.engine.schedule.task import IDLE, Fault, Result
 
@@ -62,6 +64,7 @@ class _Child:
         self._hello: Hello = connection.recv()
         shared_file = None if self._hello.progress_offset is None else recv_handle(connection)
         self._context = ChildContext(connection, shared_file)
+        self._watch = containment.MemoryWatch(self._hello.headroom)
         if shared_file is not None and self._hello.progress_offset is not None:
             containment.report_stacks_to(recv_handle(connection))
             progress = Mapping(shared_file, self._hello.progress_offset, 32, owns=False)
@@ -69,15 +72,17 @@ class _Child:
 
     def set_up(self, code: Any) -> None:
         fault = None
+        self._watch.lift_cap()
         try:
             if isinstance(code, bytes):
-                code, self._context.keyed = unload(code)
+                code = unload(code)
+                self._context.keyed = code.keyed()
             self._code: Code = code
             if code.set_up:
                 code.set_up(self._hello.number)
         except BaseException as error:
             fault = Fault(as_failure(error), STARTING, fatal=True)
-        self._watch = containment.MemoryWatch(self._hello.headroom)
+        self._watch.measure()
         self._connection.send(pickling.dump_fault(fault, self._forked))
 
     def obey(self, data: bytes) -> None:
@@ -109,6 +114,8 @@ class _Child:
             context.forget_job()
         measured = self._watch.measure() if figures.seconds > _SHORTEST_MEASURED_SECONDS else 0
         scratch = max(measured, context.most_needed)
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            sys.stdout.flush()
         self._connection.send(Reply(done, value, kept, context.loose_bytes, fault, figures, scratch))
 
     def _dump(self, result: Result) -> bytes | None:

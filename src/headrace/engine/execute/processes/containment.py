@@ -90,7 +90,12 @@ class MemoryWatch:
             import resource
 
             self._inherited = resource.getrlimit(resource.RLIMIT_DATA)
-        self.measure()
+
+    def lift_cap(self) -> None:
+        if LINUX:
+            import resource
+
+            resource.setrlimit(resource.RLIMIT_DATA, self._inherited)
 
     def measure(self) -> int:
         """The scratch since the last call."""

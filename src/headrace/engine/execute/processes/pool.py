@@ -8,10 +8,11 @@ import warnings
 
 from headrace.core.errors import BudgetError, add_note, log, printable
 from headrace.core.sizes import MiB, format_size, parse_size
-from headrace.engine.execute.code import Code, Shipment, ship
+from headrace.engine.execute.code import Code
 from headrace.engine.execute.processes.process import WorkerProcess
 from headrace.engine.execute.processes.server import ForkServer
 from headrace.engine.execute.processes.transport import ProcessTransport
+from headrace.engine.execute.shipment import Shipment, ship
 from headrace.engine.execute.transport import OneAtATime, Transport, Workers
 from headrace.engine.memory.notes import NoteStore
 from headrace.engine.memory.shared import AVAILABLE, SharedFile
@@ -54,7 +55,8 @@ class ProcessPool(Workers):
             self.fallback = OneAtATime(code)
             return
         try:
-            self.shipment = None if self.settings.start_method else ship(code, with_surroundings=True)
+            if not self.settings.start_method:
+                self.shipment = ship(code, True, self.shipment, is_strict=self.settings.executor == "auto")
         except Exception as error:
             if not self.fall_back(error):
                 raise
@@ -89,7 +91,8 @@ class ProcessPool(Workers):
             self.fallback = OneAtATime(self.code)
             log.warning(
                 "headrace: your functions run in this process, one call at a time, since something of theirs "
-                'cannot be pickled (%s). If they are safe in threads, pass executor="threads".',
+                "cannot be pickled (%s). Global random generators are then not seeded: draw from hr.rng(). "
+                'If they are safe in threads, pass executor="threads".',
                 printable(error),
             )
         return self.fallback is not None

@@ -18,11 +18,12 @@ from typing import Any
 
 import numpy as np
 
-from headrace.engine.execute.code import Code, Shipment
+from headrace.engine.execute.code import Code
 from headrace.engine.execute.context import SLOT
 from headrace.engine.execute.processes import child, containment
 from headrace.engine.execute.processes.messages import CODE, Hello
 from headrace.engine.execute.processes.server import ForkServer
+from headrace.engine.execute.shipment import Shipment
 from headrace.engine.memory.shared import SharedFile, nameless_file
 from headrace.engine.schedule.task import IDLE
 
@@ -38,6 +39,8 @@ class WorkerProcess:
         """`starter` is a fork server, or one of multiprocessing's contexts, which passes the code on."""
         self._shared, self._is_greeted = shared, False
         self._code: bytes | None = None
+        # Those that it has been sent by value with this epoch's records.
+        self.classes: dict[int, type] = {}
         # How many times it has yet to say whether it could load code.
         self.answers_due = int(not isinstance(starter, ForkServer))
         self._offset: int | None
@@ -73,7 +76,7 @@ class WorkerProcess:
                 send_handle(self.connection, self._shared.descriptor, self._process.pid)
                 send_handle(self.connection, self._stacks, self._process.pid)
         if shipment and shipment.data is not self._code:
-            is_new, self._code = shipment.data != self._code, shipment.data
+            is_new, self._code, self.classes = shipment.data != self._code, shipment.data, {}
             if is_new:
                 self.answers_due += 1
                 self.connection.send_bytes(CODE + shipment.data)

@@ -138,7 +138,7 @@ class ProcessTransport(Transport):
             self._pool.vacate(self._number, gently=False)
             return Result(fault=fault, kept=None if task.inputs else 0)
         self._scratch = self._context.set_aside(self._pool.scratch or 0)
-        if isinstance(request := self._request(task, count), Fault):
+        if isinstance(request := self._request(task, count, process), Fault):
             return Result(fault=request)
         process.progress[CANCEL], self._listening = 0, process
         process.connection.send_bytes(messages.TASK + request)
@@ -168,7 +168,7 @@ class ProcessTransport(Transport):
                 return Fault(error, messages.STARTING, fatal=True)
         return None
 
-    def _request(self, task: Task, count: int) -> bytes | Fault:
+    def _request(self, task: Task, count: int, process: WorkerProcess) -> bytes | Fault:
         """For the task's first samples, or the fault of the very first."""
         pool, context, job = self._pool, self._context, self._context.job
         try:
@@ -186,9 +186,13 @@ class ProcessTransport(Transport):
                 notes=pool.notes.place,
                 has_room_for_notes=bool(context.notes and context.notes.has_room),
             )
-            return pickling.dump_code(request)[0] if pool.shipment else pickle.dumps(request, -1)
+            return (
+                pickling.dump_code(request, known=process.classes)[0]
+                if pool.shipment
+                else pickle.dumps(request, -1)
+            )
         except Exception as error:
-            return self._request(task, count // 2) if count > 1 else Fault(error, messages.SENDING)
+            return self._request(task, count // 2, process) if count > 1 else Fault(error, messages.SENDING)
 
     def _hear(self, process: WorkerProcess) -> Any:
         pool, deadline = self._pool, None

@@ -10,9 +10,10 @@ from dataclasses import replace
 from time import monotonic
 from typing import Any
 
-from headrace.engine.execute.code import Code, ship
+from headrace.engine.execute.code import Code
 from headrace.engine.execute.ray import node
 from headrace.engine.execute.ray.transport import RayTransport
+from headrace.engine.execute.shipment import ship
 from headrace.engine.execute.transport import Transport, Workers
 
 # One task runs on a CPU while another's result travels.
@@ -56,7 +57,7 @@ class Cluster(Workers):
         """What was put in Ray's store does not outlast a `ray.shutdown()`."""
         self._ray, self.code = connect(), replace(code, endings=[])
         context = self._ray.get_runtime_context()
-        sent = context.get_node_id(), context.get_job_id(), ship(self.code, with_surroundings=False).data
+        sent = context.get_node_id(), context.get_job_id(), ship(self.code, is_local=False).data
         if sent != self._sent:
             self._name, self._code = secrets.token_hex(8), self._ray.put(sent[2])
             # Retries are ours, since they decide which sample is to blame.

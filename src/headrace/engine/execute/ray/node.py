@@ -19,9 +19,10 @@ from numpy.typing import NDArray
 from headrace.core.context import PassName
 from headrace.core.errors import add_note
 from headrace.engine.execute import pickling
-from headrace.engine.execute.code import Code, unload
-from headrace.engine.execute.context import SLOT, TaskContext
+from headrace.engine.execute.code import Code
+from headrace.engine.execute.context import SLOT, Keyed, TaskContext
 from headrace.engine.execute.loop import run_task
+from headrace.engine.execute.shipment import unload
 from headrace.engine.memory.buffers import SMALLEST_POOLED
 from headrace.engine.schedule.failures import Limit
 from headrace.engine.schedule.task import Fault, Figures, Task
@@ -35,7 +36,7 @@ NEEDS_THE_CODE = (
     'Send your own modules with ray.init(runtime_env={"working_dir": "."}).'
 )
 
-_loaded: dict[str, tuple[Code, list[Any]]] = {}
+_loaded: dict[str, tuple[Code, Keyed]] = {}
 
 
 class Request(NamedTuple):
@@ -80,7 +81,7 @@ def serve(name: str, shipped: list[Any], pickled_request: bytes) -> Reply:
 
     try:
         if name not in _loaded:
-            _loaded[name] = unload(ray.get(shipped[0]))
+            _loaded[name] = (code := unload(ray.get(shipped[0]))), code.keyed()
         (code, keyed), request = _loaded[name], pickling.load_code(pickled_request)
     except Exception as error:
         add_note(error, NEEDS_THE_CODE)
