@@ -152,6 +152,8 @@ def clipping_sees_the_global_gradient(kit):
 @scenario
 def accumulated_batches_are_exchanged_once_and_survive_a_skipped_one(kit):
     def loss_fn(model, batch):
+        if kit.rank and is_failing:
+            kit.exhaust()
         return weighted(kit)(model, batch) | {"y": batch["y"]}
 
     ours, alone, most = kit.mlp(), kit.mlp(), [1, 2]
@@ -163,10 +165,10 @@ def accumulated_batches_are_exchanged_once_and_survive_a_skipped_one(kit):
     for batches in ([with_weights(kit, *row) for row in group] for group in (rows[:3], rows[3:])):
         kit.exchanges.clear()
         for batch in batches:
-            most[1] = 0
+            is_failing = True
             with pytest.raises(hr.device.OutOfMemory):
                 step(kit.part(batch))
-            most[1] = 2
+            is_failing = False
             wanted = float(loss_fn(alone, batch)["loss"].detach())
             assert float(step(kit.part(batch))) == pytest.approx(wanted, rel=1e-5)
             assert step.outputs["y"].tolist() == kit.part(batch)["y"].tolist()

@@ -61,6 +61,7 @@ def test_paddle_1s_log_line():
     [
         ("could not create a primitive", None),
         ("could not execute a primitive", None),
+        ("posix_memalign failed:Cannot allocate memory (12)", None),
         ("(External) CUDA error(2), out of memory. (at ../paddle/phi/backends/gpu/cuda/cuda_info.cc:259)", 0),
         ("Triton Error [CUDA]: out of memory", 0),
         ("ncclUnhandledCudaError: Call to CUDA function failed.\nCuda failure 2 'out of memory'", 0),
@@ -69,16 +70,18 @@ def test_paddle_1s_log_line():
         ("cusolver error: CUSOLVER_STATUS_ALLOC_FAILED, when calling `cusolverDnCreate(handle)`", 0),
     ],
 )
-def test_a_librarys_own_words_are_retried_and_explained(message, gpu):
+def test_a_librarys_own_words_are_retried_and_explained(message, gpu, monkeypatch):
     def loss_fn(model, batch):
         if len(batch["x"]) > 2:
             raise RuntimeError(message)
         return kit.loss_fn(model, batch)
 
     kit = Kit("torch")
+    monkeypatch.setattr(kit.lib.backends.mkldnn, "enabled", True)
     step = step_for(kit, kit.mlp(), loss_fn)
     step(kit.batch(4))
     assert (step.retries, step.micro_batch, hr.device.explain(message).gpu) == (1, 2, gpu)
+    assert not ("primitive" in message and kit.lib.backends.mkldnn.enabled)
 
 
 def test_a_gpus_error_comes_with_the_flags_and_says_what_is_unknown(monkeypatch):

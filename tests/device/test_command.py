@@ -6,7 +6,7 @@ import pytest
 from support import ROOT, run_command
 from typer.testing import CliRunner
 
-from headrace.cli import app
+from headrace.cli import app, hooks
 
 MODEL = """
 import paddle
@@ -29,6 +29,7 @@ if __name__ == "__main__":
 def plan(tmp_path, monkeypatch):
     (tmp_path / "model.py").write_text(MODEL)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(hooks, "install", lambda: None)  # the drop-ins would stay for later tests
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "argv", list(sys.argv))
     return lambda *arguments: CliRunner().invoke(app, ["plan", *map(str, arguments)])
@@ -57,7 +58,7 @@ def test_json_and_a_plot(plan, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["model.py"], "expected FILE.py:FUNCTION"),
+        (["other.py"], "there is no file other.py"),
         (["other.py:build"], "there is no file other.py"),
         (["model.py:biuld"], "It has: build, nothing, broken"),
         (["model.py:nothing"], "must return (model, loss_fn, batch, optimizer)"),

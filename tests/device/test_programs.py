@@ -68,6 +68,7 @@ SCRIPT = """
             refusal(build(side=-1)[0], batch=1),
             refusal(main, print),
         ],
+        "open sides": hr.device.plan(build(side=-1)[0], batch={"x": np.ones((48, 3, 16, 16))}).peak(),
     }
     with static.scope_guard(static.Scope()):
         found["actual"] = allocator_peak(*built)
@@ -86,7 +87,7 @@ def found(tmp_path_factory):
     return run_script(tmp_path_factory.mktemp("static"), SCRIPT, env=os.environ | settings)
 
 
-@pytest.mark.parametrize("form", ["open", "fixed", "fed"])
+@pytest.mark.parametrize("form", ["open", "fixed", "fed", "open sides"])
 def test_the_peak_is_the_executors(found, form):
     assert found[form] == pytest.approx(found["actual"], rel=0.1)
 
@@ -100,7 +101,7 @@ def test_the_report_has_evaluation_layers_and_remedies(found):
     assert found["parts"]["optimizer"] > found["parts"]["parameters"] > 0
     assert any(name.startswith("batch_norm") for name in found["layers"])
     assert found["remedies"].pop("mixed precision") != found["open"]
-    assert len(found["remedies"]) == 3
+    assert [change.rstrip("0123456789") for change in found["remedies"]] == ["batch size "]
     assert all(peak < found["open"] for peak in found["remedies"].values())
     assert not any("Left out" in note for note in found["notes"])
     assert found["unchanged"]

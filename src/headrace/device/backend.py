@@ -8,7 +8,7 @@ import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, cast
 
 import numpy as np
@@ -33,7 +33,7 @@ class TooFewValues(ValueError):
 
 @dataclass(frozen=True)
 class Workload:
-    """A step to predict. A static program has only `model`, `precision` and `training`."""
+    """A step to predict. A static program has no `loss_fn`, `samples` or `optimizer`."""
 
     model: Any
     loss_fn: Any = None
@@ -41,6 +41,7 @@ class Workload:
     optimizer: Any = None
     precision: str | None = None
     training: bool = True
+    feed: dict[str, list[int]] = field(default_factory=dict)  # the shapes of a program's example
 
 
 class Runtime(ABC):
@@ -120,7 +121,7 @@ class Runtime(ABC):
         """A function that undoes a failed update if it can, and says whether it did."""
 
     @abstractmethod
-    def abandon_step(self) -> None:
+    def abandon_step(self, error: BaseException) -> None:
         """Free what the framework still holds of a failed attempt."""
 
     @abstractmethod

@@ -143,6 +143,12 @@ def explain(error: BaseException | str) -> Explanation:
     return Explanation(framework, gpu, asked, in_use, reserved, free, capacity, others, flags, notes)
 
 
+def is_at_host_cap(error: BaseException) -> bool:
+    """Whether the host's memory ran out, in a process that has a limit on it."""
+    failure = messages.allocation_failure(error)
+    return failure is not None and messages.gpu_in(str(failure)) is None and bool(_host()[1])
+
+
 def _in_order(figures: dict[str, int]) -> tuple[int | None, int | None, int | None, int | None, int | None]:
     get = figures.get
     return get("asked"), get("in_use"), get("reserved"), get("free"), get("capacity")

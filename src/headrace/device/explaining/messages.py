@@ -13,16 +13,17 @@ HALF_APPLIED = (
     "Load a checkpoint, and make a new Step."
 )
 
+# oneDNN drops the status. What it does not support fails earlier, for the primitive's descriptor.
+_ONEDNN = r"could not (create|execute) a (primitive|memory)(?! desc)"
 # The type says little: torch raises RuntimeError on a CPU, and Paddle wraps errors from a backward pass.
 _OUT_OF_MEMORY = re.compile(
     r"(CUDA|HIP|XPU|MPS backend|error:) out of memory|DefaultCPUAllocator: (can't allocate|not enough) memory"
-    r"|Fail to alloc memory|Out of memory error on|RESOURCE_EXHAUSTED:.*[Oo]ut of memory"
+    r"|posix_memalign failed|Fail to alloc memory|Out of memory error on|RESOURCE_EXHAUSTED:.*[Oo]ut of memory"
     r"|CU[A-Z]+_\w*ALLOC\w*_FAILED|std::bad_alloc|cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY"
     r"|CUDA error\(2\)|CUFFT error\(2\)|Cannot allocate \S+ in GPU"  # Paddle, the last in 1.x
     r"|Triton Error \[\w+\]:.*out of memory"
     r"|Cuda failure (2 )?'out of memory'|Failed to CUDA (host )?c?alloc"  # NCCL
-    # oneDNN drops the status. What it does not support fails earlier, for the primitive's descriptor.
-    r"|could not (create|execute) a (primitive|memory)(?! desc)"
+    rf"|{_ONEDNN}"
 )
 _PADDLE = r"ResourceExhausted|Out of memory error on|paddle|CU[A-Z]+ error\(\d+\)|Cannot allocate \S+ in GPU"
 _TORCH = r"PyTorch|torch|DefaultCPUAllocator|CUDA (out of|error:)|cuFFT error:|Triton Error"
@@ -63,6 +64,10 @@ def allocation_failure(error: BaseException) -> BaseException | None:
 
 def is_out_of_memory(error: BaseException) -> bool:
     return allocation_failure(error) is not None
+
+
+def is_from_onednn(error: BaseException) -> bool:
+    return any(re.search(_ONEDNN, str(cause)) for cause in causes(error))
 
 
 def figures_in(message: str) -> dict[str, int]:

@@ -23,6 +23,7 @@ class Block:
     died: int = NEVER
     kind: Kind | None = None  # None leaves it to the lifetime
     last_forward_read: int = 0
+    variable: str | None = None  # its name in a program that has names
 
 
 @dataclass

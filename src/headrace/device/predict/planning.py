@@ -5,7 +5,10 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from headrace.core.errors import whole_number
 from headrace.core.sizes import format_size, parse_size
@@ -90,15 +93,22 @@ def _plan_program(workload: Workload, batch: Any, evaluation: Any) -> Plan:
     if evaluation not in (None, True) and not is_program(evaluation):
         raise TypeError(f"evaluation must be True or the test Program, not {type(evaluation).__name__}")
     backend: Any = backend_for(program)
-    if batch is None:
-        size = backend.declared_batch_size(program)
-    else:
-        size = Samples(batch).count if isinstance(batch, Mapping) else whole_number("batch", batch, 1)
+    feed = {name: _shape(value) for name, value in batch.items()} if isinstance(batch, Mapping) else {}
+    workload = replace(
+        workload, feed=feed, precision=workload.precision or backend.declared_precision(program)
+    )
+    is_size = not (batch is None or isinstance(batch, Mapping))
+    size = whole_number("batch", batch, 1) if is_size else backend.batch_size_of(program, feed)
     main = Predictor(workload, size)
     if evaluation is None:
         return Plan(main, size)
     tested = program if evaluation is True else evaluation
     return Plan(main, size, main.varied(size, model=tested, training=False))
+
+
+def _shape(fed: Any) -> list[int]:
+    shape = fed.shape if hasattr(fed, "shape") else np.shape(fed)
+    return list(shape() if callable(shape) else shape)  # a feeder's tensors have a method
 
 
 class Plan:
@@ -200,6 +210,8 @@ class Plan:
         workload = self._main.workload
         if workload.training and workload.optimizer is None and not is_program(workload.model):
             yield "No optimizer was given, so its state and the update are left out."
+        if workload.precision and is_program(workload.model):
+            yield f"The figures are for mixed precision in {workload.precision}, as it would run on a GPU."
 
 
 def _room(memory: int | str, margin: float) -> int:

@@ -24,7 +24,7 @@ class Predictor:
         self.measured: dict[int, Timeline] = {}
         self._timelines: dict[int, Timeline] = {}
         try:
-            self._ledger(max(size, 2))  # batch norm may refuse a single sample
+            self.ledger(max(size, 2))  # batch norm may refuse a single sample
         except Exception as error:
             if must_trace or is_program(workload.model):
                 raise
@@ -41,13 +41,13 @@ class Predictor:
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
-        self._backend.Runtime(self.workload.model).abandon_step()
+            self._backend.Runtime(self.workload.model).abandon_step(error)
         return measured | {1: self._backend.measure(self.workload, 1)}
 
     def varied(self, size: int, **changes: Any) -> Predictor:
         return Predictor(replace(self.workload, **changes), size, must_trace=not self.why_measured)
 
-    def _ledger(self, size: int) -> Ledger:
+    def ledger(self, size: int) -> Ledger:
         if size not in self.ledgers:
             self.ledgers[size] = self._backend.trace(self.workload, size)
         return self.ledgers[size]
@@ -65,7 +65,7 @@ class Predictor:
             most = int(samples.largest_to_trace)
             return extrapolate({small: self.timeline(small) for small in (most // 2, most)}, size)
         try:
-            return self._ledger(size).timeline()
+            return self.ledger(size).timeline()
         except Exception as error:
             if size > 1:
                 add_note(

@@ -16,12 +16,38 @@ _LARGEST_SHARE = 0.3
 
 def recomputed(ledger: Ledger) -> tuple[Ledger, list[str]]:
     """The ledger with recomputation, and the names of the blocks that are recomputed."""
-    saved = [
-        block
-        for block, kind in zip(ledger.blocks, ledger.kinds(), strict=True)
-        if kind is Kind.ACTIVATIONS and block.layer != BATCH
-    ]
-    spans = _spans_of_modules(ledger, saved) or _spans_of_equal_length(ledger)
+    saved = _saved(ledger)
+    return _without(ledger, saved, _spans_of_modules(ledger, saved) or _spans_of_equal_length(ledger))
+
+
+def checkpointed(ledger: Ledger) -> tuple[Ledger, list[str]]:
+    """The same for a program, which recomputes up to each of some variables. The names are theirs."""
+    saved = _saved(ledger)
+    count = max(2, math.isqrt(len({block.layer for block in saved})))
+    share = sum(block.size for block in saved) / count
+    # A layer's result is the last that it writes and that a later layer reads.
+    results = {
+        block.layer: block
+        for block in ledger.blocks
+        if block.variable and block.born < block.last_forward_read
+        if ledger.moments[block.last_forward_read].layer != block.layer
+    }
+    spans, start = [], 0
+    for result in sorted(results.values(), key=lambda block: block.born):
+        if sum(block.size for block in saved if start <= block.born <= result.born) >= share:
+            spans.append((str(result.variable), start, result.born))
+            start = result.born + 1
+    return _without(ledger, saved, spans)
+
+
+def _saved(ledger: Ledger) -> list[Block]:
+    kinds = zip(ledger.blocks, ledger.kinds(), strict=True)
+    return [block for block, kind in kinds if kind is Kind.ACTIVATIONS and block.layer != BATCH]
+
+
+def _without(
+    ledger: Ledger, saved: list[Block], spans: list[tuple[str, int, int]]
+) -> tuple[Ledger, list[str]]:
     shortened: dict[Block, list[Block]] = {}
     names = []
     for name, start, end in spans:

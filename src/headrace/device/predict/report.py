@@ -78,7 +78,7 @@ class Report:
 
 def _table(title: str, rows: Sequence[Sequence[str]]) -> Iterator[str]:
     yield f"\n{title}"
-    rows = [[printable(cell) for cell in row] for row in rows]
-    width = max((len(row[0]) for row in rows), default=0)
-    for name, size, *rest in rows:
-        yield "  ".join(["", name.ljust(max(width, 28)), size.rjust(10), *rest])
+    width = max((len(printable(row[0])) for row in rows), default=0)
+    for name, size, *middle, last in rows:
+        start = "  ".join(["", printable(name).ljust(max(width, 28)), size.rjust(10), *middle, ""])
+        yield start + f"\n{' ' * len(start)}".join(map(printable, last.split("\n")))

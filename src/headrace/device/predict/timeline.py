@@ -60,6 +60,12 @@ class Timeline:
         levels[:, Kind.ACTIVATIONS] += rest_of_batch
         return replace(self, levels=levels)
 
+    def beside(self, kind: Kind, size: int) -> Timeline:
+        """With more memory that is there throughout."""
+        levels = self.levels.copy()
+        levels[:, kind] += size
+        return replace(self, levels=levels)
+
     def within(self, training: Timeline) -> Timeline:
         """As an evaluation during training, beside all that training keeps from one step to the next."""
         lasting = [Kind.PARAMETERS, Kind.OPTIMIZER, Kind.GRADIENTS]

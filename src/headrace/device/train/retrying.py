@@ -120,7 +120,7 @@ def undo_after(
         for cause in causes(error, incidental=True):
             traceback.clear_frames(cause.__traceback__)
         gc.collect()
-    runtime.abandon_step()
+    runtime.abandon_step(error)
     undo()
 
 

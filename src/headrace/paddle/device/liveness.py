@@ -76,7 +76,7 @@ class Walk:
         for position, value in enumerate(op.results()):
             if not value.initialized():
                 continue
-            if is_half and is_tensor(value) and value.dtype == paddle.float32:
+            if is_half and is_tensor(value) and value.dtype == core.DataType.FLOAT32:
                 self._halved.add(value.hash())
             if position in in_place:
                 blocks = self._blocks_of(op.operand_source(in_place[position]))
@@ -111,7 +111,9 @@ class Walk:
     def _cast_inputs(self, op: Any, name: str, phase: str) -> bool:
         """Make the copies that autocast would, and say whether the operation runs in half precision."""
         floats = [
-            value for value in tensors_read_by(op) if value.dtype == paddle.float32 and not _is_setting(value)
+            value
+            for value in tensors_read_by(op)
+            if value.dtype == core.DataType.FLOAT32 and not _is_setting(value)
         ]
         floats = floats[:1] if name in _NORMS else floats
         halved = [value.hash() in self._halved for value in floats]

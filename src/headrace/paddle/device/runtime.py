@@ -187,7 +187,7 @@ class Runtime(backend.Runtime):
 
         return undo
 
-    def abandon_step(self) -> None:
+    def abandon_step(self, error: BaseException) -> None:
         getattr(self._scaler, "_optimizer_states", {}).pop(id(self._optimizer), None)
         if gpu_count():
             paddle.device.cuda.empty_cache()

@@ -15,15 +15,15 @@ Shape = list[int]
 # Outputs that hold nothing, or only what a GPU kernel chooses to put there.
 _EMPTY = {"reserve_space", "xshape"}
 _SAME_ELEMENTS = {"reshape", "flatten", "squeeze", "unsqueeze"}
-_DATA_DEPENDENT = ("nonzero", "masked_select", "unique", "nms", "proposals", "bincount", "ctc_align")
+DATA_DEPENDENT = ("nonzero", "masked_select", "unique", "nms", "proposals", "bincount", "ctc_align")
 
 
 class Shapes:
     """Without a batch size nothing is guessed. `unknown` names the operations whose results stay open."""
 
-    def __init__(self, program: Any, batch_size: int | None) -> None:
+    def __init__(self, program: Any, batch_size: int | None, fed: dict[str, Shape] | None = None) -> None:
         self.unknown: list[str] = []
-        self._batch_size = batch_size
+        self._batch_size, self._fed = batch_size, fed or {}
         self._shapes: dict[int, Shape] = {}
         for op in program.global_block().ops:
             for position, value in enumerate(op.results()):
@@ -39,21 +39,23 @@ class Shapes:
 
     def _fill(self, op: Any, position: int, declared: Shape) -> Shape | None:
         name, output = name_of(op), output_name(op, position)
+        if name in ("data", "feed") and op.str_attr("name") in self._fed:
+            return self._fed[op.str_attr("name")]
         if output in _EMPTY:
             return [0]
         if name.removesuffix("_grad") in _SAME_ELEMENTS and name.endswith("_grad"):
             gradient = self._shapes.get(inputs_of(op)["out_grad"].hash())
             if gradient is not None and declared.count(-1) == 1:
-                return self._reshaped(declared, math.prod(gradient))
+                return reshaped(declared, math.prod(gradient), self._batch_size)
         primal = inputs_of(op).get(output.removesuffix("_grad"))
         if output.endswith("_grad") and primal is not None and is_tensor(primal):
             return self._shapes.get(primal.hash())
         read = tensors_read_by(op)
-        if any(word in name for word in _DATA_DEPENDENT) or any(v.hash() not in self._shapes for v in read):
+        if any(word in name for word in DATA_DEPENDENT) or any(v.hash() not in self._shapes for v in read):
             return None
         shapes = [self._shapes[value.hash()] for value in read]
         if name in _SAME_ELEMENTS:
-            return self._reshaped(declared, math.prod(shapes[0]))
+            return reshaped(declared, math.prod(shapes[0]), self._batch_size)
         if name == "transpose":
             return [shapes[0][axis] for axis in op.attrs()["perm"]]
         if name == "concat":
@@ -72,14 +74,19 @@ class Shapes:
             return None
         return [lengths.pop(0) if length == -1 else length for length in declared]
 
-    def _reshaped(self, declared: Shape, elements: int) -> Shape | None:
-        shape = list(declared)
-        if shape.count(-1) == 2 and self._batch_size:
-            shape[shape.index(-1)] = self._batch_size
-        if shape.count(-1) > 1:
-            return None
-        shape[shape.index(-1)] = elements // max(1, -math.prod(shape))
-        return shape
+
+def left_out(operation: str) -> str:
+    return f"Left out: what `{operation}` returns and what follows from it, of unknown size."
+
+
+def reshaped(declared: Shape, elements: int, batch_size: int | None) -> Shape | None:
+    shape = list(declared)
+    if shape.count(-1) == 2 and batch_size:
+        shape[shape.index(-1)] = batch_size
+    if shape.count(-1) > 1:
+        return None
+    shape[shape.index(-1)] = elements // max(1, -math.prod(shape))
+    return shape
 
 
 def _concatenated(op: Any, shapes: list[Shape]) -> Shape | None:

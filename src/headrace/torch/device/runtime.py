@@ -9,8 +9,11 @@ from typing import Any
 
 import torch
 
+from headrace.core.errors import log
 from headrace.device import backend
 from headrace.device.backend import TooFewValues
+from headrace.device.explaining.explanation import is_at_host_cap
+from headrace.device.explaining.messages import is_from_onednn
 from headrace.torch.device.ranks import Ranks, ranks_of
 
 
@@ -128,7 +131,12 @@ class Runtime(backend.Runtime):
 
         return undo
 
-    def abandon_step(self) -> None:
+    def abandon_step(self, error: BaseException) -> None:
+        # Once it has had no room for a kernel, oneDNN can make no other. Some layers then call the missing
+        # kernel all the same, which ends the process. So it must not run at the edge of a cap.
+        if torch.backends.mkldnn.enabled and (is_from_onednn(error) or is_at_host_cap(error)):
+            torch.backends.mkldnn.enabled = False
+            log.warning("headrace: oneDNN does not survive a lack of memory; using torch's own CPU kernels")
         # A failed backward pass leaves its graph in the engine's queue, until the next pass empties that.
         with torch.inference_mode(False), torch.enable_grad():
             torch.zeros((), requires_grad=True, device="cpu").neg().backward()
