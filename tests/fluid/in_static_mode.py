@@ -1,16 +1,23 @@
 """Tests that leave Paddle in static mode. `test_fluid.py` runs them in a process of their own."""
 
+import contextlib
 import importlib
+import itertools
+import pickle
+import re
 import sys
+import time
 
 import numpy as np
 import paddle
 import pytest
+from fluid import more_layers, programs
 from fluid.programs import FEED, OLD_MODEL, PROGRAMS, REFERENCE, classifier, flattened, run
 from ops.cases import squared_error
 from support import notes
 
 import headrace as hr
+from headrace.cli.uncovered import first_uncovered
 from headrace.paddle import fluid
 from headrace.paddle.fluid import layers
 
@@ -34,15 +41,41 @@ def started():
     return executor
 
 
+with np.load(REFERENCE) as archive:
+    RECORDED = dict(archive)
+
+
+def assert_as_recorded(title, results):
+    np.testing.assert_allclose(flattened(results), RECORDED[title], 1e-4, 1e-5)
+
+
 @pytest.mark.parametrize("title", PROGRAMS)
 def test_values_and_shapes_are_those_of_1_8_5(title):
-    with np.load(REFERENCE) as reference:
-        np.testing.assert_allclose(flattened(run(fluid, *PROGRAMS[title])), reference[title], 1e-4, 1e-5)
+    assert_as_recorded(title, run(fluid, *PROGRAMS[title]))
+
+
+@pytest.mark.parametrize("schedule", more_layers.SCHEDULES)
+def test_schedules_give_the_rates_of_1_8_5(schedule):
+    assert_as_recorded(schedule, programs.run_schedule(fluid, schedule))
+
+
+@pytest.mark.parametrize("detection", more_layers.DETECTIONS)
+def test_detections_are_those_of_1_8_5(detection):
+    assert_as_recorded(detection, programs.run_detection(fluid, detection))
+
+
+@pytest.mark.parametrize("name", dict(programs.OPTIMISERS))
+def test_training_goes_on_from_a_checkpoint_of_1_8_5(name):
+    file = programs.checkpoint_file(name)
+    assert_as_recorded(
+        f"resumed {name}", programs.run_from_checkpoint(fluid, name, programs.OLD_CHECKPOINT, file)
+    )
 
 
 def test_every_layer_and_optimiser_is_compared():
-    compared = {title.partition("(")[0] for title in PROGRAMS}
-    assert set(layers.__all__) - compared == {"data", "py_func"}
+    compared = set(re.findall(r"(\w+)\(", " ".join(RECORDED))) | {"Switch"}  # which switched() uses
+    readers, random = {"double_buffer", "py_reader", "read_file"}, {"gaussian_random", "uniform_random"}
+    assert {*layers.__all__, *fluid.nets.__all__} - compared == {"data", "py_func", *readers, *random}
     assert {name.removesuffix("Optimizer") for name in fluid.optimizer.__all__} <= compared
 
 
@@ -55,10 +88,7 @@ def predict(folder, **names):
 
 
 def test_a_model_saved_by_1_8_5_predicts_the_same():
-    with np.load(REFERENCE) as reference:
-        np.testing.assert_allclose(
-            predict(OLD_MODEL, params_filename="weights"), reference["saved model"], 1e-5
-        )
+    np.testing.assert_allclose(predict(OLD_MODEL, params_filename="weights"), RECORDED["saved model"], 1e-5)
 
 
 @pytest.mark.parametrize("names", [{}, {"model_filename": "model", "params_filename": "weights"}])
@@ -114,6 +144,145 @@ def test_every_fetched_scalar_has_an_axis():
         assert [np.array(value).tolist() for value in fetched] == [[2], [2]]
 
 
+def test_a_fetched_array_of_one_element_is_a_number_and_otherwise_an_array():
+    x = fluid.data("x", [None, 1])
+    loss, column = fluid.Executor(CPU).run(feed={"x": X}, fetch_list=[layers.mean(x), x * 2])
+    assert "%.1f %d %.1f" % (loss, 0 + loss, column[2]) == "2.0 2 6.0"  # noqa: UP031
+    assert repr(loss) == "array([2.], dtype=float32)" and type(column.mean()) is np.float32
+    assert type(pickle.loads(pickle.dumps(loss))) is np.ndarray
+    with pytest.raises(TypeError):
+        float(column)
+
+
+def test_programs_share_weights_only_under_equal_guards():
+    def weight(guard):
+        with fluid.program_guard(program := fluid.Program()), guard:
+            layers.fc(layers.data("x", [1]), 1, bias_attr=False)
+        return program.all_parameters()[0].name
+
+    guard = fluid.unique_name.guard
+    guards = contextlib.nullcontext(), contextlib.nullcontext(), guard(), guard("D/"), guard("D/")
+    assert list(map(weight, guards)) == ["fc_0.w_0", "fc_1.w_0", "fc_0.w_0", "D/D/fc_0.w_0", "D/D/fc_0.w_0"]
+
+
+def test_a_guard_does_not_make_results_overwrite_each_other():
+    x = fluid.data("x", [None, 1])
+    with fluid.unique_name.guard():
+        inside = [layers.reshape(x, [1, 3]), x + x]
+    outside = [layers.reduce_sum(x), x * x]
+    fetched = fluid.Executor(CPU).run(feed={"x": X}, fetch_list=inside + outside)
+    assert [each.ravel().tolist() for each in fetched] == [[1, 2, 3], [2, 4, 6], [6], [1, 4, 9]]
+
+
+def test_random_tensors_have_the_spread_that_was_asked_for():
+    made = [layers.uniform_random([4000], "float64", 2, 5, 1), layers.gaussian_random([4000], 3, 2, 1)]
+    uniform, normal = fluid.Executor(CPU).run(fetch_list=made)
+    assert (uniform.dtype, normal.dtype) == ("float64", "float32")
+    figures = [uniform.min(), uniform.max(), normal.mean(), normal.std()]
+    assert figures == pytest.approx([2, 5, 3, 2], rel=0.05)
+
+
+@pytest.mark.parametrize("filename", [None, "all"])
+def test_params_are_saved_and_loaded_without_the_optimisers_state(tmp_path, filename):
+    loss = layers.mean(layers.fc(fluid.data("x", [None, 1]), 1))
+    fluid.optimizer.Adam(0.1).minimize(loss)
+    executor = started()
+    fluid.io.save_params(executor, tmp_path, filename=filename)
+    assert {file.name for file in tmp_path.iterdir()} == ({"all"} if filename else {"fc_0.w_0", "fc_0.b_0"})
+    first, second = (executor.run(feed={"x": X}, fetch_list=[loss])[0] for _ in range(2))
+    fluid.io.load_params(executor, tmp_path, filename=filename)
+    assert executor.run(feed={"x": X}, fetch_list=[loss])[0] == first != second
+    with pytest.raises(FileNotFoundError, match=r"lacks \d+ of \d+ files"):
+        fluid.io.load_persistables(executor, tmp_path)
+    with pytest.warns(UserWarning, match="nothing is loaded"):
+        fluid.io.load_vars(executor, tmp_path, predicate=lambda variable: False)
+
+
+@pytest.mark.parametrize("name", ["Adam", "Momentum"])
+def test_a_checkpoint_has_the_files_and_resumes_as_1_8_5s_does(tmp_path, name):
+    unbroken = programs.run_from_checkpoint(fluid, name, tmp_path, save=True)
+    np.testing.assert_array_equal(programs.run_from_checkpoint(fluid, name, tmp_path), unbroken)
+    assert_as_recorded(f"resumed {name}", unbroken)
+    if name == "Adam":
+        theirs = {file.name for file in programs.OLD_CHECKPOINT.iterdir()} - set(dict(programs.OPTIMISERS))
+        assert {file.name for file in tmp_path.iterdir()} == theirs
+
+
+def new_reader(capacity=2):
+    reader = layers.py_reader(capacity, [[-1, 2], [-1, 1]], ["float32", "int64"])
+    x, label = layers.read_file(layers.double_buffer(reader))
+    return reader, [layers.reduce_sum(x), label]
+
+
+def test_a_py_reader_feeds_its_own_program_and_its_clones_pass_after_pass():
+    reader, fetched = new_reader()
+    with fluid.program_guard(other := fluid.Program()), fluid.unique_name.guard():
+        tester, tested = new_reader()
+    reader.decorate_paddle_reader(paddle.batch(lambda: (([n, 1], n) for n in range(3)), 2))
+    tester.decorate_tensor_provider(lambda: [(np.full((1, 2), 9, "float32"), np.array([[7]], "int64"))])
+    executor = started()
+    with pytest.raises(RuntimeError, match="not started"):
+        executor.run(fetch_list=fetched)
+    for program in (None, fluid.default_main_program().clone(for_test=True)):
+        reader.start()
+        tester.start()
+        steps = [(program, {}, fetched), (other, None, tested), (program, None, fetched)]
+        seen = [[each.tolist() for each in executor.run(*step)] for step in steps]
+        assert seen == [[[3], [[0], [1]]], [[18], [[7]]], [[3], [[2]]]]
+        with pytest.raises(fluid.core.EOFException):
+            executor.run(program, fetch_list=fetched)
+        reader.reset()
+        tester.reset()
+
+
+def test_a_py_reader_reads_little_ahead_and_raises_its_readers_error():
+    numbers = itertools.count()
+
+    def batches():
+        for number in numbers:
+            yield [([1 / (40 - number), 0], 0)]
+
+    reader, fetched = new_reader(capacity=3)
+    reader.decorate_paddle_reader(batches)
+    reader.start()
+    executor = started()
+    executor.run(fetch_list=fetched)
+    time.sleep(0.1)
+    assert next(numbers) <= 8
+    with pytest.raises(ZeroDivisionError):
+        for _ in range(40):
+            executor.run(fetch_list=fetched)
+
+
+def test_compiled_programs_train_as_plain_ones_on_one_device_and_refuse_more(monkeypatch):
+    weight = fluid.ParamAttr(initializer=fluid.initializer.Constant(1.0))
+    loss = layers.mean(layers.fc(fluid.data("x", [None, 1]), 1, param_attr=weight, bias_attr=False))
+    test = fluid.default_main_program().clone(for_test=True)
+    fluid.optimizer.SGD(0.125).minimize(loss)
+    executor, strategy, feed = started(), fluid.BuildStrategy(), {"x": X}
+    strategy.fuse_all_optimizer_ops = True
+    compiled = fluid.CompiledProgram(fluid.default_main_program()).with_data_parallel(loss.name, strategy)
+    trainer = fluid.ParallelExecutor(False, loss.name, exec_strategy=fluid.ExecutionStrategy())
+    tester = fluid.ParallelExecutor(False, main_program=test, share_vars_from=trainer)
+    losses = executor.run(compiled, [feed], [loss]) + trainer.run([loss.name], feed)
+    assert np.ravel([*losses, *tester.run([loss.name], feed)]).tolist() == [2, 1.5, 1]
+    with pytest.raises(NotImplementedError, match="2 places"):
+        compiled.with_data_parallel(places=[CPU, CPU])
+    strategy.gradient_scale_strategy = fluid.BuildStrategy.GradientScaleStrategy.Customized
+    with pytest.raises(NotImplementedError, match="Customized"):
+        compiled.with_data_parallel(loss.name, strategy)
+    monkeypatch.setenv("CPU_NUM", "4")
+    with pytest.raises(NotImplementedError, match="CPU_NUM=1"):
+        trainer.run([loss.name], feed)
+
+
+def test_the_check_before_a_run_knows_every_covered_name():
+    modules = [module for name, module in sys.modules.items() if name.startswith(fluid.__name__)]
+    names = [(module, name) for module in modules for name in vars(module).get("__all__", ())]
+    assert len(names) > 200 and all(hasattr(*each) for each in names)
+    assert not any(first_uncovered(f"{module.__name__}.{name}") for module, name in names)
+
+
 def test_a_learning_rate_may_be_a_variable():
     loss = layers.mean(layers.fc(fluid.data("x", [None, 1]), 1, bias_attr="bias"))
     fluid.optimizer.SGD(fluid.data("rate", [1])).minimize(loss, parameter_list=["bias"])
@@ -156,6 +325,7 @@ def test_the_feeder_names_a_bad_sample():
         "import headrace.paddle.fluid.contrib.slim",
         "layers.data('words', [1], lod_level=1)",
         "layers.fc(layers.data('x', [1]), 1, act='maxout')",
+        "layers.gather(layers.fc(layers.data('x', [1]), 1), layers.data('i', [], dtype='int32'))",
         "layers.swish(layers.data('x', [1]), beta=2)",
     ],
 )

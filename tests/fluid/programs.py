@@ -1,17 +1,21 @@
 """Small 1.x programs that cover every layer and optimiser, and a way to run each from fixed weights.
 
-The tests run them on headrace. As a script, this file writes what they are compared with: `paddle_1_8_5.npz`,
-and a saved model in `paddle_1_8_5_model`. That needs Python 3.7, with
-`pip install paddlepaddle==1.8.5 'protobuf<3.21' 'opencv-python<4.3'`.
+The tests run them on headrace. `python -m fluid.programs`, in `tests`, writes what they are compared with:
+`paddle_1_8_5.npz`, and what is saved in `paddle_1_8_5_model` and `paddle_1_8_5_checkpoint`. That needs
+Python 3.7, with `pip install paddlepaddle==1.8.5 'protobuf<3.21' 'opencv-python<4.3'`.
 """
 
 import zlib
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from fluid import more_layers
 
 REFERENCE = Path(__file__).with_name("paddle_1_8_5.npz")
 OLD_MODEL = Path(__file__).with_name("paddle_1_8_5_model")
+OLD_CHECKPOINT = Path(__file__).with_name("paddle_1_8_5_checkpoint")
 
 ACTIVATIONS = {
     "brelu": {"t_min": -1.0, "t_max": 2.0},
@@ -166,21 +170,43 @@ def _programs():
     )
     for name, options in OPTIMISERS:
         yield _title(name, options), _with_attributes, _optimiser(name, options)
+    for expressions, optimiser in ((more_layers.TRAINED, sgd), (more_layers.RUN, None)):
+        for expression in expressions:
+            yield expression, partial(more_layers.evaluate, expression), optimiser
 
 
 PROGRAMS = {title: (network, optimiser) for title, network, optimiser in _programs()}
 
 
-def run(fluid, network, optimiser, save_to=None):
-    """Outputs, losses and input gradients of three steps, then the test program's output and the weights."""
-    layers, main, startup, scope = fluid.layers, fluid.Program(), fluid.Program(), fluid.Scope()
-    with fluid.scope_guard(scope), fluid.unique_name.guard(), fluid.program_guard(main, startup):
-        fed = {
-            name: layers.data(
+@contextmanager
+def _fresh(fluid):
+    """New programs and a new scope, with the fed variables."""
+    programs = fluid.Program(), fluid.Program()
+    with fluid.scope_guard(fluid.Scope()), fluid.unique_name.guard(), fluid.program_guard(*programs):
+        yield {
+            name: fluid.layers.data(
                 name, array.shape[1:], dtype=array.dtype, stop_gradient=name in ("label", "soft")
             )
             for name, array in FEED.items()
         }
+
+
+def _started(fluid):
+    """An executor, and the weights, which are now fixed."""
+    executor, block = fluid.Executor(fluid.CPUPlace()), fluid.default_main_program().global_block()
+    executor.run(fluid.default_startup_program())
+    weights = []
+    for weight in sorted(block.all_parameters(), key=lambda weight: weight.name):
+        is_variance = weight.name.endswith(".w_2") and weight.name.startswith("batch_norm")
+        weights.append(fluid.global_scope().find_var(weight.name).get_tensor())
+        weights[-1].set(values(weight.name, weight.shape) / 2 + is_variance, fluid.CPUPlace())
+    return executor, weights
+
+
+def run(fluid, network, optimiser, save_to=None):
+    """Outputs, losses and input gradients of three steps, then the test program's output and the weights."""
+    with _fresh(fluid) as fed:
+        layers, main = fluid.layers, fluid.default_main_program()
         output = network(fluid, fed)
         fetched, test = [output], main.clone(for_test=True)
         if optimiser:
@@ -188,20 +214,57 @@ def run(fluid, network, optimiser, save_to=None):
             loss = layers.mean(layers.tanh(layers.fc(output, 1) if len(output.shape) > 1 else output))
             optimiser(fluid).minimize(loss)
             fetched += [loss, *filter(main.global_block().has_var, ("image@GRAD", "wide@GRAD"))]
-        executor = fluid.Executor(fluid.CPUPlace())
-        executor.run(startup)
-        weights = sorted(main.global_block().all_parameters(), key=lambda weight: weight.name)
-        for weight in weights:
-            start = values(weight.name, weight.shape) / 2
-            is_variance = weight.name.endswith(".w_2") and weight.name.startswith("batch_norm")
-            scope.find_var(weight.name).get_tensor().set(start + is_variance, fluid.CPUPlace())
+        executor, weights = _started(fluid)
         results = [array for _ in range(3) for array in executor.run(main, FEED, fetched)]
         results += executor.run(test, FEED, [output])
         if save_to:
             fluid.io.save_inference_model(
                 str(save_to), ["image"], [output], executor, main, params_filename="weights"
             )
-        return results + [np.array(scope.find_var(weight.name).get_tensor()) for weight in weights]
+        return results + [np.array(weight) for weight in weights]
+
+
+def _loss(fluid, fed):
+    return fluid.layers.mean(fluid.layers.cross_entropy(classifier(fluid, fed), fed["label"]))
+
+
+def run_schedule(fluid, expression):
+    """The rates and losses of six steps, between which a test program runs."""
+    with _fresh(fluid) as fed:
+        loss, rate = _loss(fluid, fed), more_layers.evaluate(expression, fluid, fed)
+        fluid.optimizer.SGD(rate).minimize(loss)
+        test, (executor, _) = fluid.default_main_program().clone(for_test=True), _started(fluid)
+        steps = [(None, FEED, [rate, loss]), (test, FEED, [loss])] * 6
+        return [array for step in steps for array in executor.run(*step)]
+
+
+def run_detection(fluid, expression):
+    """The rows, and the offsets of each image's."""
+    with _fresh(fluid) as fed:
+        kept = more_layers.evaluate(expression, fluid, fed)
+        (found,) = _started(fluid)[0].run(feed=FEED, fetch_list=[kept], return_numpy=False)
+        return [np.array(found), np.array(found.lod())]
+
+
+def run_from_checkpoint(fluid, name, folder, filename=None, save=False):
+    """The losses of the three steps after a checkpoint, which is first made by two steps if `save`."""
+    with _fresh(fluid) as fed:
+        loss, options = _loss(fluid, fed), dict(OPTIMISERS)[name]
+        rate = fluid.layers.exponential_decay(0.1, 1, 0.5) if name == "Momentum" else 0.1
+        getattr(fluid.optimizer, name)(rate, **options).minimize(loss)
+        executor, _ = _started(fluid)
+        if save:
+            for _ in range(2):
+                executor.run(feed=FEED)
+            fluid.io.save_persistables(executor, str(folder), filename=filename)
+        else:
+            fluid.io.load_persistables(executor, str(folder), filename=filename)
+        return [executor.run(feed=FEED, fetch_list=[loss])[0] for _ in range(3)]
+
+
+def checkpoint_file(name):
+    """One optimiser's checkpoint has a file for each variable, and the others' have one for all."""
+    return None if name == "Adam" else name
 
 
 def flattened(results):
@@ -219,6 +282,11 @@ if __name__ == "__main__":
     assert paddle.__version__ == "1.8.5"
     reference = {title: flattened(run(fluid, *program)) for title, program in PROGRAMS.items()}
     reference["saved model"] = run(fluid, classifier, None, save_to=OLD_MODEL)[3]
+    reference.update((each, flattened(run_schedule(fluid, each))) for each in more_layers.SCHEDULES)
+    reference.update((each, flattened(run_detection(fluid, each))) for each in more_layers.DETECTIONS)
+    for name in dict(OPTIMISERS):
+        losses = run_from_checkpoint(fluid, name, OLD_CHECKPOINT, checkpoint_file(name), save=True)
+        reference[f"resumed {name}"] = flattened(losses)
     np.savez_compressed(REFERENCE, **reference)
     # Each operator carries the Python stack that made it, with the paths of the machine.
     model = framework_pb2.ProgramDesc.FromString((OLD_MODEL / "__model__").read_bytes())

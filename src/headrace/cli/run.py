@@ -14,7 +14,7 @@ from typing import Annotated
 
 import typer
 
-from headrace.cli import hooks
+from headrace.cli import hooks, uncovered
 from headrace.cli.report import fail
 from headrace.cli.watch import Watch
 from headrace.core import host
@@ -41,6 +41,10 @@ def run(
     check_finite: Annotated[
         bool, typer.Option("--check-finite", help="Stop at the first NaN or infinity in a Python op.")
     ] = False,
+    allow_uncovered: Annotated[
+        bool,
+        typer.Option("--allow-uncovered", help="Start even if it names parts of fluid that are lacking."),
+    ] = False,
 ) -> None:
     """Run a script with its DataLoaders, Paddle readers and paddle.fluid on headrace, and report on them."""
     settings = {
@@ -58,6 +62,7 @@ def run(
         host.default_budget()
     except ValueError as error:
         fail(error, 2)
+    _list_uncovered(script, allow_uncovered)
     resources.census = census = resources.Census()
     hooks.install()
     sys.argv = [str(script), *(arguments or ())]
@@ -75,6 +80,18 @@ def run(
             sys.stdout.flush()
             report = _report(census, watch.peak(), time.perf_counter() - began)
             typer.echo("\n".join([report, *watch.findings()]), err=True)
+
+
+def _list_uncovered(script: Path, allowed: bool) -> None:
+    if not (uses := uncovered.uncovered_in(script)):
+        return
+    typer.echo(f"headrace: {uncovered.describe(uses)}", err=True)
+    if not allowed and any(use.is_reached for use in uses):
+        advice = (
+            "it was not started. Write these parts with today's Paddle, or run it on Paddle 1.8.\n"
+            "  If it never gets to them, pass --allow-uncovered."
+        )
+        fail(NotImplementedError(advice), 1)
 
 
 def _run_as_main(script: Path) -> None:

@@ -1,10 +1,22 @@
-"""Paddle 1.x's `paddle.fluid`, as far as an ordinary classifier needs it, over today's static graph."""
+"""Paddle 1.x's `paddle.fluid`, as far as ordinary programs need it, over today's static graph."""
 
 from paddle import CPUPlace, CUDAPinnedPlace, CUDAPlace, is_compiled_with_cuda
 from paddle.base.framework import Program, Variable
 from paddle.static import Scope, cpu_places, cuda_places, global_scope, scope_guard
 
-from headrace.paddle.fluid import initializer, io, layers, optimizer, regularizer, unique_name
+from headrace.paddle.fluid import (
+    core,
+    initializer,
+    io,
+    layers,
+    nets,
+    optimizer,
+    regularizer,
+    transpiler,
+    unique_name,
+)
+from headrace.paddle.fluid.compiler import BuildStrategy, CompiledProgram, ExecutionStrategy
+from headrace.paddle.fluid.core import LoDTensor
 from headrace.paddle.fluid.data_feeder import DataFeeder
 from headrace.paddle.fluid.executor import Executor
 from headrace.paddle.fluid.framework import (
@@ -15,18 +27,26 @@ from headrace.paddle.fluid.framework import (
 )
 from headrace.paddle.fluid.input import data
 from headrace.paddle.fluid.names import refuse_others
+from headrace.paddle.fluid.parallel_executor import ParallelExecutor
 from headrace.paddle.fluid.param_attr import ParamAttr
+from headrace.paddle.fluid.transpiler import memory_optimize, release_memory
 
 __all__ = [
+    "BuildStrategy",
     "CPUPlace",
     "CUDAPinnedPlace",
     "CUDAPlace",
+    "CompiledProgram",
     "DataFeeder",
+    "ExecutionStrategy",
     "Executor",
+    "LoDTensor",
+    "ParallelExecutor",
     "ParamAttr",
     "Program",
     "Scope",
     "Variable",
+    "core",
     "cpu_places",
     "cuda_places",
     "data",
@@ -37,11 +57,15 @@ __all__ = [
     "io",
     "is_compiled_with_cuda",
     "layers",
+    "memory_optimize",
     "name_scope",
+    "nets",
     "optimizer",
     "program_guard",
     "regularizer",
+    "release_memory",
     "scope_guard",
+    "transpiler",
     "unique_name",
 ]
 

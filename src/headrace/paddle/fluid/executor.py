@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 import paddle
 from paddle.base.framework import Program
 from paddle.static import global_scope, scope_guard
@@ -12,6 +11,9 @@ from paddle.static import global_scope, scope_guard
 from headrace.core.errors import add_note
 from headrace.ops.errors import listed
 from headrace.paddle.fluid import mode
+from headrace.paddle.fluid.compiler import CompiledProgram
+from headrace.paddle.fluid.fetched import as_in_1x
+from headrace.paddle.fluid.layers.io import with_next_batches
 from headrace.paddle.fluid.names import refuse_others
 from headrace.paddle.op_errors import own_exceptions
 
@@ -38,6 +40,9 @@ class Executor(paddle.static.Executor):  # type: ignore[misc]
     ) -> Any:
         """`return_merged` concerns several devices, and changes nothing on one."""
         mode.enter()
+        if isinstance(program, CompiledProgram):
+            program, feed = program.on_one_device(self.place, feed)
+        feed = with_next_batches(program, feed)
         names, caching = (feed_var_name, fetch_var_name), (use_program_cache, use_prune)
         try:
             with own_exceptions():
@@ -46,7 +51,7 @@ class Executor(paddle.static.Executor):  # type: ignore[misc]
             if unfed := _unfed(program, feed):
                 add_note(error, f"The program reads {listed(unfed)}, which `feed` does not have.")
             raise
-        return fetched and [_with_an_axis(value) for value in fetched]
+        return fetched and [as_in_1x(value) for value in fetched]
 
 
 def _unfed(program: Any, feed: Any) -> list[str]:
@@ -57,14 +62,6 @@ def _unfed(program: Any, feed: Any) -> list[str]:
     block = program.global_block()
     lacking = {name for op in block.ops for name in op.input_arg_names} - set(feed or ())
     return [name for name, variable in block.vars.items() if variable.is_data and name in lacking]
-
-
-def _with_an_axis(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return np.atleast_1d(value)
-    if isinstance(value, paddle.base.core.DenseTensor) and not value.shape():
-        value._set_dims([1])
-    return value
 
 
 refuse_others(__name__)

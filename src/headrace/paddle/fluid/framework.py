@@ -1,12 +1,13 @@
 """Programs and their guards."""
 
 from paddle.base import framework
-from paddle.base.framework import Program, Variable
+from paddle.base.framework import Parameter, Program, Variable
 
 from headrace.paddle.fluid.mode import static
 from headrace.paddle.fluid.names import refuse_others
 
 __all__ = [
+    "Parameter",
     "Program",
     "Variable",
     "default_main_program",

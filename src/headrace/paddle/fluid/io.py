@@ -1,27 +1,105 @@
-"""Inference models in the 1.x layout: a folder with `__model__` and the parameters."""
+"""Variables and inference models in the 1.x layout: a folder with a file for each, or one for all."""
 
 from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import paddle
-from paddle.base.framework import Program, Variable
+from paddle.base.framework import Parameter, Program, Variable
 from paddle.static.io import is_persistable
 
-from headrace.paddle.fluid.framework import default_main_program
+from headrace.paddle.fluid.compiler import program_of
 from headrace.paddle.fluid.mode import static
 from headrace.paddle.fluid.names import refuse_others
 
-__all__ = ["load_inference_model", "save_inference_model"]
+__all__ = [
+    "is_parameter",
+    "is_persistable",
+    "load_inference_model",
+    "load_params",
+    "load_persistables",
+    "load_vars",
+    "save_inference_model",
+    "save_params",
+    "save_persistables",
+    "save_vars",
+]
+
+Folder = str | os.PathLike[str]
+
+
+def is_parameter(var: Any) -> bool:
+    return isinstance(var, Parameter)
+
+
+@static
+def save_vars(
+    executor: Any,
+    dirname: Folder,
+    main_program: Any = None,
+    vars: Iterable[Any] | None = None,
+    predicate: Callable[[Any], bool] | None = None,
+    filename: str | None = None,
+) -> None:
+    program = program_of(main_program)
+    chosen = list(filter(predicate, program.list_vars()) if vars is None else vars)
+    paddle.static.save_vars(executor, os.fspath(dirname), program, chosen, filename=filename)
+
+
+@static
+def load_vars(
+    executor: Any,
+    dirname: Folder,
+    main_program: Any = None,
+    vars: Iterable[Any] | None = None,
+    predicate: Callable[[Any], bool] | None = None,
+    filename: str | None = None,
+) -> None:
+    program = program_of(main_program)
+    chosen = list(filter(predicate, program.list_vars()) if vars is None else vars)
+    files = [filename] if filename else [variable.name for variable in chosen]
+    if missing := [file for file in files if not Path(dirname, file).exists()]:
+        raise FileNotFoundError(
+            f"{os.fspath(dirname)} lacks {len(missing)} of {len(files)} files, such as {missing[0]}\n"
+            "  If all were saved in one file, give filename=. To load only some, give load_vars a predicate."
+        )
+    if chosen:
+        paddle.static.load_vars(executor, os.fspath(dirname), program, chosen, filename=filename)
+    else:
+        warnings.warn(f"no variable was chosen, so nothing is loaded from {os.fspath(dirname)}", stacklevel=3)
+
+
+def save_params(
+    executor: Any, dirname: Folder, main_program: Any = None, filename: str | None = None
+) -> None:
+    save_vars(executor, dirname, main_program, None, is_parameter, filename)
+
+
+def load_params(
+    executor: Any, dirname: Folder, main_program: Any = None, filename: str | None = None
+) -> None:
+    load_vars(executor, dirname, main_program, None, is_parameter, filename)
+
+
+def save_persistables(
+    executor: Any, dirname: Folder, main_program: Any = None, filename: str | None = None
+) -> None:
+    save_vars(executor, dirname, main_program, None, is_persistable, filename)
+
+
+def load_persistables(
+    executor: Any, dirname: Folder, main_program: Any = None, filename: str | None = None
+) -> None:
+    load_vars(executor, dirname, main_program, None, is_persistable, filename)
 
 
 @static
 def save_inference_model(
-    dirname: str | os.PathLike[str],
+    dirname: Folder,
     feeded_var_names: str | Sequence[str],
     target_vars: Any,
     executor: Any,
@@ -42,7 +120,7 @@ def save_inference_model(
         raise ValueError("feeded_var_names must be names, such as [image.name], and not variables")
     if not targets or not all(isinstance(target, Variable) for target in targets):
         raise ValueError("target_vars must be variables, such as [prediction], and not names")
-    whole = default_main_program() if main_program is None else main_program
+    whole = program_of(main_program)
     program = paddle.static.normalize_program(
         whole, [whole.global_block().var(name) for name in names], targets
     )
@@ -59,7 +137,7 @@ def save_inference_model(
 
 @static
 def load_inference_model(
-    dirname: str | os.PathLike[str],
+    dirname: Folder,
     executor: Any,
     model_filename: str | None = None,
     params_filename: str | None = None,
@@ -80,13 +158,11 @@ def load_inference_model(
     return [program, program.desc.get_feed_target_names(), targets]
 
 
-def _model_file(folder: str | os.PathLike[str], name: str | None) -> Path:
+def _model_file(folder: Folder, name: str | None) -> Path:
     return Path(folder, Path(name or "__model__").name)
 
 
-def _transfer(
-    move: Any, executor: Any, folder: str | os.PathLike[str], program: Any, name: str | None
-) -> None:
+def _transfer(move: Any, executor: Any, folder: Folder, program: Any, name: str | None) -> None:
     if parameters := list(filter(is_persistable, program.list_vars())):
         move(executor, os.fspath(folder), program, vars=parameters, filename=name and Path(name).name)
 

@@ -8,6 +8,8 @@ from typing import ParamSpec, TypeVar
 
 import paddle
 
+from headrace.paddle.fluid.unique_name import share_counters
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
@@ -18,6 +20,7 @@ def enter() -> None:
         paddle.enable_static()
     if paddle.framework.in_pir_mode():
         paddle.pir_utils.OldIrGuard().__enter__()
+    share_counters()
 
 
 def static(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

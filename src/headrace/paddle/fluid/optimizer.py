@@ -138,8 +138,11 @@ class Adadelta(_Optimizer, optimizer.Adadelta):  # type: ignore[misc]
         grad_clip: Any = None,
         name: str | None = None,
     ) -> None:
+        self._start(learning_rate, parameter_list, regularization, grad_clip, name, epsilon=epsilon, rho=rho)
+
+    def _create_param_lr(self, param_and_grad: Any) -> Any:
         """1.x ignored the learning rate. At zero, today's kernel only updates the two averages."""
-        self._start(0.0, parameter_list, regularization, grad_clip, name, epsilon=epsilon, rho=rho)
+        return scale(self._global_learning_rate(), 0)
 
     def _append_optimize_op(self, block: Any, param_and_grad: Any) -> Any:
         """1.x took its step from the averages after that update, and today's kernel from before it."""

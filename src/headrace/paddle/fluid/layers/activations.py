@@ -25,7 +25,7 @@ def _activation(function: Callable[..., Any]) -> Callable[..., Any]:
     return static(function)
 
 
-def _without_arguments(kind: str) -> Callable[..., Any]:
+def without_arguments(kind: str) -> Callable[..., Any]:
     def activation(x: Any, name: str | None = None) -> Any:
         return append(kind, {"X": x}, name)
 
@@ -33,12 +33,12 @@ def _without_arguments(kind: str) -> Callable[..., Any]:
     return _activation(activation)
 
 
-logsigmoid = _without_arguments("logsigmoid")
-relu = _without_arguments("relu")
-sigmoid = _without_arguments("sigmoid")
-softplus = _without_arguments("softplus")
-softsign = _without_arguments("softsign")
-tanh = _without_arguments("tanh")
+logsigmoid = without_arguments("logsigmoid")
+relu = without_arguments("relu")
+sigmoid = without_arguments("sigmoid")
+softplus = without_arguments("softplus")
+softsign = without_arguments("softsign")
+tanh = without_arguments("tanh")
 
 
 @_activation

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import paddle
+from paddle.base.layer_helper import LayerHelper
 from paddle.static import nn
 
 from headrace.core.errors import one_of
@@ -130,5 +131,50 @@ def dropout(
 
 
 @static
-def elementwise_add(x: Any, y: Any, axis: int = -1, act: str | None = None, name: str | None = None) -> Any:
-    return activate(append("elementwise_add", {"X": x, "Y": y}, name, axis=axis), act)
+def conv2d_transpose(
+    input: Any,
+    num_filters: int,
+    output_size: Any = None,
+    filter_size: Any = None,
+    padding: Any = 0,
+    stride: Any = 1,
+    dilation: Any = 1,
+    groups: int | None = None,
+    param_attr: Any = None,
+    bias_attr: Any = None,
+    use_cudnn: bool = True,
+    act: str | None = None,
+    name: str | None = None,
+    data_format: str = "NCHW",
+) -> Any:
+    window = output_size, filter_size, padding, stride, dilation, groups
+    rest = param_attr, bias_attr, use_cudnn, None, name, data_format
+    return activate(nn.conv2d_transpose(input, num_filters, *window, *rest), act)
+
+
+@static
+def embedding(
+    input: Any,
+    size: Sequence[int],
+    is_sparse: bool = False,
+    is_distributed: bool = False,
+    padding_idx: int | None = None,
+    param_attr: Any = None,
+    dtype: Any = "float32",
+) -> Any:
+    """The ids' last axis has size 1, and the vector takes its place."""
+    if is_distributed:
+        raise NotImplementedError("embedding's is_distributed is not covered: it needs parameter servers")
+    table = LayerHelper("embedding").create_parameter(paddle.ParamAttr._to_attr(param_attr), size, dtype)
+    padding = -1 if padding_idx is None else padding_idx + size[0] * (padding_idx < 0)
+    return append("lookup_table", {"W": table, "Ids": input}, is_sparse=is_sparse, padding_idx=padding)
+
+
+@static
+def prelu(x: Any, mode: str, param_attr: Any = None, name: str | None = None) -> Any:
+    one_of("mode", mode, ("all", "channel", "element"))
+    shape = {"all": [1], "channel": [1, *x.shape[1:2], 1, 1], "element": [1, *x.shape[1:]]}[mode]
+    slope = LayerHelper("prelu", name=name).create_parameter(
+        paddle.ParamAttr._to_attr(param_attr), shape, x.dtype, False, paddle.nn.initializer.Constant(0.25)
+    )
+    return append("prelu", {"X": x, "Alpha": slope}, name, mode=mode)

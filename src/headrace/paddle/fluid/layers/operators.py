@@ -10,6 +10,8 @@ from paddle.base.layer_helper import LayerHelper
 
 from headrace.ops.errors import kind_of
 
+_TOLD_THEIR_DTYPE = {"fill_constant_batch_size_like", "gaussian_random", "uniform_random"}
+
 
 def append(
     kind: str,
@@ -18,13 +20,19 @@ def append(
     *,
     result: str = "Out",
     dtype: Any = None,
+    out: Any = None,
     others: Mapping[str, Any] | None = None,
     **attributes: Any,
 ) -> Any:
     """Returns the output called `result`. `others` gives each other output a variable, or a dtype."""
-    first, *_ = (require_variable(kind, value) for value in list(inputs.values()))
+    lists = [value if isinstance(value, list) else [value] for value in inputs.values()]
+    given = [require_variable(kind, value) for values in lists for value in values]
     helper = LayerHelper(kind, name=name)
-    outputs = {result: helper.create_variable_for_type_inference(dtype or first.dtype)}
+    if out is None:
+        out = helper.create_variable_for_type_inference(given[0].dtype if dtype is None else dtype)
+    if kind in _TOLD_THEIR_DTYPE:
+        attributes["dtype"] = out.dtype
+    outputs = {result: out}
     for key, other in (others or {}).items():
         made = isinstance(other, Variable)
         outputs[key] = other if made else helper.create_variable_for_type_inference(other, stop_gradient=True)
@@ -45,3 +53,8 @@ def scale(x: Any, factor: float, bias: float = 0.0, name: str | None = None) -> 
 def with_one_axis(scalar: Any, name: str | None = None) -> Any:
     """1.x had no tensors without axes."""
     return append("reshape2", {"X": scalar}, name, others={"XShape": scalar.dtype}, shape=[1])
+
+
+def constant(variable: Any) -> Any:
+    variable.stop_gradient = True
+    return variable

@@ -94,3 +94,20 @@ def _same_padding(input: Any, sizes: Sequence[int], strides: Sequence[int], data
 def _pad(input: Any, paddings: Sequence[int], data_format: str) -> Any:
     by_axis = {"N": (0, 0), "C": (0, 0), "H": paddings[:2], "W": paddings[2:]}
     return append("pad", {"X": input}, paddings=[side for axis in data_format for side in by_axis[axis]])
+
+
+@static
+def adaptive_pool2d(
+    input: Any, pool_size: Any, pool_type: str = "max", require_index: bool = False, name: str | None = None
+) -> Any:
+    one_of("pool_type", pool_type, ("max", "avg"))
+    sizes = convert_to_list(pool_size, 2, "pool_size")
+    if pool_type == "avg":
+        if require_index:
+            raise ValueError("require_index=True needs pool_type='max'")
+        return append("pool2d", {"X": input}, name, pooling_type="avg", ksize=sizes, adaptive=True)
+    index = require_variable("adaptive_pool2d", input).block.create_var(dtype="int32", stop_gradient=True)
+    out = append(
+        "max_pool2d_with_index", {"X": input}, name, others={"Mask": index}, ksize=sizes, adaptive=True
+    )
+    return (out, index) if require_index else out
