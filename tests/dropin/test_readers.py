@@ -1,6 +1,8 @@
 import os
 import random
+import sys
 import time
+from functools import partial
 
 import numpy as np
 import paddle
@@ -146,3 +148,47 @@ def test_case_as_stacks_alternate_under_one_budget_and_stay_flat(tmp_path):
     assert abs(figures["mixed"]) < 0.03
     assert figures["peak"] < 700 * MiB
     assert figures["growth"] < 48 * MiB
+
+
+def _inverse(number, calls):
+    calls.append(number)
+    try:
+        return 1 / (number - 300)
+    except Exception:
+        return None
+
+
+class _Inverter:
+    def __init__(self, calls):
+        self.calls = calls
+
+    def __call__(self, number):
+        return self.invert(number)
+
+    def invert(self, number):
+        return _inverse(number, self.calls)
+
+
+@pytest.mark.skipif(sys.gettrace() is not None, reason="another tracer is left alone")
+@pytest.mark.parametrize(
+    "make",
+    [lambda calls: partial(_inverse, calls=calls), lambda calls: lambda n: _inverse(n, calls), _Inverter],
+)
+def test_an_exception_that_a_mapper_swallowed_is_shown_with_its_none(make):
+    for stack in (lambda *both: reader.xmap_readers(*both, 2, 4), reader.map_readers):
+        calls = []
+        words = r"returned None after it caught ZeroDivisionError: division by zero \(.*test_readers.py, line"
+        with pytest.raises(TypeError, match=words) as caught:
+            list(stack(make(calls), numbers(400))())
+        assert isinstance(caught.value.__cause__, ZeroDivisionError)
+        assert calls.count(300) == 1 and sys.gettrace() is None
+
+
+def test_a_mapper_that_recovers_from_an_exception_keeps_its_result():
+    def mapper(number):
+        try:
+            return 6 // number
+        except ZeroDivisionError:
+            return 0
+
+    assert list(reader.xmap_readers(mapper, numbers(4), 2, 4)()) == [0, 6, 3, 2]

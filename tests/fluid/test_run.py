@@ -6,6 +6,7 @@ import shutil
 import textwrap
 
 import numpy as np
+import pytest
 from support import photo, run_command, save
 
 
@@ -106,7 +107,7 @@ def test_a_reported_classifier_trains_and_its_saved_model_predicts_the_same(tmp_
     """
     result, (trained, reloaded) = run(tmp_path, source, "--memory", "256MiB", "--on-error", "drop")
     assert len(re.findall(r"^Test:\d, Cost:\d", result.stdout, re.MULTILINE)) == 10
-    assert re.search(r"10 failed samples\n.*grey\.jpg", result.stderr)
+    assert re.search(r"10 failed samples\n.*caught ValueError.*grey\.jpg", result.stderr)
     assert np.shape(trained) == (2, 10) and trained == reloaded
 
 
@@ -121,3 +122,20 @@ def test_removed_names_come_back_only_for_a_fluid_program(tmp_path):
     print(json.dumps([before, Image.ANTIALIAS == Image.LANCZOS, dtype, isinstance([], collections.Sized)]))
     """
     assert run(tmp_path, source)[1] == [False, True, "float64", True]
+
+
+def test_a_program_with_uncovered_names_is_not_started_unless_that_is_allowed(tmp_path):
+    source = "print(1)\nimport paddle.fluid as fluid\nfluid.layers.lstm\nfluid.layers.ssd_loss\n"
+    (tmp_path / "old.py").write_text(source.replace("\nimport", "; raise SystemExit\nimport"))
+    refused = run_command("-m", "headrace", "run", "old.py", cwd=tmp_path)
+    allowed = run_command("-m", "headrace", "run", "--allow-uncovered", "old.py", cwd=tmp_path)
+    assert (refused.returncode, refused.stdout, allowed.returncode, allowed.stdout) == (1, "", 0, "1\n")
+    for result in (refused, allowed):
+        assert re.search(r"layers.lstm +old.py:3\n.*layers.ssd_loss +old.py:4\n", result.stderr)
+
+
+@pytest.mark.skipif(np.__version__.startswith("1."), reason="NumPy 1 has the old rules")
+def test_numpy_2s_integer_rule_gets_its_way_out(tmp_path):
+    (tmp_path / "old.py").write_text("import numpy, paddle.fluid\nnumpy.zeros(1, 'uint8') + -18")
+    result = run_command("-m", "headrace", "run", "old.py", cwd=tmp_path)
+    assert result.returncode == 1 and "OverflowError" in result.stderr and "'numpy<2'" in result.stderr

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import collections.abc
 import importlib
+import re
 import sys
 import time
+from functools import partial
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -15,7 +17,19 @@ import paddle
 import PIL
 from PIL import Image, ImageDraw, ImageFont
 
+from headrace.core.errors import add_note
+
 _FLUID = "paddle.fluid"
+_NEW_RULES = {
+    r"Python integer -?\d+ out of bounds for u?int": (
+        "NumPy 2 refuses a Python integer that does not fit the type, where NumPy 1 widened or wrapped it.\n"
+        "Run the program under NumPy 1 (pip install 'numpy<2'), or use a wider type there, such as np.int64."
+    ),
+    "only 0-dimensional arrays can be converted to Python scalars": (
+        "Before NumPy 2.4, an array of one element would do as a number.\n"
+        "Run the program under an older NumPy (pip install 'numpy<2.4'), or add .item() there."
+    ),
+}
 
 
 def offer_fluid() -> None:
@@ -42,6 +56,16 @@ class _Finder:
         for owner, names in _removed().items():
             for name in names.keys() - vars(owner).keys():
                 setattr(owner, name, names[name])
+        sys.excepthook = partial(_with_way_out, sys.excepthook)
+
+
+def _with_way_out(show: Any, kind: Any, error: BaseException, frames: Any) -> None:
+    """NumPy's rules are compiled into it, so they cannot be put back as its names can."""
+    for each in (error, error.__cause__):
+        if notes := [note for sign, note in _NEW_RULES.items() if re.search(sign, str(each))]:
+            add_note(error, notes[0])
+            break
+    show(kind, error, frames)
 
 
 def _removed() -> dict[Any, dict[str, Any]]:

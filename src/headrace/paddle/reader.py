@@ -10,6 +10,7 @@ from paddle.reader import ComposeNotAligned, chain, compose, firstn
 
 from headrace.core.errors import plain_hint
 from headrace.dropin.readers import Cached, InProcesses, Mapped, Reader, Shuffled
+from headrace.dropin.swallowed import showing_swallowed
 from headrace.plan.stages import function_name
 
 __all__ = [
@@ -30,7 +31,7 @@ def xmap_readers(
     mapper: Callable[[Any], Any], reader: Reader, process_num: int, buffer_size: int, order: bool = False
 ) -> Reader:
     """Map in `process_num` threads, at most `buffer_size` samples ahead. The order is always kept."""
-    return Mapped(mapper, reader, process_num, buffer_size)
+    return Mapped(showing_swallowed(mapper), reader, process_num, buffer_size)
 
 
 def buffered(reader: Reader, size: int) -> Reader:
@@ -52,10 +53,11 @@ def cache(reader: Reader) -> Reader:
 
 def map_readers(func: Callable[..., Any], *readers: Reader) -> Reader:
     """Call `func` with one sample from each reader."""
+    watched = showing_swallowed(func)
 
     def mapped() -> Iterator[Any]:
         for number, samples in enumerate(zip(*(reader() for reader in readers), strict=False)):
-            if (result := func(*samples)) is None:
+            if (result := watched(*samples)) is None:
                 inputs = "".join(map(plain_hint, samples))
                 raise TypeError(f"{function_name(func)} returned None for item {number}{inputs}")
             yield result
