@@ -220,7 +220,7 @@ def _looks_like_samples(batch: Any) -> bool:
         return False
     first = batch[0]
     if hasattr(first, "shape"):
-        return len(batch) > 1 and len(first.shape) == 3 and first.shape[0] in (1, 3)
+        return len(batch) > 1 and len(first.shape) == 3 and first.shape[0] == 3
     if isinstance(first, (list, tuple)):
         kinds = {tuple(map(_kind, item)) for item in batch}
         return len(kinds) == 1 and len(batch) > 1 and (isinstance(first, tuple) or not _are_alike(first))

@@ -53,7 +53,7 @@ def _is_model_output(result: Any) -> bool:
 
 def _labelled_positions(output: Mapping[str, Any], labels: Any) -> Any:
     """Given a class for each row of their logits, these models average over those that are not ignored."""
-    logits = output.get("logits")
+    logits: Any = output.get("logits")
     if not (hasattr(logits, "shape") and hasattr(labels, "shape") and "int" in str(labels.dtype).lower()):
         return None
     if tuple(logits.shape[:-1]) != tuple(labels.shape):

@@ -18,12 +18,12 @@ _ONEDNN = r"could not (create|execute) a (primitive|memory)(?! desc)"
 # The type says little: torch raises RuntimeError on a CPU, and Paddle wraps errors from a backward pass.
 _OUT_OF_MEMORY = re.compile(
     r"(CUDA|HIP|XPU|MPS backend|error:) out of memory|DefaultCPUAllocator: (can't allocate|not enough) memory"
-    r"|posix_memalign failed|Fail to alloc memory|Out of memory error on|RESOURCE_EXHAUSTED:.*[Oo]ut of memory"
+    r"|Fail to alloc memory|Out of memory error on|RESOURCE_EXHAUSTED:.*[Oo]ut of memory"
     r"|CU[A-Z]+_\w*ALLOC\w*_FAILED|std::bad_alloc|cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY"
     r"|CUDA error\(2\)|CUFFT error\(2\)|Cannot allocate \S+ in GPU"  # Paddle, the last in 1.x
     r"|Triton Error \[\w+\]:.*out of memory"
     r"|Cuda failure (2 )?'out of memory'|Failed to CUDA (host )?c?alloc"  # NCCL
-    rf"|{_ONEDNN}"
+    rf"|{_ONEDNN}|posix_memalign failed"  # the last is NNPACK's
 )
 _PADDLE = r"ResourceExhausted|Out of memory error on|paddle|CU[A-Z]+ error\(\d+\)|Cannot allocate \S+ in GPU"
 _TORCH = r"PyTorch|torch|DefaultCPUAllocator|CUDA (out of|error:)|cuFFT error:|Triton Error"
