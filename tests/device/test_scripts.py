@@ -138,9 +138,10 @@ REMEDIES = """
                 executor.run(main, {"x": np.ones((size, 3, 16, 16), np.float32)})
                 peaks.append(core.host_memory_stat_peak_value("Allocated", 0) - before)
         kept.append((scope, executor))
-        return min(peaks[1:])
+        later.append(min(peaks[1:]))
+        return min(peaks)  # after the first run, a thread frees tensors, and may be late
 
-    kept, plain = [], hr.device.plan(build()[0], batch=32)
+    kept, later, plain = [], [], hr.device.plan(build()[0], batch=32)
     smaller, merged, mixed, recomputed = plain.report(plain.peak() * 2 // 3).remedies
     found = {
         "plain": (plain.peak(), allocator_peak(32, *build())),
@@ -155,7 +156,7 @@ REMEDIES = """
     assert any(op.type == "cast" for op in cast.global_block().ops)
     from headrace.paddle import device
     device.declared_precision = lambda program: None
-    answer(**found, mixed=(mixed.peak, hr.device.plan(cast, batch=32).peak()))
+    answer(**found, recomputed_later=later[-1], mixed=(mixed.peak, hr.device.plan(cast, batch=32).peak()))
 """
 
 
@@ -171,3 +172,7 @@ def test_a_remedy_applied_as_written_gives_its_figure(peaks, remedy):
     promised, found = peaks[remedy]
     assert promised == pytest.approx(found, rel=0.1)
     assert remedy == "plain" or promised < 0.7 * peaks["plain"][0]
+
+
+def test_recomputation_still_saves_once_the_executor_may_reorder(peaks):
+    assert peaks["recomputed_later"] < 0.9 * peaks["plain"][0]
