@@ -77,3 +77,11 @@ def test_covered_names_and_other_objects_are_left_alone(tmp_path):
     deepen(build())
     """
     assert found(tmp_path, source) == {}
+
+
+@pytest.mark.parametrize(
+    "line", ["import os, models.net", "from models import (\n  net,\n)", "from models.net import *"]
+)
+def test_a_script_may_leave_all_of_it_to_its_modules(tmp_path, line):
+    modules = {"models__net": "from .head import make", "models__head": "from paddle.fluid import dygraph"}
+    assert list(found(tmp_path, line, **modules).values()) == [True]

@@ -8,6 +8,7 @@ from __future__ import annotations
 import ast
 import functools
 import os
+import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from typing import NamedTuple
 
 _LAYER = Path(__file__).parents[1] / "paddle" / "fluid"
 _ROOTS = ("paddle.fluid.", "headrace.paddle.fluid.")
+_IMPORT = re.compile(r"(?:\bfrom +(\.*)([\w.]*) +)?\bimport\b *(\([^)]*|(?:\\\n|.)*)")
 _SOMETIMES = "<sometimes>"
 _ABSENCES = {"AttributeError", "BaseException", "Exception", "ImportError", "ModuleNotFoundError"}
 
@@ -31,6 +33,8 @@ class Use(NamedTuple):
 def uncovered_in(script: Path) -> list[Use]:
     """In the script, and in the modules beside it that it imports."""
     root = script.resolve().parent
+    if not _mentions_fluid(script.resolve(), root):
+        return []
     files, sources = [script.resolve()], []
     for file in files:  # which grows
         sources.append(source := _Source(file, root, is_main=file == files[0]))
@@ -71,6 +75,37 @@ def first_uncovered(dotted: str) -> str | None:
         else:
             return ".".join(["fluid", *parts[:count]])
     return None
+
+
+def _mentions_fluid(script: Path, root: Path) -> bool:
+    """Parsing a large project takes seconds, which scripts that have no `fluid` should not wait for."""
+    files = [script]
+    for file in files:  # which grows
+        try:
+            text = file.read_text("utf-8", "replace")
+        except OSError:
+            continue
+        if "fluid" in text:
+            return True
+        for dots, module, names in _IMPORT.findall(text):
+            for name in re.findall(r"[\w.]+|\*", names):
+                found = _files_of(f"{module}.{name}".strip("."), _start(file, len(dots), root))
+                files += [each for each in found if each not in files]
+    return False
+
+
+def _start(file: Path, level: int, root: Path) -> Path:
+    """The folder in which an import with that many leading dots is looked for."""
+    return file.parents[min(level, len(file.parents)) - 1] if level else root
+
+
+def _files_of(dotted: str, folder: Path) -> Iterator[Path]:
+    """The module's file and those of its packages."""
+    for part in filter(None, dotted.split(".")):
+        if file := _file_of(folder := folder / part):
+            yield file
+        if not os.path.isdir(folder):
+            return
 
 
 def _file_of(module: Path) -> Path | None:
@@ -171,12 +206,9 @@ class _Source:
                 top = dotted.partition(".")[0]
                 self._aliases[top if binds_top else alias.asname or alias.name] = top if binds_top else dotted
                 self._check(dotted, node.lineno, scope)
-            folder = self.file.joinpath(*[".."] * level) if level else self._root
-            for part in dotted.split("."):
-                folder = Path(os.path.normpath(folder / part))
-                if file := _file_of(folder):
-                    self.imported += [file] * (file not in self.imported)
-                    self.mentions[scope].add(f"<{file}>")
+            for file in _files_of(dotted, _start(self.file, level, self._root)):
+                self.imported += [file] * (file not in self.imported)
+                self.mentions[scope].add(f"<{file}>")
 
     def _dotted(self, node: ast.AST) -> str:
         if isinstance(node, ast.Attribute):
