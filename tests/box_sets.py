@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 from support import photo, save
 
@@ -49,3 +50,34 @@ def boxes(record):
 
 def loaded(pipeline, index=0, **options):
     return boxes(pipeline.map(vision.Load(**options))[index])
+
+
+def ids_file(name, *areas, size=(100, 200), dtype=np.uint8, palette=False):
+    """Each area is an id and its box."""
+    ids = np.zeros(size, dtype)
+    for number, (left, top, right, bottom) in areas:
+        ids[top:bottom, left:right] = number
+    picture = Image.fromarray(ids)
+    if palette:
+        picture.putpalette([level for number in range(256) for level in (255 - number, number, 7)])
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    picture.save(name)
+    return ids
+
+
+def runs(box, size=(100, 200)):
+    """A filled box as COCO's uncompressed runs."""
+    left, top, right, bottom = box
+    pixels = np.zeros(size, bool)
+    pixels[top:bottom, left:right] = True
+    changes = np.flatnonzero(np.diff(pixels.T.ravel(), prepend=False))
+    return {"size": list(size), "counts": np.diff(changes, prepend=0, append=pixels.size).tolist()}
+
+
+def coco_lines(name, annotations, categories=({"id": 1, "name": "cat"},), size=(200, 100)):
+    """Of a.jpg. The first annotation is on line 2, and each has its own."""
+    usual = {"image_id": 1, "category_id": 1, "bbox": [10, 20, 30, 40]}
+    images = [{"id": 1, "file_name": "a.jpg", "width": size[0], "height": size[1]}]
+    start = json.dumps({"images": images, "categories": categories})[:-1]
+    entries = ",\n".join(json.dumps(usual | entry) for entry in annotations)
+    return write(name, f'{start}, "annotations": [\n{entries}]}}')

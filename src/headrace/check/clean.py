@@ -20,7 +20,7 @@ from headrace.sources.detection.records import DetectionRecords
 from headrace.sources.detection.voc import lists_pairs
 from headrace.sources.folders import folder_of
 from headrace.sources.labels import are_numbers
-from headrace.sources.records import ImageRecords
+from headrace.sources.records import ImageRecords, MaskRecords
 
 # More texts than this are not printed as classes.
 _MOST_TEXTS = 100
@@ -35,12 +35,23 @@ def require_writable(out: str, surveys: Sequence[Survey]) -> None:
         return
     target = os.stat(out)
     for survey in surveys:
-        for file in (*survey.opened.files_read, *map(survey.records.path_of, range(len(survey.records)))):
+        for file in _files_of(survey):
             with contextlib.suppress(OSError):
                 if os.path.samestat(target, os.stat(file)):
                     raise bad_input(
                         out, 0, "is part of the input, which is never changed: choose another name"
                     )
+
+
+def _files_of(survey: Survey) -> Iterator[str]:
+    records = survey.records
+    yield from survey.opened.files_read
+    yield from map(records.path_of, range(len(records)))
+    if isinstance(records, MaskRecords):
+        yield from (records[index]["mask"] for index in range(len(records)))
+    elif isinstance(records, DetectionRecords) and records.shapes is not None:
+        for files in (records.shapes.class_files, records.shapes.instance_files):
+            yield from map(files.__getitem__, range(len(files)))
 
 
 @contextlib.contextmanager
@@ -64,6 +75,13 @@ def write_clean(survey: Survey, out: str) -> str:
     good = [index for index in range(len(records)) if index not in bad]
     options = {name: value for name, value in survey.opened.options.items() if name not in ("split", "root")}
     root = records.root
+    if isinstance(records, MaskRecords) and format == "voc" and not _can_be_copied(survey, out):
+        format, options = "mask_list", {}
+    elif format == "voc" and options.get("masks") and not _can_be_copied(survey, out):
+        advice = "To leave the masks out, pass -o masks=false."
+        raise bad_input(
+            out, 0, f"must lie beside the image set that is checked, to find VOC's masks. {advice}"
+        )
     if format == "coco":
         _copy_coco(survey, good, out)
         options.pop("encoding", None)
@@ -94,6 +112,8 @@ def _inferred_options(survey: Survey, good: list[int]) -> dict[str, Any]:
             options["labels"] = "text" if survey.has_free_text else "names"
     elif "kpt_shape" in records.read_info:
         options["kpt_shape"] = records.read_info["kpt_shape"]
+        if "flip_order" in records[0]:
+            options["flip_idx"] = records[0]["flip_order"].tolist()
     elif isinstance(records, DetectionRecords) and records.upright and format != "yolo":
         options["upright_boxes"] = True
     return options
@@ -132,6 +152,8 @@ def _line_for(survey: Survey, index: int) -> str:
     fields = [record["path"]]
     if isinstance(records, DetectionRecords) and survey.opened.format == "voc":
         fields.append(paths.abspath(records.annotation_of(index)))
+    elif "mask" in record:
+        fields.append(record["mask"])
     elif "label" in record:
         fields.append(str(record["label"]))
     return "\t".join(fields)

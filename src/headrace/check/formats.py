@@ -17,6 +17,7 @@ from headrace.parsing.reader import read_lines
 from headrace.parsing.table import AUDIO_SUFFIXES, IMAGE_SUFFIXES
 from headrace.sources.detection.layout import ANNOTATIONS, subfolder
 from headrace.sources.detection.ocr_list import is_ocr_list
+from headrace.sources.detection.voc_masks import has_no_boxes
 from headrace.sources.detection.yolo import CVAT_PREFIX, label_files
 from headrace.sources.detection.yolo_config import Config, is_config
 from headrace.sources.folders import Listing, folder_of, folders_above
@@ -27,6 +28,7 @@ FORMATS = tuple(name for name in sources.__all__ if name != "tar")
 _COCO_PARTS = ("images", "annotations", "categories")
 _LISTS = ("_annotations.csv", "_annotations.txt", "_classes.csv", "metadata.csv", "metadata.jsonl")
 _SPEECH_LISTS = ("wav.scp", "validated.tsv", "train.tsv")
+_MASK_LISTS = ("train.txt", "train_list.txt", "val.txt", "val_list.txt")
 _LOOKED_AT = 50
 
 
@@ -43,7 +45,7 @@ def _folder_format(folder: str, encoding: str | None) -> str:
     configs = (Config(file, encoding) for file in settings if is_config(file, encoding))
     if any(config.names for config in configs) and _has_yolo_folders(names):
         return "yolo"
-    if _has_voc_files(folder):
+    if _has_voc_files(folder) or has_no_boxes(paths.abspath(folder)):
         return "voc"
     lists = [paths.join(folder, names[n]) for n in ("annotations", "wider_face_split") if n in names]
     for place in filter(paths.isdir, lists):
@@ -59,6 +61,7 @@ def _folder_format(folder: str, encoding: str | None) -> str:
     if _have_yolo_labels(paths.abspath(folder), some):
         return "yolo"
     _require_no_annotations(folder)
+    _require_no_masks(folder, names)
     return "image_folder"
 
 
@@ -98,6 +101,16 @@ def _require_no_annotations(folder: str) -> None:
         raise bad_input(folder, 0, f"has annotations, such as {file}. {advice} {alone}")
 
 
+def _require_no_masks(folder: str, names: Mapping[str, str]) -> None:
+    """Images and masks would pass as two classes."""
+    for name in filter(names.__contains__, _MASK_LISTS):
+        file, lines = paths.join(folder, names[name]), []
+        with contextlib.suppress(BadInput):
+            lines = [line for _, line in itertools.islice(read_lines(file), _LOOKED_AT)]
+        if _are_pairs(lines):
+            raise bad_input(folder, 0, f"has lists of images and their masks, such as {file}. Pass those.")
+
+
 def _is_coco(file: str, encoding: str | None) -> bool:
     """Whether the first object has one of COCO's lists, before any value that names a recording."""
     key = ""
@@ -134,6 +147,8 @@ def _file_format(file: str, encoding: str | None) -> str:
     if name.endswith(".trans.txt") or _mentioning(lines, AUDIO_SUFFIXES) or is_ljspeech(file, encoding):
         return "audio_manifest"
     images = _mentioning(lines, IMAGE_SUFFIXES)
+    if _are_pairs(images):
+        return "mask_list"
     if _mentioning(images, [".xml"]) or "ImageSets" in map(paths.basename, folders_above(file, 2)):
         return "voc"
     if not images:
@@ -148,6 +163,18 @@ def _file_format(file: str, encoding: str | None) -> str:
         return "box_list"
     images += [image.removeprefix(CVAT_PREFIX) for image in images if image.startswith(CVAT_PREFIX)]
     return "yolo" if _have_yolo_labels(folder_of(file), images) else "image_list"
+
+
+def _are_pairs(lines: list[str]) -> bool:
+    """Whether most name two images, and no XML file."""
+    ends = re.compile(rf"""({"|".join(map(re.escape, IMAGE_SUFFIXES))})(\?[^\s,;|]*)?(?=$|[\s,;|"'])""", re.I)
+    pairs = [line for line in lines if len(ends.findall(line)) == 2 and not _has_label_or_box(line)]
+    return 2 * len(pairs) > len(lines)
+
+
+def _has_label_or_box(line: str) -> bool:
+    """A list may give both an image's name and its path, before its label or its box."""
+    return ".xml" in line.lower() or any(map(is_number, re.split(r"[\s,;|\"]+", line)[2:]))
 
 
 def _mentioning(lines: list[str], suffixes: Any) -> list[str]:

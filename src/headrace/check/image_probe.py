@@ -9,7 +9,9 @@ from typing import Any
 import xxhash
 from PIL import Image
 
+from headrace.check.mask_files import check_class_ids
 from headrace.check.probes import Facts
+from headrace.check.shape_probe import check_key_points, check_masks
 from headrace.core.context import current
 from headrace.io import paths
 from headrace.io.opening import open_raw
@@ -25,6 +27,7 @@ class ImageProbe:
     def __init__(self, records: Any, **keywords: Any) -> None:
         """The keywords are `Load`'s."""
         self._decoder = Decoder(**keywords).in_set(Examples(Data(records)))
+        self._mask_classes = getattr(records, "mask_classes", 0)
 
     def __call__(self, record: Mapping[str, Any], facts: Facts) -> None:
         context = current()
@@ -36,6 +39,12 @@ class ImageProbe:
         facts.scratch = source.buffer_bytes(1) + source.unseen_bytes()
         facts.measures, facts.digest = header.upright, _digest_of(file)
         _find_oddities(record, header, facts)
+        if "mask" in record:
+            check_class_ids(record["mask"], header, self._mask_classes, facts)
+        if "masks" in record:
+            check_masks(record, header, facts)
+        if "keypoints" in record:
+            check_key_points(record, facts)
 
 
 def _find_oddities(record: Mapping[str, Any], header: Header, facts: Facts) -> None:

@@ -8,6 +8,7 @@ import io
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from importlib import resources
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from headrace.check.survey import Survey
 from headrace.core.errors import printable
 from headrace.io import paths
 from headrace.vision import Load, Resize
-from headrace.vision.sheet import thumbnail
+from headrace.vision.thumbnail import Legend, thumbnail
 
 _LISTED, _THUMBNAILS, _SIDE, _BARS = 200, 24, 240, 30
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -95,6 +96,15 @@ def _bars(title: str, counts: Mapping[str, int]) -> str:
     return f"<table><caption>{title}</caption>{rows}</table>"
 
 
+def _loaded(load: Load, record: Mapping[str, Any]) -> Any:
+    try:
+        return load(record)
+    except (OSError, ValueError) as error:
+        if paths.is_storage_fault(record["path"], error):
+            raise
+        return None
+
+
 def _figures(survey: Survey) -> Iterator[str]:
     kinds: dict[int, dict[str, None]] = {}
     for finding in sorted(survey.findings, key=lambda finding: list(KINDS).index(finding.kind)):
@@ -103,15 +113,14 @@ def _figures(survey: Survey) -> Iterator[str]:
     readable = np.flatnonzero(survey.readable)
     others = readable[:: len(readable) // _THUMBNAILS + 1].tolist()
     records, load = survey.records, Load(Resize(_SIDE))
+    legend = Legend(records.classes, skeleton=records.read_info.get("skeleton", ()))
     for index in list(dict.fromkeys([*list(kinds)[: 2 * _THUMBNAILS // 3], *others]))[:_THUMBNAILS]:
         record, file = records[index], io.BytesIO()
-        try:
-            sample = load(record)
-        except (OSError, ValueError) as error:
-            if paths.is_storage_fault(record["path"], error):
-                raise
-            continue  # its boxes are for another size, which is among the findings
-        thumbnail(sample, _SIDE, records.classes).save(file, "JPEG", quality=80)
+        # What cannot be loaded is among the findings: a faulty mask, or boxes for another size.
+        bare = {name: value for name, value in record.items() if name not in ("mask", "masks")}
+        if not (sample := _loaded(load, record) or _loaded(load, bare)):
+            continue
+        thumbnail(sample["image"], sample, _SIDE, legend).save(file, "JPEG", quality=80)
         label = record.get("label", "")
         label = record.get("text", records.classes[label] if records.classes and label != "" else label)
         name = _text(paths.basename(record["path"]))

@@ -22,6 +22,10 @@ class Facts:
     # What decoding it takes.
     scratch: int = 0
     problems: list[tuple[str, str]] = field(default_factory=list)
+    # Those of one box, with its number between the kind and the text.
+    box_problems: list[tuple[str, int, str]] = field(default_factory=list)
+    # The class ids in its mask.
+    ids: list[int] = field(default_factory=list)
 
 
 Probe = Callable[[Mapping[str, Any], Facts], None]

@@ -16,6 +16,7 @@ from headrace.parsing.table import IMAGE_SUFFIXES
 from headrace.pipeline import Pipeline, node_of, sources_of
 from headrace.sources.class_folders import splits_in
 from headrace.sources.detection.layout import ANNOTATIONS, subfolder
+from headrace.sources.detection.voc_masks import has_no_boxes
 from headrace.sources.detection.yolo_config import Config, config_in
 from headrace.sources.folders import Listing
 from headrace.sources.records import Records
@@ -49,6 +50,8 @@ def open_sets(
     format = format or format_of(path, options.get("encoding"))
     if format not in FORMATS:
         raise ValueError(f"--format must be one of {', '.join(FORMATS)}, not {format!r}")
+    if format == "voc" and paths.isdir(path) and has_no_boxes(paths.abspath(path)):
+        options = {"masks": True, **options}
     present, missing = (
         (list(splits), []) if splits or "split" in options else _splits_of(path, format, options)
     )
@@ -101,4 +104,8 @@ def _open(path: str, format: str, options: Mapping[str, Any]) -> OpenedSet:
             ) from None
     name = without_credentials(f"{path} ({options['split']})" if "split" in options else path)
     (records,) = sources_of(node_of(pipeline))
+    # Whatever the files have is checked, unless an option says otherwise.
+    if unread := sorted(getattr(records, "offers", set()) & set(known) - set(options)):
+        del pipeline, records
+        return _open(path, format, {**options, **dict.fromkeys(unread, True)})
     return OpenedSet(name, format, pipeline, records, collected.findings, collected.files_read, options)

@@ -88,6 +88,8 @@ def describe(survey: Survey) -> str:
     info = survey.records.read_info
     parts = [survey.opened.format, counted(len(survey.records), "clip" if survey.is_speech else "image")]
     parts += [counted(info["boxes"], "box", "es")] if "boxes" in info else []
+    first = survey.records[0] if len(survey.records) else {}
+    parts += ["masks"] * ("mask" in first or "masks" in first) + ["key points"] * ("keypoints" in first)
     parts += [f"{info['seconds'] / 60:,.1f} minutes"] if "seconds" in info else []
     parts += [counted(len(counts), "class", "es")] if (counts := survey.class_counts()) else []
     return ", ".join(parts)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
@@ -10,13 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace.check.kinds import ERRORS
+from headrace.check.mask_files import IGNORED
 from headrace.check.probes import Probe, examine
 from headrace.check.sets import OpenedSet
 from headrace.core.sizes import MiB
 from headrace.loader import Loader
 from headrace.parsing.findings import Finding
 from headrace.sources.detection.records import DetectionRecords
-from headrace.sources.records import ImageRecords
+from headrace.sources.records import ImageRecords, MaskRecords
 from headrace.sources.speech.records import SpeechRecords
 
 _IMBALANCE = 10
@@ -34,6 +36,8 @@ class Survey:
         self.measures = np.zeros((len(records), 2), np.int64)
         self._digests = np.zeros(len(records), np.uint64)
         self._most_scratch = self._workers = 0
+        # In how many masks each class id occurs.
+        self._ids = Counter[int]()
 
     def run(
         self, probe: Probe, memory: str | None, workers: int | None, advance: Callable[[int], None]
@@ -45,10 +49,14 @@ class Survey:
                 self._most_scratch = max(self._most_scratch, facts.scratch)
                 for kind, text in facts.problems:
                     self._add(kind, index, text)
+                for kind, box, text in facts.box_problems:
+                    self._add_of_box(kind, index, box, text)
+                self._ids.update(facts.ids)
                 advance(1)
             self._workers = max(loader.stats().workers, 1)
         self._find_duplicates()
         self._find_uneven_labels()
+        self._find_binary_masks()
         self._find_mixed_rates()
 
     def find_overlap(self, earlier: Survey) -> None:
@@ -86,7 +94,7 @@ class Survey:
         return self.measures[:, 0] > 0
 
     def class_counts(self) -> dict[str, int]:
-        """Samples or boxes by class. A list whose labels are mostly unique texts has none."""
+        """Samples, boxes or masks by class. A list whose labels are mostly unique texts has none."""
         found, counts = np.unique(self._labels(), return_counts=True)
         names = self.records.classes
         by_label = dict.fromkeys(range(len(names)), 0) | dict(
@@ -105,6 +113,10 @@ class Survey:
         records = self.records
         if isinstance(records, DetectionRecords):
             return records.box_fields["labels"]
+        if isinstance(records, MaskRecords):
+            count = len(records.classes)
+            ids = [n for n in self._ids if n >= 0 and (n < count if count else n not in IGNORED)]
+            return np.repeat(np.array(ids, np.int64), [self._ids[number] for number in ids])
         labels = records.labels if isinstance(records, ImageRecords) and not self.has_free_text else ()
         return np.array(labels, np.int64)
 
@@ -114,6 +126,17 @@ class Survey:
         if isinstance(records, DetectionRecords) and kind == "wrong size" and records.annotation_files:
             place = records.annotation_of(index), 0
         self.findings.append(Finding(kind, *place, text, index))
+
+    def _add_of_box(self, kind: str, index: int, box: int, text: str) -> None:
+        records = self.records
+        assert isinstance(records, DetectionRecords) and records.shapes is not None
+        line = int(records.shapes.lines[records.box_starts[index] + box])
+        self.findings.append(Finding(kind, records.annotation_of(index), line, text, index))
+
+    def _find_binary_masks(self) -> None:
+        if 255 in self._ids and set(self._ids) <= {0, 255}:
+            text = "its masks hold only 0 and 255. If 255 is the object, make it 1 in the files or in a map."
+            self.findings.append(Finding("binary masks", self.records.list_file or self.opened.name, 0, text))
 
     def _find_duplicates(self) -> None:
         _, first, which = np.unique(self._digests, return_index=True, return_inverse=True)
@@ -142,7 +165,8 @@ class Survey:
         (least, rare), *_, (most, common) = sorted(
             [(count, name) for name, count in counts.items() if count] * 2
         )
-        if most >= _IMBALANCE * least:
+        # The background is in nearly every mask.
+        if most >= _IMBALANCE * least and not isinstance(self.records, MaskRecords):
             text = f"class {common!r} occurs {most:,} times, and {rare!r} {least:,}"
             self.findings.append(Finding("class imbalance", file, 0, text))
 

@@ -7,6 +7,7 @@ from headrace.sources.detection.voc import voc
 from headrace.sources.detection.wider import wider
 from headrace.sources.detection.yolo import yolo
 from headrace.sources.images import image_list
+from headrace.sources.masks import mask_list
 from headrace.sources.shards.tar import tar
 from headrace.sources.speech.kaldi import kaldi
 from headrace.sources.speech.manifest import audio_manifest
@@ -18,6 +19,7 @@ __all__ = [
     "image_folder",
     "image_list",
     "kaldi",
+    "mask_list",
     "tar",
     "voc",
     "wider",

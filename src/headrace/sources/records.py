@@ -97,3 +97,24 @@ class ImageRecords(Records):
         if self.texts:
             record["text"] = self.texts[index]
         return record
+
+
+class MaskRecords(Records):
+    def __init__(self, root: str, list_file: str | None = None) -> None:
+        super().__init__(root, list_file)
+        self.mask_paths = Strings()
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        return {"path": self.path_of(index), "mask": join(self.root, self.mask_paths[index])}
+
+    @property
+    def mask_classes(self) -> int:
+        """How many ids a mask may have. 0 if that is unknown."""
+        return len(self.classes)
+
+    def add_pair(self, image: str, mask: str, line: int = 0) -> None:
+        self.add_path(image, line)
+        self.mask_paths.append(mask.replace("\\", "/") if self.list_file else mask)
+
+    def is_remote(self) -> bool:
+        return super().is_remote() or self.mask_paths.has_urls()

@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
-import colorsys
-import functools
 import itertools
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw
 
-from headrace.core.errors import printable, whole_number
-from headrace.core.tensors import as_numpy
-from headrace.pipeline import Pipeline, node_of
+from headrace.core.errors import whole_number
+from headrace.pipeline import Pipeline, node_of, sources_of
 from headrace.plan.nodes import Batch, Node
 from headrace.vision.load import Load
-from headrace.vision.render.kernels.types import Levels, Pixels
+from headrace.vision.render.kernels.types import Levels
+from headrace.vision.sheet_pixels import bands_last
+from headrace.vision.sheet_samples import Sample, samples_in
+from headrace.vision.thumbnail import Legend, font, name_of, thumbnail
 
-_GAP, _CAPTION, _TAG = 6, 16, 13
-_MOST_NAMED_BOXES = 12
-
-# Left, top, right and bottom.
-Tag = tuple[int, int, int, int]
+_GAP, _CAPTION = 6, 16
+# Of a soft label: how many classes are named, and the characters that each name may take among others.
+_MOST_SHARES, _SHARED_NAME = 3, 12
 
 
 def show(
@@ -34,113 +33,67 @@ def show(
     count: int = 16,
     size: int = 224,
 ) -> Image.Image:
-    """The first `count` samples with their boxes and labels, each fitted into `size` pixels.
+    """The first `count` samples with their labels, boxes, masks and key points, in tiles of `size` pixels.
 
     It takes a pipeline, batched or not, or a loader. The sheet is saved to `file` if one is given, and a
     notebook displays it. A pipeline's `Normalize` is undone; other floats are stretched to full contrast.
     """
     count, size = whole_number("count", count, 1), whole_number("size", size, 16)
-    classes: Sequence[str] = ()
-    levels = None
+    legend, is_batched = Legend(), False
     if isinstance(pipeline, Pipeline):
-        classes, levels = pipeline.classes, _levels_in(node_of(pipeline))
+        legend, is_batched = _legend_of(pipeline), node_of(pipeline).batched
     elif not isinstance(pipeline, Iterable):
         raise TypeError("show takes a pipeline or a loader. For a stream, pass hr.Loader(stream).")
-    samples = itertools.islice((sample for item in pipeline for sample in _samples_in(item)), count)
-    tiles = [(thumbnail(sample, size, classes, levels), _caption(sample, classes)) for sample in samples]
-    if not tiles:
+    samples = itertools.islice(
+        (sample for item in pipeline for sample in samples_in(item, is_batched)), count
+    )
+    rows = [list(_tiles_of(sample, size, legend)) for sample in samples]
+    if not (tiles := [tile for row in rows for tile in row]):
         raise ValueError("there is no sample to show")
-    columns = math.ceil(math.sqrt(len(tiles)))
+    views = len(rows[0])  # those of one sample stay side by side
+    columns = views * math.ceil(math.sqrt(len(tiles)) / views)
     across, down = size + _GAP, size + _CAPTION + _GAP
     sheet = Image.new("RGB", (columns * across + _GAP, -(-len(tiles) // columns) * down + _GAP), "white")
     for number, (picture, caption) in enumerate(tiles):
         cell = Image.new("RGB", (size, size + _CAPTION), "white")
         cell.paste(picture, ((size - picture.width) // 2, size - picture.height))
-        ImageDraw.Draw(cell).text((0, size + 1), caption, "black", _font())
+        ImageDraw.Draw(cell).text((0, size + 1), caption, "black", font())
         sheet.paste(cell, (_GAP + number % columns * across, _GAP + number // columns * down))
     if file is not None:
         sheet.save(file)
     return sheet
 
 
-def thumbnail(
-    sample: Mapping[str, Any], size: int, classes: Sequence[str], levels: Levels | None = None
-) -> Image.Image:
-    picture = Image.fromarray(_pixels(as_numpy(sample["image"]), levels))
-    scale = size / max(picture.size)
-    picture = picture.resize((max(round(picture.width * scale), 1), max(round(picture.height * scale), 1)))
-    boxes = as_numpy(sample.get("boxes", [])).reshape(-1, 4)[: sample.get("boxes_lengths")] * scale
-    pen = ImageDraw.Draw(picture)
-    labelled = list(zip(boxes.tolist(), sample.get("labels", itertools.repeat(0)), strict=False))
-    for box, label in labelled:
-        corners = [*map(min, box[:2], box[2:]), *map(max, box[:2], box[2:])]
-        pen.rectangle(corners, outline=_colour_of(label), width=2)
-    taken: list[Tag] = []
-    named = set()
-    for box, label in labelled if "labels" in sample else ():
-        # In a crowd each class is named once, and its colour tells the rest.
-        is_wanted = (name := _name(label, classes)) not in named or len(boxes) <= _MOST_NAMED_BOXES
-        if is_wanted and (tag := _free_tag(box, name, picture.size, taken)):
-            pen.rectangle(tag, _colour_of(label))
-            pen.text((tag[0] + 2, tag[1] - 1), name, "black", _font())
-            taken.append(tag)
-            named.add(name)
-    return picture
+def _tiles_of(sample: Sample, size: int, legend: Legend) -> Iterator[tuple[Image.Image, str]]:
+    """Each view's picture and caption. Boxes and masks belong to no one of several views."""
+    views, label = sample["views"], _label_text(sample["label"], legend.classes) if "label" in sample else ""
+    for number, view in enumerate(views):
+        height, width, bands = bands_last(view, legend.levels).shape
+        notes = [
+            label,
+            f"view {number}, {width}x{height}" * (len(views) > 1),
+            f"3 of {bands} bands" * (bands > 3),
+        ]
+        yield thumbnail(view, sample if len(views) == 1 else {}, size, legend), "; ".join(filter(None, notes))
 
 
-def _colour_of(label: Any) -> tuple[int, ...]:
-    """Light enough for black text."""
-    hue = label * 0.618 % 1 if isinstance(label, (int, np.integer)) else 0
-    return tuple(round(255 * level) for level in colorsys.hsv_to_rgb(hue, 0.55, 1))
+def _label_text(label: NDArray[Any], classes: Sequence[str]) -> str:
+    if label.ndim != 1 or label.dtype.kind != "f" or len(label) < 2 or label.min() < 0 or label.max() > 1:
+        return name_of(label.tolist(), classes)
+    # Smoothing gives every class a little.
+    first, *others = np.argsort(-label, kind="stable")[:_MOST_SHARES].tolist()
+    largest = [first, *(n for n in others if label[n] > label.min() or label[n] >= 1 / _MOST_SHARES)]
+    most = _SHARED_NAME if len(largest) > 1 else None
+    return ", ".join(f"{name_of(n, classes)[:most]} {label[n]:.0%}" for n in largest)
 
 
-def _free_tag(box: Sequence[float], name: str, size: tuple[int, int], taken: Sequence[Tag]) -> Tag | None:
-    """A place above, in or below the box that lies in the picture and covers no other name."""
-    width = math.ceil(_font().getlength(name)) + 3
-    x = max(min(round(box[0]), size[0] - 1 - width), 0)
-    for top in (box[1] - _TAG + 1, box[1], box[3]):
-        y = max(min(round(top), size[1] - 1 - _TAG), 0)
-        if all(
-            x > right or x + width < left or y > low or y + _TAG < high for left, high, right, low in taken
-        ):
-            return x, y, x + width, y + _TAG
-    return None
-
-
-@functools.cache
-def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    return ImageFont.load_default(12)
-
-
-def _samples_in(item: Any) -> Iterator[Mapping[str, Any]]:
-    if isinstance(item, (tuple, list)):
-        item = dict(zip(("image", "label"), item, strict=False))
-    elif hasattr(item, "shape"):
-        item = {"image": item}
-    if not isinstance(item, Mapping) or "image" not in item:
-        if isinstance(item, Mapping) and not isinstance(item.get("path"), str):
-            raise ValueError(f"show needs samples with an 'image', but these have {list(item)}")
-        item = Load()(item)
-    wanted = ("image", "boxes", "boxes_lengths", "labels", "label")
-    fields = {name: as_numpy(item[name]) for name in wanted if name in item}
-    if fields["image"].ndim < 4:
-        yield fields
-    else:
-        for row in range(len(fields["image"])):
-            yield {name: values[row] for name, values in fields.items()}
-
-
-def _pixels(image: Any, levels: Levels | None) -> Pixels:
-    if image.ndim == 3 and image.shape[0] in (1, 3) and (image.shape[2] not in (1, 3) or levels):
-        image = image.transpose(1, 2, 0)
-    if image.ndim not in (2, 3) or image.shape[2:] not in ((), (1,), (3,)):
-        raise ValueError(f"an image of shape {image.shape} cannot be shown: it needs 1 or 3 channels")
-    image = np.broadcast_to(np.atleast_3d(image), (*image.shape[:2], 3))
-    if image.dtype != np.uint8 and levels:
-        image = (image[..., :: -1 if levels.bgr else 1] - levels.bias) / levels.scale
-    elif image.dtype != np.uint8:
-        image = (image - image.min()) * (255 / (float(np.ptp(image)) or 1))
-    return np.ascontiguousarray(np.rint(image).clip(0, 255), np.uint8)
+def _legend_of(pipeline: Pipeline) -> Legend:
+    node, classes = node_of(pipeline), pipeline.classes
+    origin = node.routes[0].origin
+    if classes and isinstance(origin, Batch) and getattr(origin.batching.collate, "background", False):
+        classes = ("background", *classes)
+    skeleton = getattr(sources_of(node)[0], "read_info", {}).get("skeleton", ())
+    return Legend(classes, _levels_in(node), skeleton)
 
 
 def _levels_in(node: Node) -> Levels | None:
@@ -148,14 +101,3 @@ def _levels_in(node: Node) -> Levels | None:
     if isinstance(route.origin, Batch):
         return _levels_in(route.origin.parent)
     return next((stage.fn.levels for stage in reversed(route.stages) if isinstance(stage.fn, Load)), None)
-
-
-def _caption(sample: Mapping[str, Any], classes: Sequence[str]) -> str:
-    return _name(np.asarray(sample["label"]).tolist(), classes) if "label" in sample else ""
-
-
-def _name(label: Any, classes: Sequence[str]) -> str:
-    is_known = isinstance(label, (int, np.integer)) and 0 <= label < len(classes)
-    name = printable(classes[label] if is_known else label)[:60]
-    # The font has little beyond ASCII, and would draw every other name as the same row of boxes.
-    return name if name.isascii() or not is_known else f"{label} {name}"

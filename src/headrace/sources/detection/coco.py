@@ -8,6 +8,7 @@ import json
 import os
 import re
 from array import array
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from headrace.parsing.json_file import JsonReader
 from headrace.parsing.numbers import as_integer, as_number
 from headrace.parsing.reader import read_chunks
 from headrace.pipeline import Pipeline
+from headrace.sources.detection import coco_shapes
 from headrace.sources.detection.collector import BadBoxes, Collector, Options
 from headrace.sources.detection.forms import Angles, Form, in_degrees
 from headrace.sources.detection.records import DetectionRecords
@@ -38,6 +40,8 @@ def coco(
     file: StrPath,
     root: StrPath | None = None,
     *,
+    masks: bool = False,
+    keypoints: bool = False,
     classes: Classes = None,
     bad_boxes: BadBoxes = "raise",
     upright_boxes: bool | None = None,
@@ -48,12 +52,13 @@ def coco(
     """Boxes from a COCO JSON file, whose images are in `root`.
 
     Labels follow `classes`, or else the training file beside this one, or else the order of the categories'
-    ids. `.info["category_ids"]` has each label's id.
+    ids. `.info["category_ids"]` has each label's id. `masks` and `keypoints` add those fields, with an
+    entry for each box.
     """
     file = os.fspath(file)
     if paths.can_list(file) and paths.isdir(file):
         raise bad_input(file, 0, "is a folder: pass the JSON file, such as annotations/instances_train.json")
-    reader = _Reader(file, Options(bad_boxes, upright_boxes, wrong_size, angles))
+    reader = _Reader(file, Options(bad_boxes, upright_boxes, wrong_size, angles, masks, keypoints))
     document = JsonReader(file, encoding)
     if document.peek() == "[":
         raise bad_input(file, 0, "is a list, as results are. Annotations are an object that has 'images'.")
@@ -87,6 +92,7 @@ class _Reader:
         self.faulty_annotations: list[tuple[BadInput, Any]] = []
         self._images: dict[Id, int] = {}
         self._categories: dict[Id, str] = {}
+        self._category_entries: dict[Id, Any] = {}
         self._wanted_images: dict[Id, int] = {}
         self._wanted_categories: dict[Id, int] = {}
 
@@ -104,6 +110,7 @@ class _Reader:
         name = str(entry.get("name", key))
         if self._categories.setdefault(key, name) != name:
             raise ValueError("its id is used twice")
+        self._category_entries[key] = entry
 
     def annotation(self, entry: Any, line: int) -> None:
         if self._drops and entry["bbox"] in ([], None):
@@ -113,6 +120,15 @@ class _Reader:
         label = self._wanted_categories.setdefault(category, len(self._wanted_categories))
         degrees = in_degrees(_rotation_of(entry, numbers), self._boxes.options.angles or "degrees")
         self._boxes.add(owner, numbers, label, line, flags, degrees)
+        # The outline of a box that is still to be turned is only that box again.
+        outline, points = None if degrees else entry.get("segmentation"), entry.get("keypoints")
+        if outline:
+            self._records.offers.add("masks")
+        if points:
+            self._records.offers.add("keypoints")
+        if shapes := self._boxes.shapes:
+            shapes.add_mask(partial(coco_shapes.add_mask, outline))
+            shapes.add_points(partial(coco_shapes.add_points, points))
 
     def finish(self, root: StrPath | None, classes: Classes, encoding: str | None) -> Pipeline:
         records = self._records
@@ -120,6 +136,7 @@ class _Reader:
             with contextlib.suppress(*MALFORMED):
                 fault = fault.of_record(self._images[as_id(entry["image_id"])])
             refuse(fault)
+        self._settle_shapes()
         category_ids = _in_order(self._categories)
         labels = {key: label for label, key in enumerate(category_ids)}
         self._resolve(self._boxes.owners, self._wanted_images, self._images, "image_id", "images")
@@ -135,6 +152,18 @@ class _Reader:
                 records.ids.append(str(key))  # type: ignore[arg-type]
         records.root = find_root(root, self._file, spread(records), _image_folders(self._file))
         return self._boxes.finish(self._file)
+
+    def _settle_shapes(self) -> None:
+        boxes, records = self._boxes, self._records
+        for option, field in (("masks", "segmentation"), ("keypoints", "keypoints")):
+            if getattr(boxes.options, option) and boxes.labels and option not in records.offers:
+                raise bad_input(
+                    self._file, 0, f"none of its annotations has {field!r}. Leave out {option}=True."
+                )
+        if boxes.options.keypoints:
+            records.read_info |= coco_shapes.name_points(
+                boxes.shapes, self._category_entries, list(self._wanted_categories), boxes.labels
+            )
 
     def _renumber(self, classes: Classes, encoding: str | None) -> None:
         records, own, theirs = self._records, self._records.classes, dict[Id, str]()

@@ -26,6 +26,8 @@ from headrace.sources.detection.forms import (
     likely_form,
 )
 from headrace.sources.detection.records import DetectionRecords
+from headrace.sources.detection.shape_faults import Boxes, are_sound
+from headrace.sources.detection.shapes import Shapes
 from headrace.sources.detection.sizes import Sizes, WrongSize
 from headrace.sources.records import Strings
 
@@ -50,6 +52,8 @@ class Options:
     upright_boxes: bool | None = None
     wrong_size: WrongSize = "raise"
     angles: Angles = None
+    masks: bool = False
+    keypoints: bool = False
 
     def __post_init__(self) -> None:
         one_of("bad_boxes", self.bad_boxes, ("raise", "drop", "clip"))
@@ -67,6 +71,9 @@ class Collector:
         self.records = records
         self.options = options
         self.owners, self.labels = array("q"), array("q")
+        self.shapes = Shapes(options.masks, options.keypoints)
+        # The boxes' numbers as read, once some are forgotten.
+        self._remembered: NDArray[np.int64] | None = None
         self._form = form
         self._degrees = array("d")
         self._texts: Strings | None = None
@@ -103,6 +110,7 @@ class Collector:
         """Leave out the boxes whose owner or label is negative."""
         known = (np.frombuffer(self.owners, np.int64) >= 0) & (np.frombuffer(self.labels, np.int64) >= 0)
         if not known.all():
+            self._remembered = np.flatnonzero(known)
             for column in (self.owners, self.labels, self._numbers, self._degrees, self.lines, self._flags):
                 column[:] = array(column.typecode, np.array(column).reshape(len(known), -1)[known].tobytes())
 
@@ -125,7 +133,9 @@ class Collector:
             verdicts = np.where(verdicts == OUTSIDE, np.where(has_area, CLIPPED, EMPTY), verdicts)
         self._report(name, sizes, verdicts)
         kept = np.flatnonzero(verdicts <= CLIPPED)
-        kept = kept[np.argsort(self._owners_of[kept], kind="stable")]
+        if self.shapes:
+            kept = self._keep_shapes(name, kept, measured)
+        kept = self._by_image(kept)
         records.box_starts = np.searchsorted(self._owners_of[kept], np.arange(len(records) + 1)).astype(
             np.int64
         )
@@ -139,6 +149,22 @@ class Collector:
             for box in kept.tolist():
                 records.box_texts.append(self._texts[box])
         return Pipeline(records)
+
+    def _by_image(self, boxes: NDArray[np.int64]) -> NDArray[np.int64]:
+        return boxes[np.argsort(self._owners_of[boxes], kind="stable")]
+
+    def _keep_shapes(self, name: str, kept: NDArray[np.int64], sizes: Sizes) -> NDArray[np.int64]:
+        """Gives the records the masks and key points of these boxes, and returns those that have no fault."""
+        shapes, lines = self.shapes, np.array(self.lines, np.uint32)
+        numbers = np.arange(len(lines)) if self._remembered is None else self._remembered
+        boxes = Boxes(numbers[kept], self._owners_of[kept], lines[kept])
+        kept = kept[are_sound(name, self.records, shapes, boxes, sizes, self.options.bad_boxes == "drop")]
+        order = self._by_image(kept)
+        shapes.numbers, shapes.lines = numbers[order].astype(np.uint32), lines[order]
+        scales = np.maximum(sizes.written, 1.0) if self._form.normalized else np.ones(sizes.written.shape)
+        scales[sizes.scaled] = sizes.written[sizes.scaled] / sizes.stated[sizes.scaled]
+        shapes.scales, self.records.shapes = scales[:, ::-1].copy(), shapes
+        return kept
 
     def _judge(self, sizes: NDArray[np.int64]) -> tuple[NDArray[np.float32], NDArray[np.int8]]:
         count = len(self._numbers_of)

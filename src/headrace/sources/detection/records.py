@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from headrace.collate.box_fields import TEXTS
 from headrace.core.errors import printable
 from headrace.io import paths
+from headrace.sources.detection.shapes import Shapes
 from headrace.sources.records import Records, Strings
 
 
@@ -35,6 +36,11 @@ class DetectionRecords(Records):
         self.box_starts: NDArray[np.int64] = np.zeros(1, np.int64)
         self.box_fields: dict[str, NDArray[Any]] = {}
         self.box_texts: Strings | None = None
+        self.shapes: Shapes | None = None
+        # How many ids `mask` may have, with the background's. 0 if that is unknown.
+        self.mask_classes = 0
+        # Which of "masks" and "keypoints" the files have, whether or not they were asked for.
+        self.offers: set[str] = set()
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         path, own = self.path_of(index), slice(self.box_starts[index], self.box_starts[index + 1])
@@ -46,6 +52,8 @@ class DetectionRecords(Records):
         }
         if self.box_texts is not None:
             record[TEXTS] = [self.box_texts[box] for box in range(own.start, own.stop)]
+        if self.shapes is not None:
+            record |= self.shapes.fields(index, own, (self.sizes[2 * index], self.sizes[2 * index + 1]))
         if self.upright or index in self.on_stored_pixels:
             record["upright_boxes"] = self.upright
         return record

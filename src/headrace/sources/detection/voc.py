@@ -10,13 +10,22 @@ from functools import cache
 
 from headrace.core.errors import printable
 from headrace.io import paths
-from headrace.parsing.findings import BadInput, Finding, bad_input, line_error, refuse, remark, warn
+from headrace.parsing.findings import (
+    BadInput,
+    Finding,
+    bad_input,
+    is_collecting,
+    line_error,
+    refuse,
+    remark,
+    warn,
+)
 from headrace.parsing.numbers import as_number
 from headrace.parsing.reader import read_lines
 from headrace.parsing.table import IMAGE_SUFFIXES, Table
 from headrace.parsing.xml_file import Element, read_xml
 from headrace.pipeline import Pipeline
-from headrace.sources.detection import voc_layout
+from headrace.sources.detection import voc_layout, voc_masks, voc_points
 from headrace.sources.detection import voc_unlisted as unlisted
 from headrace.sources.detection.collector import BadBoxes, Collector, Options
 from headrace.sources.detection.forms import Angles, Form
@@ -40,6 +49,8 @@ def voc(
     split: str | None = None,
     root: StrPath | None = None,
     *,
+    masks: bool = False,
+    keypoints: bool = False,
     classes: Classes = None,
     bad_boxes: BadBoxes = "raise",
     upright_boxes: bool | None = None,
@@ -50,18 +61,30 @@ def voc(
     """Boxes from a VOC folder, one of its image sets, or a list of image and XML pairs.
 
     `split` names a set in ImageSets/Main, or a folder. `root` is the images' folder, or where a list's paths
-    start.
+    start. `masks` adds "mask" from SegmentationClass and "masks" from SegmentationObject, and looks for
+    `split` in ImageSets/Segmentation first.
     """
     name = place = path = os.fspath(path)
-    options = Options(bad_boxes, upright_boxes, wrong_size, angles)
+    options = Options(bad_boxes, upright_boxes, wrong_size, angles, masks, keypoints)
     if split is not None and not paths.isdir(path):
         raise ValueError(f"split= picks an image set in a folder, but {printable(path)} is no folder")
+    if masks:
+        if split is not None and (image_set := voc_layout.segmentation_set(path, split)):
+            path, split = image_set, None
+        is_folder = paths.isdir(path)
+        folder = paths.abspath(path) if is_folder else folders_above(path, 3)[-1]
+        if not keypoints and voc_masks.has_no_boxes(folder):
+            if split is not None:
+                raise FileNotFoundError(f"{printable(path)} has no {split!r} in ImageSets/Segmentation")
+            return voc_masks.without_boxes(folder, None if is_folder else path, root, classes, encoding)
     if layout := _layout_of(path, split, root, encoding):
         boxes, name = _from_folder(layout, root, classes, options, encoding), layout.image_set or path
         # Image sets share their folder's numbers, which only a listing can give.
         place = layout.annotations if paths.can_list(path) else name
     else:
         boxes = _from_pairs(path, root, classes, options, encoding)
+    if keypoints and boxes.labels and "keypoints" not in boxes.records.offers:
+        raise bad_input(name, 0, "none of its objects has points with <x> and <y>. Leave out keypoints=True.")
     if classes is None:
         records = boxes.records
         records.classes = number_as_in_training(
@@ -114,21 +137,32 @@ def _from_folder(
     layout: Layout, root: StrPath | None, classes: Classes, options: Options, encoding: str | None
 ) -> Collector:
     folder, annotations, files, images, listed = layout
-    names = _class_file_of(layout, classes, encoding) or (_names_of(layout, encoding) if listed else ())
+    stated = _class_file_of(layout, classes, encoding)
+    names = stated or (_names_of(layout, encoding) if listed else ())
     members = list(_members(listed, files, encoding)) if listed else [(0, file) for file in files]
     stems = [os.path.splitext(file)[0] for _, file in members]
     if root or paths.can_list(folder):
         images = paths.abspath(root or images or subfolder(folder, IMAGES))
     else:
         images = unlisted.find_images(folder, stems)
-    reader = _Reader(DetectionRecords(images, listed), names, options, encoding)
+    records = DetectionRecords(images, listed)
+    # Masks may have classes that no box has, so only a list of them tells how many there are.
+    records.mask_classes = len(stated) + 1 if stated else 0
+    reader = _Reader(records, names, options, encoding)
+    if options.masks:
+        picked = reader.look_for_masks(folder, stems, [line for line, _ in members])
+        members, stems = [members[place] for place in picked], [stems[place] for place in picked]
+    elif is_collecting() and paths.can_list(folder):
+        reader.note_masks(folder, stems)
     reader.look_for_images(stems)
     paths.fetch_ahead(paths.join(annotations, file) for _, file in members)
     for (line, file), stem in zip(members, stems, strict=True):
         reader.add(paths.join(annotations, file), None, line, stem)
     if not listed and paths.can_list(images):
         reader.report_unlabelled(files, annotations)
-    return reader.settled()
+    # Image sets share the names of their folder's key points, as they do its classes.
+    others = (paths.join(annotations, file) for file in files) if options.keypoints and listed else ()
+    return reader.settled(voc_points.names_in(others, encoding))
 
 
 def lists_pairs(file: str, encoding: str | None) -> bool:
@@ -138,6 +172,9 @@ def lists_pairs(file: str, encoding: str | None) -> bool:
 def _from_pairs(
     file: str, root: StrPath | None, classes: Classes, options: Options, encoding: str | None
 ) -> Collector:
+    if options.masks:
+        advice = "Pass the VOC folder and split=, or a list of images and masks to hr.sources.mask_list."
+        raise bad_input(file, 0, f"lists images and XML files, which name no masks. {advice}")
     table = Table(file, encoding, IMAGE_SUFFIXES, _HEADINGS, "xml")
     start = find_root(root, file, (table.path_in(line) for _, line in table.sample[:20]))
     names = class_names(classes, *beside(file), encoding=encoding)
@@ -151,7 +188,7 @@ def _from_pairs(
                 refuse(pair)
             else:
                 reader.add(*pair)
-    return reader.settled()
+    return reader.settled(set())
 
 
 def _pair_in(table: Table, start: str, number: int, line: str) -> tuple[str, str, int] | BadInput:
@@ -176,6 +213,25 @@ class _Reader:
         self._encoding = encoding
         self._images_in = cache(_images_by_stem)
         self._guessed: dict[str, str] | None = None
+        self._masks: voc_masks.MaskFolders | None = None
+        self._points: list[voc_points.Points] = []
+
+    def look_for_masks(self, folder: str, stems: list[str], lines: list[int]) -> list[int]:
+        """Returns the places of the images that have theirs."""
+        self._masks = voc_masks.MaskFolders(folder, stems)
+        if not self._masks.present:
+            raise bad_input(
+                folder, 0, "has no SegmentationClass or SegmentationObject. Leave out masks=True."
+            )
+        if not self._masks.instances.path:
+            self._boxes.shapes.masks = None
+        return self._masks.pick(stems, lines, self._records, folder)
+
+    def note_masks(self, folder: str, stems: list[str]) -> None:
+        """VOC's own detection sets have masks for a few of their images only."""
+        masks = voc_masks.MaskFolders(folder, stems)
+        if masks.present and 2 * sum(not masks.lacking(stem) for stem in stems) > len(stems):
+            self._records.offers.add("masks")
 
     def look_for_images(self, stems: list[str]) -> None:
         root = self._records.root
@@ -192,7 +248,10 @@ class _Reader:
             annotation = read_xml(file, self._encoding)
             if annotation.tag != "annotation":
                 raise bad_input(file, annotation.line, f"expected VOC's <annotation>, not <{annotation.tag}>")
-            boxes = [self._box(file, child) for child in annotation.children if child.tag == "object"]
+            things = [child for child in annotation.children if child.tag == "object"]
+            boxes = [self._box(file, thing) for thing in things]
+            if self._boxes.options.keypoints:
+                self._points += [voc_points.points_of(file, thing) for thing in things]
         except BadInput as error:
             refuse(error)
             records.failed_lines.append(line)
@@ -202,6 +261,10 @@ class _Reader:
         index = records.add_image(image or self._image_for(stem, annotation), line, (height, width), file)
         for numbers, label, box_line, difficult, degrees in boxes:
             self._boxes.add(index, numbers, label, box_line, (0, difficult), degrees)
+        if any(map(voc_points.has_points, things)):
+            records.offers.add("keypoints")
+        if self._masks:
+            self._masks.add_to(self._boxes.shapes, stem, len(things))
 
     def report_unlabelled(self, files: list[str], name: str) -> None:
         records = self._records
@@ -221,7 +284,10 @@ class _Reader:
         if left_out:
             warn(f"{name}: left out {len(left_out):,} image(s) that have no XML file, such as {left_out[0]}")
 
-    def settled(self) -> Collector:
+    def settled(self, point_names: set[str]) -> Collector:
+        if self._boxes.options.keypoints:
+            names = voc_points.add_all(self._boxes.shapes, self._points, point_names)
+            self._records.read_info["keypoint_names"] = names
         self._records.classes = self._labels.settle(self._boxes.labels)
         return self._boxes
 

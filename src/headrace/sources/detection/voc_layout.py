@@ -31,6 +31,16 @@ class Layout(NamedTuple):
     image_set: str | None = None
 
 
+def segmentation_set(folder: str, split: str) -> str | None:
+    """The file of that name in ImageSets/Segmentation."""
+    sets = paths.join(folder, "ImageSets", "Segmentation")
+    if paths.can_list(sets) and paths.isdir(sets):
+        names = [file[:-4] for file in Listing(sets, [".txt"]).entries()[0]]
+        split = split if split in names else split_named(split, names) or split
+    paths.fetch_ahead([file := paths.join(sets, f"{split}.txt")], guessed=True)
+    return file if paths.isfile(file) else None
+
+
 def of_folder(path: str, split: str | None, encoding: str | None, has_root: bool = False) -> Layout:
     folder = paths.abspath(path)
     if split is not None:

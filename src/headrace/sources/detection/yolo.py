@@ -22,6 +22,7 @@ from headrace.sources.detection.layout import (
 from headrace.sources.detection.records import DetectionRecords
 from headrace.sources.detection.yolo_config import Config, config_in
 from headrace.sources.detection.yolo_rows import key_point_shape, read_boxes
+from headrace.sources.detection.yolo_shapes import settle_shapes
 from headrace.sources.detection.yolo_unpaired import report_strays, report_unlabelled
 from headrace.sources.folders import Listing, find_root
 from headrace.sources.guesses import first_found, first_holding
@@ -40,8 +41,11 @@ def yolo(
     split: str | None = None,
     root: StrPath | None = None,
     *,
+    masks: bool = False,
+    keypoints: bool = False,
     labels: str = "labels",
     kpt_shape: Sequence[int] | None = None,
+    flip_idx: Sequence[int] | None = None,
     classes: Classes = None,
     bad_boxes: BadBoxes = "raise",
     upright_boxes: bool | None = None,
@@ -51,12 +55,14 @@ def yolo(
     """Boxes from a YOLO set: its YAML file, its folder, or a list of its images.
 
     `split` is "train" by default if there is a YAML file. An image's boxes are beside it, or at its path
-    with `labels` for "images". An image without such a file has none. `kpt_shape` is as in a pose
-    set's YAML file, or () for polygons.
+    with `labels` for "images". An image without such a file has none. `masks` adds the rows'
+    polygons, and `keypoints` their key points. `kpt_shape` and `flip_idx` are as in a pose set's YAML file,
+    and a `kpt_shape` of () stands for polygons.
     """
     path = os.fspath(path)
     # YOLO's own tools show and load images upright.
-    options = Options(bad_boxes, True if upright_boxes is None else upright_boxes, angles=angles)
+    upright = True if upright_boxes is None else upright_boxes
+    options = Options(bad_boxes, upright, angles=angles, masks=masks, keypoints=keypoints)
     file = config_in(path, encoding)
     config = Config(file, encoding) if file else None
     if config:
@@ -83,6 +89,7 @@ def yolo(
     boxes = Collector(records, Form("cxcywh", normalized=True), options)
     shape = key_point_shape(kpt_shape, records, path, encoding)
     unlabelled = [index for index in range(len(records)) if not read_boxes(boxes, index, shape, encoding)]
+    settle_shapes(boxes, shape, flip_idx, config, path)
     report_strays(records, unlabelled, path)
     report_unlabelled(records, unlabelled, path)
     records.read_info |= {"unlabelled_images": len(unlabelled)} | ({"kpt_shape": shape} if shape else {})

@@ -63,6 +63,8 @@ class Config:
         self._config = config = _content_of(file, encoding)
         self.splits = _splits_in(config)
         self.kpt_shape = config.get("kpt_shape") or None
+        self.flip_idx = config.get("flip_idx") or None
+        self.kpt_names = config.get("kpt_names")
         names = config.get("names") or []
         if isinstance(names, dict):
             names = [names.get(str(label)) for label in range(len(names))]

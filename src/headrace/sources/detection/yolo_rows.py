@@ -15,6 +15,7 @@ from headrace.parsing.reader import read_lines
 from headrace.sources.detection.collector import Collector
 from headrace.sources.detection.forms import ANGLE_ADVICE, OUTLINED, in_degrees
 from headrace.sources.detection.records import DetectionRecords
+from headrace.sources.detection.yolo_shapes import add_shapes
 from headrace.sources.labels import Labels
 
 _BOX = "a class, then centre x, centre y, width and height"
@@ -81,6 +82,10 @@ def read_boxes(boxes: Collector, index: int, shape: tuple[int, ...], encoding: s
                 )
             else:
                 boxes.add(index, _around(found[1::2], found[2::2]), label, number, degrees=OUTLINED)
+            if more > 1:
+                boxes.records.offers.add("keypoints" if shape else "masks")
+            if boxes.shapes:
+                add_shapes(boxes.shapes, found if more > 1 else [], shape)
     return True
 
 

@@ -1,0 +1,108 @@
+"""Decodes a record's files of class ids and instance ids, and says what is wrong with them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from headrace.check.probes import Facts
+from headrace.core.context import current
+from headrace.io import paths
+from headrace.vision.decode import png
+from headrace.vision.decode.files import Encoded
+from headrace.vision.decode.formats import Header
+from headrace.vision.decode.pillow import PillowImage
+
+# Left, top, right and bottom.
+Extent = tuple[float, float, float, float]
+
+IGNORED = (255, 65535)
+_ID_MODES = ("1", "L", "P", "I", "I;16", "I;16B", "I;16L")
+_JPEG_IN_TIFF = ("jpeg", "tiff_jpeg")
+# The array of ids, and what counting them takes.
+_BYTES_A_PIXEL = 16
+_MOST_NAMED = 8
+
+
+class _Fault(Exception):
+    """Its arguments are the kind of finding and its text."""
+
+
+def check_class_ids(file: str, header: Header, classes: int, facts: Facts) -> None:
+    """`header` is the image's. `classes` is 0 if their number is unknown."""
+    try:
+        facts.ids = list(_extents_in(file, header, False))
+    except _Fault as fault:
+        facts.problems.append(fault.args)
+    if classes and (others := [n for n in facts.ids if not 0 <= n < classes and n not in IGNORED]):
+        text = f"{file} has {_listed(others)}, but the classes are 0 to {classes - 1}, and 255 is for none"
+        facts.problems.append(("unknown id", text))
+
+
+def instance_extents(file: str, header: Header, facts: Facts) -> Mapping[int, Extent] | None:
+    """The box around each id's pixels, unless the file is faulty."""
+    try:
+        return _extents_in(file, header, True)
+    except _Fault as fault:
+        facts.problems.append(fault.args)
+        return None
+
+
+def _listed(ids: list[int]) -> str:
+    more = f" and {len(ids) - _MOST_NAMED} more" * (len(ids) > _MOST_NAMED)
+    return f"the id{'s' * (len(ids) > 1)} {', '.join(map(str, ids[:_MOST_NAMED]))}{more}"
+
+
+def _extents_in(name: str, header: Header, measures: bool) -> dict[int, Extent]:
+    """Unless it `measures`, only the keys mean anything."""
+    try:
+        with closing(Encoded(name)) as file:
+            source = PillowImage(file)
+            _require_ids(source, header)
+            with current().scratch(0, source.unseen_bytes() + _BYTES_A_PIXEL * source.height * source.width):
+                ids = _ids_in(file, source.format)
+                found = map(int, np.unique(ids))
+                return {number: _around(ids == number) if measures else (0, 0, 0, 0) for number in found}
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+        raise _Fault("missing mask", f"there is no file {name}") from None
+    except (OSError, ValueError) as error:
+        if paths.is_storage_fault(name, error):
+            raise
+        raise _Fault("unreadable mask", str(error)) from None
+
+
+def _require_ids(source: PillowImage, header: Header) -> None:
+    name, size = source.file.name, (source.height, source.width)
+    if source.format in ("JPEG", "MPO"):
+        raise _Fault("lossy mask", f"{name} is a JPEG file, whose compression changes ids. Export it as PNG.")
+    if source.mode not in _ID_MODES:
+        advice = "Save it with one band of ids: grey, palette or 16-bit."
+        raise _Fault("colour mask", f"{name} has mode {source.mode}. {advice}")
+    if size not in (header.stored, header.upright):
+        height, width = header.upright
+        raise _Fault("mask size", f"{name} is {size[1]}x{size[0]}, but its image is {width}x{height}")
+
+
+def _ids_in(file: Encoded, format: str) -> NDArray[Any]:
+    try:
+        if format == "PNG":
+            png.require_sound(file)
+        with Image.open(file.as_file()) as image:
+            if image.info.get("compression") in _JPEG_IN_TIFF:
+                raise _Fault("lossy mask", f"{file.name} is compressed as JPEG, which changes ids")
+            return np.asarray(image)
+    except (_Fault, MemoryError):
+        raise
+    except Exception as error:  # Pillow's decoders raise many types
+        file.raise_storage_failure()
+        raise error if file.name in str(error) else file.error(f"is cut off or damaged ({error})") from None
+
+
+def _around(pixels: NDArray[np.bool_]) -> Extent:
+    rows, columns = np.flatnonzero(pixels.any(axis=1)), np.flatnonzero(pixels.any(axis=0))
+    return columns[0], rows[0], columns[-1] + 1, rows[-1] + 1
