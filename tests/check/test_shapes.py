@@ -104,6 +104,8 @@ def test_voc_instances_are_compared_with_their_boxes():
         "voc/SegmentationObject/a.png", (1, BOX), (2, [100, 0, 150, 50]), (9, [0, 0, 4, 4]), palette=True
     )
     assert found("voc") == [(0, "stray mask"), (3, "misplaced mask"), (4, "empty mask")]
+    write("voc/ImageSets/Segmentation/val.txt", "a\n")
+    assert found("voc", "--split", "val") == [(1, "stray mask"), (3, "misplaced mask"), (4, "empty mask")]
 
 
 def test_a_voc_folder_without_boxes_is_checked_for_its_masks():

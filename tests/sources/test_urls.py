@@ -9,7 +9,7 @@ import pytest
 from headrace.core.errors import path_hint, printable, without_credentials
 from headrace.io import paths
 from headrace.io.urls import has_secret
-from headrace.sources import audio_manifest, coco, image_list, kaldi
+from headrace.sources import audio_manifest, coco, image_list, kaldi, mask_list
 
 SECRET = "hunter" + "2"
 SIGNED = f"https://127.0.0.1/a.jpg?id=a%2Fb,c&headers=host;range&X-Amz-Signature={SECRET}%3D"
@@ -105,3 +105,11 @@ def test_urls_that_hold_a_secret():
 def test_a_path_alone_hides_all_of_its_query():
     assert path_hint({"path": "http://h/a b?sig=one two"}) == " (http://h/a b?***)"
     assert path_hint({"path": "s3://bucket/what? no.jpg"}) == " (s3://bucket/what? no.jpg)"
+
+
+@pytest.mark.parametrize("form", ["{} {}", "{}\t{}", "{},{}", "{}, {}", "{};{}", '"{}","{}"'])
+@pytest.mark.parametrize("url", [SIGNED, "s3://bucket/a.jpg"])
+def test_an_image_and_its_mask_may_both_be_signed(tmp_path, url, form):
+    pair = {"path": url, "mask": url.replace("a.jpg", "b.png")}
+    (tmp_path / "list").write_text(f"{form.format(*pair.values())}\n" * 2)
+    assert list(mask_list(tmp_path / "list")) == [pair] * 2

@@ -50,7 +50,7 @@ def open_sets(
     format = format or format_of(path, options.get("encoding"))
     if format not in FORMATS:
         raise ValueError(f"--format must be one of {', '.join(FORMATS)}, not {format!r}")
-    if format == "voc" and paths.isdir(path) and has_no_boxes(paths.abspath(path)):
+    if format == "voc" and paths.isdir(path) and _is_only_for_masks(paths.abspath(path)):
         options = {"masks": True, **options}
     present, missing = (
         (list(splits), []) if splits or "split" in options else _splits_of(path, format, options)
@@ -59,6 +59,14 @@ def open_sets(
     sets = [_open(path, format, {**options, **part}) for part in parts]
     sets[0].findings += missing
     return sets
+
+
+def _is_only_for_masks(folder: str) -> bool:
+    """Whether a VOC folder has no boxes, or no image sets but those for segmentation."""
+    main, segmentation = (paths.join(folder, "ImageSets", name) for name in ("Main", "Segmentation"))
+    return paths.can_list(folder) and (
+        has_no_boxes(folder) or (paths.isdir(segmentation) and not paths.isdir(main))
+    )
 
 
 def _splits_of(path: str, format: str, options: Mapping[str, Any]) -> tuple[list[str], list[Finding]]:

@@ -70,7 +70,7 @@ def _tiles_of(sample: Sample, size: int, legend: Legend) -> Iterator[tuple[Image
     for number, view in enumerate(views):
         height, width, bands = bands_last(view, legend.levels).shape
         notes = [
-            label,
+            label * (number == 0),
             f"view {number}, {width}x{height}" * (len(views) > 1),
             f"3 of {bands} bands" * (bands > 3),
         ]
@@ -92,8 +92,8 @@ def _legend_of(pipeline: Pipeline) -> Legend:
     origin = node.routes[0].origin
     if classes and isinstance(origin, Batch) and getattr(origin.batching.collate, "background", False):
         classes = ("background", *classes)
-    skeleton = getattr(sources_of(node)[0], "read_info", {}).get("skeleton", ())
-    return Legend(classes, _levels_in(node), skeleton)
+    info = getattr(sources_of(node)[0], "read_info", {})
+    return Legend(classes, _levels_in(node), info.get("skeleton", ()), names_ids="boxes" not in info)
 
 
 def _levels_in(node: Node) -> Levels | None:

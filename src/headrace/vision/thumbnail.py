@@ -37,6 +37,8 @@ class Legend(NamedTuple):
     levels: Levels | None = None
     # Pairs of key points that a line joins.
     skeleton: Sequence[tuple[int, int]] = ()
+    # Where the classes are those of boxes, they do not name a mask's ids, which start with the background.
+    names_ids: bool = True
 
 
 def thumbnail(image: NDArray[Any], sample: Mapping[str, Any], size: int, legend: Legend) -> Image.Image:
@@ -53,9 +55,10 @@ def thumbnail(image: NDArray[Any], sample: Mapping[str, Any], size: int, legend:
         pen.rectangle(
             corners, outline=_colour_of(label), width=1 if {"masks", "keypoints"} & {*sample} else 2
         )
-    # Beside boxes, a mask's ids are not their labels: they start with the background.
-    named = labelled if "labels" in sample else [] if "boxes" in sample else regions
-    _draw_names(pen, named, legend.classes, picture.size)
+    if "boxes" not in sample:
+        _draw_names(pen, regions, legend.classes if legend.names_ids else (), picture.size)
+    elif "labels" in sample:
+        _draw_names(pen, labelled, legend.classes, picture.size)
     for points in sample.get("keypoints", ()):
         _draw_points(pen, points, scale, sample.get("flip_order", range(len(points))), legend.skeleton)
     return picture
