@@ -50,7 +50,7 @@ def test_every_fault_of_a_mask_list_is_found_and_can_be_left_out():
     ids_file("small.png", size=(50, 100))
     ids_file("lossy.jpg", (1, BOX))
     ids_file("other.png", (7, BOX))
-    save("colour.png", np.dstack([ids] * 3))
+    save("colour.png", np.dstack([ids, ids, 0 * ids]))
     Path("cut.png").write_bytes(Path("other.png").read_bytes()[:-40])
     masks = "good.png deep.png gone.png cut.png small.png lossy.jpg colour.png other.png"
     kinds = ["missing mask", "unreadable mask", "mask size", "lossy mask", "colour mask", "unknown id"]
@@ -58,6 +58,13 @@ def test_every_fault_of_a_mask_list_is_found_and_can_be_left_out():
     assert len(hr.sources.mask_list("clean.txt")) == 2 and found("clean.txt") == []
     assert "part of the input" in check("train.txt", "--report", "good.png").stderr
     assert "lists of images and their masks" in check(".").stderr
+
+
+def test_a_mask_is_judged_as_load_reads_it():
+    ids = ids_file("plain.tif", (1, BOX))
+    save("grey.png", np.dstack([ids] * 3))
+    save("lossy.tif", np.dstack([ids] * 3), compression="jpeg")
+    assert found(listed("plain.tif", "grey.png", "lossy.tif")) == [(3, "lossy mask")]
 
 
 def test_masks_of_black_and_white_are_pointed_out():

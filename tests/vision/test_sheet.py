@@ -4,7 +4,7 @@ from PIL import Image
 from support import largest_difference, photo, save
 
 import headrace as hr
-from headrace.vision import Flip, Load, Normalize, show
+from headrace.vision import Flip, Load, Normalize, Targets, Views, show
 
 PIXELS = photo(64, 64)
 
@@ -99,3 +99,17 @@ def test_any_bands_and_depth_are_stretched(bands, dtype):
     image = np.repeat(SQUARE[..., None].astype(dtype) * 3000 + 500, bands, axis=2)
     for layout in (image, image.transpose(2, 0, 1)):
         assert (tile(drawn({"image": layout}))[..., 0] == SQUARE * 255).all()
+
+
+def test_labels_that_count_from_one_keep_their_names(tmp_path):
+    save(tmp_path / "a.png", BLACK)
+    (tmp_path / "list").write_text("a.png\tcat\t10,30,40,60\n")
+    cats = hr.sources.box_list(tmp_path / "list").map(Load())
+    plain, shifted = (tile(show(p, size=64)) for p in (cats, cats.batch(1, collate=Targets())))
+    assert (plain.any(axis=2) == shifted.any(axis=2)).all()  # the tags are as wide
+
+
+def test_the_views_of_a_load_are_shown_without_their_normalisation():
+    views = Load(Views([Normalize()], [Flip(1), Normalize()]))
+    sheet = show(hr.Pipeline([{"image": PIXELS}]).map(views).batch(1), size=64)
+    assert largest_difference(tile(sheet), PIXELS) == largest_difference(tile(sheet, 1), PIXELS[:, ::-1]) == 0

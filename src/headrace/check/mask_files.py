@@ -13,17 +13,15 @@ from PIL import Image
 from headrace.check.probes import Facts
 from headrace.core.context import current
 from headrace.io import paths
-from headrace.vision.decode import png
 from headrace.vision.decode.files import Encoded
 from headrace.vision.decode.formats import Header
 from headrace.vision.decode.pillow import PillowImage
+from headrace.vision.targets.mask_forms import read_ids
 
 # Left, top, right and bottom.
 Extent = tuple[float, float, float, float]
 
 IGNORED = (255, 65535)
-_ID_MODES = ("1", "L", "P", "I", "I;16", "I;16B", "I;16L")
-_JPEG_IN_TIFF = ("jpeg", "tiff_jpeg")
 # The array of ids, and what counting them takes.
 _BYTES_A_PIXEL = 16
 _MOST_NAMED = 8
@@ -63,44 +61,40 @@ def _extents_in(name: str, header: Header, measures: bool) -> dict[int, Extent]:
     try:
         with closing(Encoded(name)) as file:
             source = PillowImage(file)
-            _require_ids(source, header)
-            with current().scratch(0, source.unseen_bytes() + _BYTES_A_PIXEL * source.height * source.width):
-                ids = _ids_in(file, source.format)
-                found = map(int, np.unique(ids))
-                return {number: _around(ids == number) if measures else (0, 0, 0, 0) for number in found}
+            if _is_lossy(source):
+                raise _Fault(
+                    "lossy mask", f"{name} is compressed as JPEG, which changes ids. Export it as PNG."
+                )
+        with current().scratch(0, source.unseen_bytes() + _BYTES_A_PIXEL * source.height * source.width):
+            ids = read_ids(name)[0]
+            _require_fitting(name, ids, header)
+            found = map(int, np.unique(ids))
+            return {number: _around(ids == number) if measures else (0, 0, 0, 0) for number in found}
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
         raise _Fault("missing mask", f"there is no file {name}") from None
     except (OSError, ValueError) as error:
         if paths.is_storage_fault(name, error):
             raise
-        raise _Fault("unreadable mask", str(error)) from None
+        raise _Fault(
+            "colour mask" if "has colours" in str(error) else "unreadable mask", str(error)
+        ) from None
 
 
-def _require_ids(source: PillowImage, header: Header) -> None:
-    name, size = source.file.name, (source.height, source.width)
-    if source.format in ("JPEG", "MPO"):
-        raise _Fault("lossy mask", f"{name} is a JPEG file, whose compression changes ids. Export it as PNG.")
-    if source.mode not in _ID_MODES:
-        advice = "Save it with one band of ids: grey, palette or 16-bit."
-        raise _Fault("colour mask", f"{name} has mode {source.mode}. {advice}")
-    if size not in (header.stored, header.upright):
+def _is_lossy(source: PillowImage) -> bool:
+    if source.format != "TIFF":
+        return source.format in ("JPEG", "MPO")
+    with source.file.as_file() as stream, Image.open(stream) as tiff:
+        return tiff.info.get("compression") in ("jpeg", "tiff_jpeg")
+
+
+def _require_fitting(name: str, ids: NDArray[Any], header: Header) -> None:
+    if ids.shape not in (header.stored, header.upright):
         height, width = header.upright
-        raise _Fault("mask size", f"{name} is {size[1]}x{size[0]}, but its image is {width}x{height}")
-
-
-def _ids_in(file: Encoded, format: str) -> NDArray[Any]:
-    try:
-        if format == "PNG":
-            png.require_sound(file)
-        with Image.open(file.as_file()) as image:
-            if image.info.get("compression") in _JPEG_IN_TIFF:
-                raise _Fault("lossy mask", f"{file.name} is compressed as JPEG, which changes ids")
-            return np.asarray(image)
-    except (_Fault, MemoryError):
-        raise
-    except Exception as error:  # Pillow's decoders raise many types
-        file.raise_storage_failure()
-        raise error if file.name in str(error) else file.error(f"is cut off or damaged ({error})") from None
+        raise _Fault(
+            "mask size", f"{name} is {ids.shape[1]}x{ids.shape[0]}, but its image is {width}x{height}"
+        )
+    if ids.dtype.kind == "f" and not (np.isfinite(ids).all() and (ids == np.rint(ids)).all()):
+        raise _Fault("unknown id", f"{name} holds values that are no whole numbers")
 
 
 def _around(pixels: NDArray[np.bool_]) -> Extent:

@@ -109,7 +109,8 @@ def _fitted(mask: NDArray[Any], own: tuple[int, int], picture: Image.Image, fiel
     if mask.shape not in (own, (1, *own), (*own, 1)):
         raise ValueError(f"{field!r} has the shape {mask.shape}, but its image's height and width are {own}")
     sides = zip(own, (picture.height, picture.width), strict=True)
-    return mask.reshape(own)[np.ix_(*((2 * np.arange(to) + 1) * of // (2 * to) for of, to in sides))]
+    ids = mask.reshape(own)[np.ix_(*((2 * np.arange(to) + 1) * of // (2 * to) for of, to in sides))]
+    return np.rint(np.nan_to_num(ids)) if ids.dtype.kind == "f" else ids
 
 
 def _tint(pixels: NDArray[np.uint8], region: NDArray[np.bool_], colour: Sequence[int], share: float) -> None:
