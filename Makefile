@@ -48,7 +48,7 @@ fuzz:
 	mkdir -p "$(FUZZ_FOLDER)"
 	"$(FUZZ_PYTHON)" tests/fuzz/seeds.py "$(FUZZ_FOLDER)"
 	$(CC) -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -Isrc/headrace/vision \
-		-o "$(FUZZ_FOLDER)/entropy" tests/fuzz/entropy.c $(filter-out %/module.c,$(wildcard src/headrace/vision/*/*.c src/headrace/vision/*/*/*.c)) -lm
+		-o "$(FUZZ_FOLDER)/entropy" tests/fuzz/entropy.c $(filter-out %/module.c %/arguments.c,$(wildcard src/headrace/vision/*/*.c src/headrace/vision/*/*/*.c)) -lm
 	"$(FUZZ_FOLDER)/entropy" $(FUZZ_SEED) $(FUZZ_ROUNDS) $(FUZZ_SECONDS) "$(FUZZ_FOLDER)"/*.jpg
 
 bench: $(BENCH_ENV)/installed $(RCLONE)

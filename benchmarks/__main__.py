@@ -16,7 +16,18 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import breakdown, cache_check, harness, opening, photos, quality, speech, ssd, standard_job
+from benchmarks import (
+    breakdown,
+    cache_check,
+    harness,
+    opening,
+    photos,
+    quality,
+    recipes,
+    speech,
+    ssd,
+    standard_job,
+)
 
 
 class Suite:
@@ -60,6 +71,34 @@ class Suite:
         )
         print(f"\nThe index takes {indexed.median('index'):.0f} MiB.")
         print(f"Apart from mapped files, the cached run takes {cached.median('unmapped'):.0f} MiB.")
+
+    def recipes(self) -> None:
+        sets = dict.fromkeys(("deit", "views"), self.copies)
+        if self.options.coco:
+            objects = recipes.write_sets(
+                self.options.coco, min(self.options.files, 1000), self.scratch / "coco"
+            )
+            sets |= dict.fromkeys(("mosaic", "cached mosaic", "jitter"), objects)
+        else:
+            print("The detection recipes need --coco.")
+        contestants = {
+            f"{name} by {whose}": ["benchmarks.recipes", name, whose, data]
+            for name, data in sets.items()
+            for whose in ("headrace", "its peer")
+            if (name, whose) != ("cached mosaic", "its peer")
+        }
+        outcomes, rows = harness.race(contestants, self.options.rounds), []
+        for name in sets:
+            ours, theirs = (
+                outcomes.get(f"{name} by headrace"),
+                outcomes.get(f"{name.split()[-1]} by its peer"),
+            )
+            if ours and theirs:
+                rates = (f"{outcome.median('rate'):,.0f}" for outcome in (ours, theirs))
+                peaks = f"{ours.peak_mib:,.0f} against {theirs.peak_mib:,.0f}"
+                rows.append([name, recipes.RECIPES[name][0], *rates, harness.ratio(ours, theirs), peaks])
+        header = ["Recipe", "Peer", "headrace, /s", "Peer, /s", "headrace is", "peak PSS, MiB"]
+        harness.print_table("The recipes' second epoch", header, rows)
 
     def workers(self) -> None:
         peer, rows, cores = (self.options.peers or ["grain"])[0], [], psutil.cpu_count() or 1
@@ -241,6 +280,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--photos", type=Path, help="a folder of JPEGs; synthetic ones by default")
+    parser.add_argument(
+        "--coco", type=Path, help="a folder with train2017/ and annotations/, for the recipes"
+    )
     parser.add_argument("--files", type=int, default=10_000, help="how many distinct copies to make")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--peers", nargs="+", choices=list(standard_job.CONTESTANTS)[1:])

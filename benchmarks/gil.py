@@ -25,7 +25,7 @@ from headrace.vision.render import kernels
 RELEASING = {
     native: ["load"],
     entropy: ["build", "cut", "decode"],
-    kernels: ["resample"],
+    kernels: ["run"],
     simplejpeg: ["decode_jpeg"],
     mapping: ["stamps_of"],
 }

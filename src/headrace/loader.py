@@ -26,6 +26,7 @@ from headrace.engine.run.resources import Resources
 from headrace.engine.run.run import Run
 from headrace.engine.run.state import Place
 from headrace.engine.run.stats import Stats
+from headrace.engine.run.trace import trace_step
 from headrace.engine.schedule.failures import Failure
 from headrace.engine.settings import Settings
 from headrace.engine.streams.reader import enclosing_pass, note_inner_loader
@@ -188,6 +189,16 @@ class Loader:
             raise ValueError("there is no batch to peek at: the next pass is empty") from None
         finally:
             run.close(wait=True)
+
+    def trace(self, epoch: int, step: int) -> Any:
+        """That step's batch again. It prints each sample's file and line, and what was drawn for it."""
+        epoch, step, share = whole_number("epoch", epoch), whole_number("step", step), self._share()
+        plan, settings = replace(self._plan, share=share), replace(self._settings, executor="inline")
+        if self._steps is not None:
+            plan.parts = parts_on(share.world_size, self._steps, ())
+        batch, text = trace_step(plan, Place(epoch, step), settings, self._resources, self._handoff)
+        print(text)
+        return batch
 
     def stats(self) -> Stats:
         """Memory, time per stage and the bottleneck, over all epochs so far."""

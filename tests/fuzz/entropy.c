@@ -64,18 +64,26 @@ static void transform(Image image) {
     Axis y = axis_in(image.height), x = axis_in(image.width);
     Output out = {1 + (int)below(24), 1 + (int)below(40), NULL, {NULL, NULL, NULL}, {1, 1, 1}, {0, 0, 0}};
     size_t count = (size_t)out.height * out.width;
-    if (below(2)) out.bytes = malloc(3 * count);
+    if (below(2)) out.bytes = malloc(3 * count), out.stride = 3 * out.width;
     for (int c = 0; !out.bytes && c < 3; c++) out.planes[c] = malloc(count * sizeof(float));
 #ifdef HAVE_AVX2
     headrace_use_avx2 = below(2) && __builtin_cpu_supports("avx2");
 #endif
     headrace_resample(&image, &y, &x, (int)below(4), &out);
+    for (int round = 0; out.bytes && round < 4; round++) {
+        Call call = {(int)below(ERASE), 0, {0}, {out.bytes, out.height, out.width, 3 * out.width}};
+        static const int COUNTS[] = {11, 2, 0, 10, 1, 2, 1, 3, 2, 3};
+        Image same = {image.pixels, least(image.height, out.height), least(image.width, out.width), image.stride};
+        if (call.kind >= SHARPEN && call.kind <= MIX) call.from = same, call.to.height = same.height, call.to.width = same.width;
+        for (; call.count < COUNTS[call.kind]; call.count++)
+            call.numbers[call.count] = below(2) ? (double)below(below(2) ? 4 : 40) : below(401) / 100.0 - 2;
+        headrace_run(&call, 1, &image, 0, 0);
+    }
     if (out.bytes) {
-        double m[6];
-        for (int i = 0; i < 6; i++) m[i] = (below(401) / 100.0 - 2) * (i % 3 == 2 ? 50 : 1);
-        headrace_warp(&image, m, &(Image){out.bytes, out.height, out.width, 3 * out.width});
-        headrace_blend(out.bytes, count, 1.5f, -0.5f, (float)headrace_mean_grey(out.bytes, count));
-        headrace_shift_hue(out.bytes, count, below(101) / 100.0f - 0.5f);
+        double numbers[12];
+        for (int i = 0; i < 12; i++) numbers[i] = (below(4001) / 1000.0 - 2) * (below(2) ? 50 : 1);
+        headrace_polygon(numbers, 1 + below(6), out.bytes, out.height, out.width);
+        headrace_move_labels(&image, 3, numbers, numbers + 6, below(3), &(Image){out.bytes, out.height, out.width, 3 * out.width});
     }
     free(out.bytes);
     for (int c = 0; c < 3; c++) free(out.planes[c]);
@@ -112,7 +120,9 @@ static void load_natively(Bytes file, Bytes notes) {
     }
     const Op *last = ops + count - 1;
     Sample sample = {.file = file, .key = state, .out = {last->height, last->width, malloc(3 * last->height * last->width)}};
-    Load load = {ops, count, 1e9, (int)below(2), {malloc(room), room}, notes};
+    sample.out.stride = 3 * last->width;
+    Load load = {ops, count, 1e9, (int)below(2), (int)below(2), {malloc(room), room}, notes};
+    size_of(&sample, &sample.height, &sample.width);
     load_all(&load, &sample, 1);
     loaded += sample.is_loaded;
     free(sample.index.bytes), free(sample.out.bytes), free(load.scratch.bytes), free(notes.bytes);

@@ -21,21 +21,13 @@ from headrace.vision import (
     Resize,
     Rotate,
 )
-from headrace.vision.render import kernels
-from headrace.vision.render.kernels import _native, fallback
-from headrace.vision.render.kernels.types import Levels, Span
+from headrace.vision.render.kernels import _native
+from headrace.vision.render.kernels.types import ADJUST, RESAMPLE, Levels, Span
 
 PIXELS = photo(150, 211)
 IMAGE = Image.fromarray(PIXELS)
 sides = st.integers(1, 130)
 examples = settings(max_examples=150, deadline=None, derandomize=True, database=None)
-
-
-@pytest.fixture(params=["native", "fallback"])
-def either_kernels(request, monkeypatch):
-    if request.param == "fallback":
-        for name in ("resample", "warp", "adjust"):
-            monkeypatch.setattr(kernels, name, getattr(fallback, name))
 
 
 def apply(*ops, image=PIXELS):
@@ -79,25 +71,35 @@ def test_vector_and_plain_kernels_agree_exactly(data, height, width, new_height,
     levels = Levels((0.1, 0.2, 0.3), (1, 2, 3), True) if floats else None
     for vector in (False, True):
         _native.use_avx2(vector)
-        out = (
-            np.empty((3, new_height, new_width), "f4")
-            if floats
-            else np.empty((new_height, new_width, 3), "u1")
-        )
-        _native.resample(noise, y, x, filter, out, levels)
-        adjusted = noise.copy()
-        _native.adjust(adjusted, filter, 0.3)
+        out, adjusted = np.zeros((3, new_height, new_width), "f4"), noise.copy()
+        whole = 1, 0, height, width, 3 * width
+        calls = [
+            (
+                RESAMPLE,
+                None,
+                (0, 0, new_height, new_width, 3 * new_width),
+                (*y, *x, filter, *(levels.numbers if floats else ())),
+            ),
+            (ADJUST, None, whole, (filter, 0.3)),
+        ]
+        _native.run(calls, [out, adjusted], noise, (0, 0))
         results.append((out.tobytes(), adjusted.tobytes()))
     assert results[0] == results[1]
 
 
 def test_the_native_kernels_refuse_what_would_read_out_of_bounds():
-    out, whole = np.empty((4, 4, 3), np.uint8), Span(0, 150, 0, 150, False)
+    def resample(span, region=(0, 0, 4, 4, 12), pixels=PIXELS):
+        call = RESAMPLE, None, region, (*span, *whole, 1)
+        _native.run([call], [np.empty((4, 4, 3), np.uint8)], pixels, (0, 0))
+
+    whole = Span(0, 150, 0, 150, False)
     for span in (Span(0, 9, 0, 151, False), Span(0, 9, -1, 9, False), Span(float("nan"), 9, 0, 9, False)):
-        with pytest.raises(ValueError, match="outside the image"):
-            _native.resample(PIXELS, span, whole, 1, out, None)
+        with pytest.raises(ValueError, match="do not fit"):
+            resample(span)
+    with pytest.raises(ValueError, match="outside its array"):
+        resample(whole, region=(0, 1, 4, 4, 12))
     with pytest.raises(ValueError, match="uint8 array"):
-        _native.resample(PIXELS[..., :2].copy(), whole, whole, 1, out, None)
+        resample(whole, pixels=PIXELS[..., :2].copy())
 
 
 @pytest.mark.usefixtures("either_kernels")

@@ -12,9 +12,11 @@ from typing import Any
 
 DECLARATION = "box_fields"
 TEXTS = "transcriptions"
+# The share that each box's image has in a blend.
+WEIGHTS = "box_weights"
 FACE_ATTRIBUTES = ("blur", "expression", "illumination", "invalid", "occlusion", "pose")
-_OF_SOURCES = ("labels", "crowd", "difficult", TEXTS)
-_NEVER = frozenset({"boxes", "image", "image_id", "original_size", "to_original", DECLARATION})
+_OF_SOURCES = ("labels", "crowd", "difficult", "masks", "keypoints", TEXTS, WEIGHTS)
+_NEVER = frozenset({"boxes", "image", "image_id", "original_size", "to_original", "flip_order", DECLARATION})
 
 Sample = Mapping[Any, Any]
 
@@ -54,6 +56,7 @@ def sort_fields(samples: Sequence[Sample]) -> tuple[list[Any], list[Any]]:
         name
         for name in samples[0]
         if name not in _NEVER
+        and not (name == "mask" and len(getattr(samples[0][name], "shape", ())) == 2)
         and name not in roles
         and all(_length(sample.get(name)) == len(sample["boxes"]) for sample in samples)
     ]

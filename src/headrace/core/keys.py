@@ -5,6 +5,8 @@ Saved states rely on these values: changing one changes the order of every resum
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -51,6 +53,22 @@ class Draws:
         """That many numbers from 0 to 1."""
         self._state = (self._state + _STEP) & _MASK
         return (hash_each(np.arange(count), _mix(self._state)) >> np.uint64(11)) / float(1 << 53)
+
+    def normal(self) -> float:
+        return math.sqrt(-2 * math.log(1 - self.uniform())) * math.cos(2 * math.pi * self.uniform())
+
+    def beta(self, alpha: float) -> float:
+        """From Beta(alpha, alpha)."""
+        return 1 / (1 + math.exp(min(self._log_gamma(alpha) - self._log_gamma(alpha), 700)))
+
+    def _log_gamma(self, shape: float) -> float:
+        """By Marsaglia and Tsang's method, for a shape of one more."""
+        base = shape + 2 / 3
+        while True:
+            x = self.normal()
+            cube = (1 + x / math.sqrt(9 * base)) ** 3
+            if cube > 0 and math.log(1 - self.uniform()) < x * x / 2 + base * (1 - cube + math.log(cube)):
+                return math.log(base * cube) + math.log(1 - self.uniform()) / shape
 
     def below(self, bound: int) -> int:
         return min(int(self.uniform(0, bound)), bound - 1)

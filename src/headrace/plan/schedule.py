@@ -191,6 +191,9 @@ class Schedule(Planner):
         work.end = self.position = end
         return work
 
+    def position_after(self, steps: int) -> int:
+        return self.position + steps * self._share.world_size * self._size
+
     def after(self, position: int) -> int:
         return min(position - self._share.rank + self._share.world_size, self._counted.length)
 

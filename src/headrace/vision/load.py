@@ -3,39 +3,42 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from functools import partial
 from time import perf_counter
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from headrace.core import tracing
 from headrace.core.context import Context, current
 from headrace.core.described import Described
+from headrace.core.errors import one_of
 from headrace.core.keys import Draws
 from headrace.core.protocols import Group, Stage
-from headrace.core.transforms import ignores_arrays
-from headrace.io import watching
 from headrace.plan.stages import function_name
 from headrace.vision.decode.cache_1 import decodes_otherwise
 from headrace.vision.decode.conversion import WHITE
 from headrace.vision.decode.decoder import MAX_PIXELS, Decoder
-from headrace.vision.decode.files import encoded_in
-from headrace.vision.decode.jpeg import Jpeg, UnusualJpeg
+from headrace.vision.decode.jpeg import UnusualJpeg
 from headrace.vision.decode.pillow import PillowImage
 from headrace.vision.native.many import NativeLoad
-from headrace.vision.ops.basic import Normalize, Op
+from headrace.vision.ops.basic import Op
+from headrace.vision.ops.chain import ImageFunction, OnPillow, all_of
 from headrace.vision.ops.detection import Letterbox
-from headrace.vision.render.drawing import Source
-from headrace.vision.render.geometry import View
-from headrace.vision.render.kernels.types import Levels, Pixels
+from headrace.vision.ops.joining import Blend
+from headrace.vision.pictures import Pictures
+from headrace.vision.planning import Planner
+from headrace.vision.render.kernels.fallback import RGB
+from headrace.vision.render.program import Picture
 from headrace.vision.render.recipe import Recipe
-from headrace.vision.targets.boxes import Boxes, outdated_in_cache_1
-
-ImageFunction = Callable[[Pixels], Any]
+from headrace.vision.targets.annotations import Annotations, Choices, has_targets
+from headrace.vision.targets.boxes import outdated_in_cache_1
+from headrace.vision.targets.movement import watching_for_movement
 
 
 class Load(Described, Stage):
@@ -45,10 +48,12 @@ class Load(Described, Stage):
     a uint8 image may stand between the ops. `full_decode` forbids decoding at reduced scale, and a
     file of more than `max_pixels` is refused before it is decoded. Transparent parts get the `background`,
     unless that is None. `bits` says how many are in use in 16-bit files that do not say so themselves.
+    `channels="keep"` leaves an image its own bands and type instead, and `exif=False` leaves it as stored.
 
-    A record's `boxes` follow the pixels, with the sources' per-box fields and those that `box_fields` names.
-    For records of your own, `upright_boxes` says whether they were drawn after EXIF rotation.
-    Records with boxes, and all if `invertible`, gain what `vision.to_original` needs.
+    A record's `boxes`, `mask`, `masks` and `keypoints` follow the pixels, with the sources' per-box fields
+    and those that `box_fields` names. For records of your own, `upright_boxes` says whether they were drawn
+    after EXIF rotation, and `flip_order` gives each key point's mirror partner. Records with any of these,
+    and all if `invertible`, gain what `vision.to_original` needs.
     """
 
     is_built_in = True
@@ -61,39 +66,38 @@ class Load(Described, Stage):
         max_pixels: int = MAX_PIXELS,
         background: int | str | Sequence[int] | None = WHITE,
         bits: int | None = None,
+        channels: Literal["rgb", "keep"] = "rgb",
+        exif: bool = True,
         box_fields: Sequence[str] | None = None,
         upright_boxes: bool | None = None,
+        flip_order: Sequence[int] | None = None,
         invertible: bool = False,
     ) -> None:
-        self._full_decode = full_decode
+        one_of("channels", channels, ("rgb", "keep"))
+        if channels == "keep" and (bits is not None or background != WHITE):
+            raise ValueError('channels="keep" changes no value, so it takes no bits= or background=')
         self._decoder = Decoder(background, bits, max_pixels)
-        self.levels = ops[-1].levels if ops and isinstance(ops[-1], Normalize) else None
-        self._box_fields = (box_fields,) if isinstance(box_fields, str) else box_fields
-        self._upright_boxes = upright_boxes
-        self.is_random = any(isinstance(op, Op) and op.is_random for op in ops)
-        self._invertible = invertible or any(isinstance(op, Letterbox) for op in ops)
-        # The user's functions need real pixels, so they cut the ops into passes.
-        self._passes: list[list[Op]] = [[]]
-        self._functions: list[ImageFunction] = []
-        for op in ops[:-1] if self.levels else ops:
-            if isinstance(op, Normalize):
-                raise ValueError("Normalize must be Load's last op: the others work on uint8 images")
-            if isinstance(op, Op):
-                self._passes[-1].append(op)
-            elif isinstance(op, type) or not callable(op):
-                raise TypeError(f"Load takes ops such as Flip() and functions of an image, not {op!r}")
-            else:
-                self._functions.append(_OnPillow(op) if ignores_arrays(op) else op)
-                self._passes.append([])
-        self._native = NativeLoad.of(self._passes[0], self.levels, self._decoder.max_pixels, full_decode)
-        self.runs_many = bool(self._native) and not (self._functions or self._invertible)
+        self._planner = planner = Planner(ops, full_decode, self._decoder.max_pixels)
+        self._reading, every = (full_decode, channels == "keep", exif), list(all_of(ops))
+        fields = (box_fields,) if isinstance(box_fields, str) else box_fields
+        self._choices = Choices(fields, upright_boxes, flip_order, any(isinstance(op, Blend) for op in every))
+        self._invertible = invertible or (
+            any(isinstance(op, Letterbox) for op in every) and not planner.views
+        )
+        self._colour_ops = [type(op).__name__ for op in every if op.needs_rgb]
+        self.is_random, self.partners = any(op.is_random for op in every), planner.partners
+        # What `show` undoes.
+        levels = [planner.levels(chain) for chain in planner.views or [planner.first] if channels == "rgb"]
+        self.levels = levels[0] if levels else None
+        self._native = NativeLoad(planner, self.is_random, self._decoder.max_pixels, full_decode, exif)
+        is_plain = channels == "rgb" and not (planner.first.functions or self.partners or self._invertible)
+        self.runs_many = is_plain and self._native.is_available
 
     def run_many(self, samples: list[Any], group: Group) -> list[Any]:
-        assert self._native
         return self._native.run(samples, group)
 
     def wrapped(self) -> Sequence[Any]:
-        return self._functions
+        return self._planner.first.functions
 
     def in_set(self, examples: Callable[[], Iterable[Any]]) -> Load:
         load = copy.copy(self)
@@ -101,153 +105,103 @@ class Load(Described, Stage):
         return load
 
     def outdates_cache_1(self, record: Mapping[str, Any]) -> bool:
-        if any(isinstance(function, _OnPillow) for function in self._functions):
+        if any(isinstance(function, OnPillow) for function in self.wrapped()):
             return True
-        if outdated_in_cache_1(record, self._box_fields):
+        if isinstance(record, Mapping) and has_targets(
+            {n: record[n] for n in ("mask", "masks", "keypoints") if n in record}
+        ):
             return True
-        return decodes_otherwise(record, self._decoder, self._upright_boxes, current())
+        if outdated_in_cache_1(record, self._choices.box_fields):
+            return True
+        return decodes_otherwise(record, self._decoder, self._choices.upright_boxes, current())
 
-    def __call__(self, sample: Mapping[str, Any] | str | os.PathLike[str]) -> dict[str, Any]:
-        record = self._record(sample)
-        context, boxes = current(), None
-        if self._invertible or "boxes" in record or "to_original" in record:
-            boxes = Boxes(record, self._box_fields, self._upright_boxes, context)
-            record.pop("upright_boxes", None)
-        if "image" in record:
-            image = self._redraw(
-                self._as_pixels(record["image"], "the record's image", context), 0, boxes, context
-            )
-        else:
-            image = self._read(record, boxes, context)
-        for number, function in enumerate(self._functions, 1):
-            began, name = perf_counter(), function_name(function)
-            if boxes:
-                boxes.before_function(image)
-            image = self._as_pixels(function(image), f"the result of {name}", context)
-            if boxes:
-                boxes.after_function(image, name)
-            context.spent(name, perf_counter() - began)
-            image = self._redraw(image, number, boxes, context)
-        if boxes:
-            record |= boxes.fields(image.shape[1:] if self.levels else image.shape[:2])
-        record["image"] = image
-        return record
-
-    def _record(self, sample: Any) -> dict[str, Any]:
-        if not isinstance(sample, Mapping):
-            if isinstance(sample, (str, os.PathLike)):
-                return {"path": os.fspath(sample)}
+    def __call__(self, sample: Any) -> dict[str, Any]:
+        if self.partners and (not isinstance(sample, Sequence) or isinstance(sample, (str, bytes))):
             raise TypeError(
-                f"Load takes a path, or a dict with 'path', 'bytes' or 'image', not {type(sample)}"
+                f"this Load needs {self.partners + 1} records: .map() it, or pass it a list of as many"
             )
+        samples, context = sample if self.partners else (sample,), current()
+        record, pictures, numbers = (
+            _record_of(samples[0]),
+            Pictures(self._decoder, *self._reading, context),
+            itertools.count(),
+        )
+
+        def start() -> Recipe:
+            own = _record_of(samples[number]) if (number := next(numbers)) else record
+            if number:
+                tracing.open_line(f"partner {number}: {own.get('path', 'an image')}", always=True)
+            return self._started(own, pictures.open(own), context)
+
+        with pictures.files:
+            image, annotations, fields = self._run_pass(0, start, pictures, context)
+        for number, function in enumerate(self._planner.first.functions, 1):
+            began, name = perf_counter(), function_name(function)
+            check = watching_for_movement(image, not annotations.is_empty) if annotations else None
+            pictures.start_again()
+            picture = pictures.of_pixels(function(image), f"the result of {name}")
+            if check:
+                check(picture.source, name, context)
+            context.spent(name, perf_counter() - began)
+            image, annotations, fields = self._run_pass(
+                number, partial(Recipe, picture, annotations), pictures, context
+            )
+        for name in ("bytes",) * ("image" not in record) + ("upright_boxes",) * bool(annotations):
+            record.pop(name, None)
+        return record | fields | {"image": image}
+
+    def _started(self, record: dict[str, Any], picture: Picture, context: Context) -> Recipe:
+        if not (self._invertible or has_targets(record)):
+            return Recipe(picture)
+        if self._planner.views:
+            raise context.fatal(ValueError("boxes, masks and key points cannot follow Views: leave them out"))
+        recipe = Recipe(picture, annotations := Annotations(record, self._choices, context))
+        annotations.start((picture.height, picture.width), recipe.view)
+        return recipe
+
+    def _run_pass(
+        self, number: int, start: Callable[[], Recipe], pictures: Pictures, context: Context
+    ) -> tuple[Any, Annotations | None, dict[str, Any]]:
+        """The image, and after the last pass the fields that have followed it."""
+        planner, draws = self._planner, context.draws() if self.is_random else Draws(0)
+        recipes = planner.recipes(number, start, draws)
+        if self._colour_ops and pictures.pixel != RGB:
+            raise context.fatal(
+                TypeError(f"{self._colour_ops[0]} needs 8-bit RGB, but the image is {pictures.pixel}")
+            )
+        results = planner.results(number, recipes, partial(context.output, self), pictures.pixel)
+        annotations, size = recipes[0].boxes, recipes[0].view.size
+        is_last = annotations and number == len(planner.first.functions)
+        kept = sum(map(_own_bytes, results)) + (
+            annotations.mask_bytes(size) if annotations and is_last else 0
+        )
+        while True:
+            program = planner.program(number, recipes, results, copy.copy(draws), pictures.pixel)
+            try:
+                with context.scratch(*pictures.scratch_for(program), kept) as scratch:
+                    pictures.run(program, scratch)
+                    fields = annotations.fields(size) if annotations and is_last else {}
+                break
+            except UnusualJpeg as unusual:
+                for picture in filter(None, (segment.picture for segment in program.segments)):
+                    if picture.source is unusual.args[0]:
+                        picture.source, picture.may_reduce = PillowImage(picture.source.file), False
+        pictures.require_known_depths()
+        return tuple(results) if planner.views else results[0], annotations, fields
+
+
+def _record_of(sample: Any) -> dict[str, Any]:
+    if isinstance(sample, Mapping):
         if not ("path" in sample or "bytes" in sample or "image" in sample):
             raise KeyError(f"Load needs 'path', 'bytes' or 'image', but the record has {list(sample)}")
         return dict(sample)
-
-    def _read(self, record: dict[str, Any], boxes: Boxes | None, context: Context) -> NDArray[Any]:
-        began = perf_counter()
-        if record.get("bytes") is None:
-            watching.opens(record["path"])
-        if (file := encoded_in(record)) is None:
-            raise TypeError(f"the record's 'path' is {type(record['path']).__name__}, and no path")
-        record.pop("bytes", None)
-        try:
-            source = self._decoder.open(file)
-            context.spent("read", perf_counter() - began)
-            recipe = self._plan(0, (source.height, source.width), source.orientation, boxes, context)
-            out, levels = self._output(recipe, 0, context)
-            try:
-                self._decode(source, recipe, out, levels, context)
-            except UnusualJpeg:
-                self._decode(PillowImage(file), recipe, out, levels, context)
-            return out
-        finally:
-            file.close()
-
-    def _decode(
-        self,
-        source: Jpeg | PillowImage,
-        recipe: Recipe,
-        out: NDArray[Any],
-        levels: Levels | None,
-        context: Context,
-    ) -> None:
-        view = recipe.first_view
-        reduction = view.allowed_reduction() if source.can_reduce and not self._full_decode else 1
-        area = view.area_read(reduction)
-        size = source.buffer_bytes(reduction)
-        unseen = source.unseen_bytes() + recipe.scratch_bytes(size // 3)
-        with context.scratch(size, unseen, _own_bytes(out)) as buffer:
-            began = perf_counter()
-            pixels, outcome = self._decoder.decode(source, buffer, reduction, area, context)
-            decoded = perf_counter()
-            recipe.render(pixels, out, levels)
-            context.spent("decode", decoded - began)
-            context.spent("transform", perf_counter() - decoded)
-        self._decoder.require_known_depth(outcome, source.file.name, context)
-
-    def _redraw(self, image: Pixels, number: int, boxes: Boxes | None, context: Context) -> NDArray[Any]:
-        """Apply pass `number` to pixels that may be someone else's."""
-        height, width = image.shape[:2]
-        recipe = self._plan(number, (height, width), 1, boxes, context)
-        out, levels = self._output(recipe, number, context)
-        unseen, kept = recipe.scratch_bytes(height * width), _own_bytes(out)
-        with context.scratch(0, unseen, kept) if unseen or kept else nullcontext():
-            began = perf_counter()
-            recipe.render(Source(image), out, levels)
-            context.spent("transform", perf_counter() - began)
-        return out
-
-    def _plan(
-        self,
-        number: int,
-        size: tuple[int, int],
-        orientation: int,
-        boxes: Boxes | None,
-        context: Context,
-    ) -> Recipe:
-        recipe = Recipe(View.of(*size, orientation), boxes)
-        draws = context.draws() if self.is_random else Draws(0)
-        if boxes and number == 0:
-            boxes.start(size, recipe.view)
-        for op in self._passes[number]:
-            op.plan(recipe, draws)
-        recipe.shrink_intermediates(only_canvases=self._full_decode)
-        return recipe
-
-    def _output(self, recipe: Recipe, number: int, context: Context) -> tuple[NDArray[Any], Levels | None]:
-        size = recipe.view.size
-        if size[0] * size[1] > self._decoder.max_pixels:
-            raise ValueError(f"the ops would make this image {size[1]}x{size[0]}, past max_pixels")
-        if number < len(self._functions):
-            return np.empty((*size, 3), np.uint8), None
-        if self.levels:
-            return context.output(self, "image", (3, *size), np.float32), self.levels
-        return context.output(self, "image", (*size, 3), np.uint8), None
-
-    def _as_pixels(self, image: Any, subject: str, context: Context) -> Pixels:
-        if isinstance(image, Image.Image):
-            return self._decoder.converted(image, subject, context)
-        if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.size:
-            if image.shape[2:] == (3,) and image.flags.c_contiguous:
-                return image
-            channels = image[..., None] if image.ndim == 2 else image
-            if channels.ndim == 3 and channels.shape[2] in (1, 3):
-                return np.ascontiguousarray(np.broadcast_to(channels, (*channels.shape[:2], 3)))
-        found = (
-            f"{image.dtype} of shape {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__
-        )
-        raise TypeError(f"{subject} is {found}, but Load works on uint8 arrays of shape (height, width, 3)")
-
-
-class _OnPillow:
-    """A transform that ignores arrays acts on a Pillow image."""
-
-    def __init__(self, func: Callable[[Any], Any]) -> None:
-        self.func = func
-
-    def __call__(self, image: Pixels) -> Any:
-        return self.func(Image.fromarray(image))
+    if isinstance(sample, (str, os.PathLike)):
+        return {"path": os.fspath(sample)}
+    if isinstance(sample, (bytes, bytearray, memoryview, np.ndarray, Image.Image)):
+        return {"image" if isinstance(sample, (np.ndarray, Image.Image)) else "bytes": sample}
+    raise TypeError(
+        f"Load takes a path, bytes, an image, or a dict with 'path', 'bytes' or 'image', not {type(sample)}"
+    )
 
 
 def _own_bytes(out: NDArray[Any]) -> int:

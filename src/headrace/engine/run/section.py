@@ -44,6 +44,8 @@ class SectionRun:
         self._lock = scheduler.budget.lock
         self.threads: dict[Watched, threading.Thread] = {}
         self._inline_worker: Worker | None = None
+        # The latest job to be delivered. It holds no samples any more.
+        self.latest: Job | None = None
         self._waited = 0.0
         self._stalls: dict[Watched, tuple[object, float]] = {}
 
@@ -72,6 +74,7 @@ class SectionRun:
     def outputs(self) -> Iterator[tuple[int, int, Any]]:
         """Each result with its position, and the position that a resumed pipeline would start at."""
         while job := self._take():
+            self.latest = job if self._inline_worker else None
             try:
                 if job.work.ending or job.is_discarded:
                     self.scheduler.planner.took(job.work, job.batch is REJECTED)

@@ -22,8 +22,7 @@ from headrace.vision.decode.indexed import decode_part
 from headrace.vision.decode.jpeg import Jpeg, UnusualJpeg
 from headrace.vision.decode.pillow import PillowImage
 from headrace.vision.ops.arguments import colour
-from headrace.vision.render.drawing import Source
-from headrace.vision.render.kernels.types import Area, Pixels
+from headrace.vision.render.kernels.types import Area, Pixels, Source
 
 MAX_PIXELS = 250_000_000
 _WIDE_SUFFIXES = ".png", ".tif", ".tiff", ".pgm", ".ppm", ".pnm", ".jp2"
@@ -53,12 +52,17 @@ class Decoder:
 
     def open(self, file: Encoded) -> Jpeg | PillowImage:
         source = open_image(file)
-        if source.height * source.width > self.max_pixels:
+        self.require_within_limit(source.height, source.width, file)
+        if isinstance(source, PillowImage) and source.drops_bands():
+            raise file.error('has bands that RGB has no room for. Pass channels="keep" to Load.')
+        return source
+
+    def require_within_limit(self, height: int, width: int, file: Encoded) -> None:
+        if height * width > self.max_pixels:
             raise file.error(
-                f"has {source.width}x{source.height} pixels, past the limit of {self.max_pixels:,}. "
+                f"has {width}x{height} pixels, past the limit of {self.max_pixels:,}. "
                 "If it is meant to, pass max_pixels= to Load."
             )
-        return source
 
     def decode(
         self, source: Jpeg | PillowImage, buffer: Pixels, reduction: int, area: Area, context: Context

@@ -10,8 +10,7 @@ from headrace.core.context import Context
 from headrace.vision.decode import entropy
 from headrace.vision.decode.index_store import Indexes
 from headrace.vision.decode.jpeg import NARROWEST_REDUCED, Jpeg, McuGrid
-from headrace.vision.render.drawing import Source
-from headrace.vision.render.kernels.types import Area, Pixels
+from headrace.vision.render.kernels.types import Area, Pixels, Source
 
 # Left, top, right and bottom.
 Mcus = tuple[int, int, int, int]

@@ -110,7 +110,9 @@ class Jpeg:
             decode()
         except ValueError as error:
             if _NO_SAMPLING in str(error):
-                raise (file.error("is cut off or damaged") if walk_fails(data) else UnusualJpeg()) from None
+                raise (
+                    file.error("is cut off or damaged") if walk_fails(data) else UnusualJpeg(self)
+                ) from None
             if damage := damage_behind(str(error), data, self._scan):
                 raise file.error(f"is cut off or damaged ({damage})") from None
             decode(strict=False)

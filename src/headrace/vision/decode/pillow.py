@@ -9,7 +9,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from numpy.typing import NDArray
+from PIL import Image, ImageMode, UnidentifiedImageError
 
 from headrace.vision.decode import png
 from headrace.vision.decode.conversion import STRIP_PIXELS, Conversion, Outcome, Unconvertible
@@ -23,6 +24,8 @@ _DECODER_BYTES = {"WEBP": 12, "AVIF": 12, "JPEG2000": 20, "JPEG": 12, "MPO": 12}
 # And that narrowing 16 bits takes for each band.
 _NARROWING_BYTES = 8
 _ORIENTATION, _ROWS_PER_STRIP, _TILE_LENGTH = 274, 278, 323
+_BITS, _SAMPLES, _EXTRA_SAMPLES, _SAMPLE_FORMAT = 258, 277, 338, 339
+_UNSPECIFIED, _SIGNED = 0, 2
 
 
 class PillowImage:
@@ -53,14 +56,56 @@ class PillowImage:
         return 0 if self.format == "WEBP" else 3 * self.height * self.width
 
     def decode(self, buffer: Pixels, conversion: Conversion) -> tuple[Pixels, Outcome]:
-        image: Any = self._image
         shape = self.height, self.width, 3
+        with self._loaded() as image:
+            if image.mode == "I" and image.format not in ("PNG", "PPM"):
+                raise ValueError('signed and 32-bit values have no one scale; pass channels="keep" to Load')
+            pixels = (
+                np.empty(shape, np.uint8)
+                if self.format == "WEBP"
+                else buffer[: 3 * image.height * image.width]
+            )
+            return (pixels := pixels.reshape(shape)), conversion.write(image, self.depth, pixels)
+
+    def values(self, as_colours: bool) -> NDArray[Any]:
+        """Every band as it is stored, on the last axis. A palette gives its colours, or else its numbers."""
+        with self._loaded() as image:
+            values = values_of(image, as_colours)
+            if self.depth and self.depth.low_bytes:
+                values = values.astype(np.uint16) << 8 | self.depth.low_bytes()
+            return values.astype(self.pixel.base, copy=False) if as_colours else values
+
+    @property
+    def pixel(self) -> np.dtype[Any]:
+        """The type and the bands of `values`, as colours."""
+        mode = ImageMode.getmode(_mode_for(self._image, as_colours=True))
+        is_wide = self.depth and (self.depth.low_bytes or self.format in ("PNG", "PPM"))
+        return np.dtype((np.dtype("u2" if is_wide else mode.typestr).newbyteorder("="), (len(mode.bands),)))
+
+    def drops_bands(self) -> bool:
+        """Whether a TIFF has bands that are neither colours nor alpha."""
+        tags = getattr(self._image, "tag_v2", {}) if self.format == "TIFF" else {}
+        return _UNSPECIFIED in tags.get(_EXTRA_SAMPLES, ()) or tags.get(_SAMPLES, 1) > Image.getmodebands(
+            self.mode
+        )
+
+    def has_more_bands(self) -> bool:
+        """Whether `values` would not give all of a TIFF as it is."""
+        tiff: Any = self._image
+        is_exact = (
+            self.mode in ("L", "I;16", "I;16B", "F", "P", "1", "RGB", "RGBA", "LA") and not tiff.is_animated
+        )
+        is_wide = max(tiff.tag_v2.get(_BITS, (1,))) > 8 * self.pixel.base.itemsize
+        return self.drops_bands() or is_wide or not is_exact or _SIGNED in tiff.tag_v2.get(_SAMPLE_FORMAT, ())
+
+    @contextmanager
+    def _loaded(self) -> Iterator[Image.Image]:
+        image: Any = self._image
         with self._naming_the_file():
             try:
                 if self.format == "WEBP":
-                    frame, pixels = _first_frame(image), np.empty(shape, np.uint8)
-                    return pixels, conversion.write(frame, None, pixels)
-                pixels = buffer[: self.buffer_bytes(1)].reshape(shape)
+                    yield _first_frame(image)
+                    return
                 if self.format == "PNG":
                     png.require_sound(self.file)
                 read = getattr(image, "load_read", lambda size: image.fp.read(size))
@@ -68,9 +113,7 @@ class PillowImage:
                 image.load()
                 if image.size != (self.width, self.height):
                     raise ValueError(f"its header says {self.width}x{self.height}, but it is {image.size}")
-                if image.mode == "I" and image.format not in ("PNG", "PPM"):
-                    raise ValueError("signed and 32-bit values have no one scale; use a function of your own")
-                return pixels, conversion.write(image, self.depth, pixels)
+                yield image
             finally:
                 vars(image).pop("load_read", None)
                 image.close()
@@ -99,8 +142,11 @@ class PillowImage:
             yield
         except UnidentifiedImageError:
             start = bytes(self.file.data[:16])
+            advice = '. For a TIFF of many bands, pass channels="keep" to Load.' * start.startswith(
+                (b"II", b"MM")
+            )
             raise self.file.error(
-                f"is no image, or its header is damaged: it starts with {start!r}"
+                f"is no image, or its header is damaged: it starts with {start!r}{advice}"
             ) from None
         except Image.DecompressionBombError as error:
             raise self.file.error(f"is past Pillow's pixel limit, Image.MAX_IMAGE_PIXELS ({error})") from None
@@ -112,6 +158,20 @@ class PillowImage:
             raise self.file.error(f"is cut off, damaged or unsupported ({error})") from error
         finally:
             self.file.raise_storage_failure()
+
+
+def values_of(image: Image.Image, as_colours: bool) -> NDArray[Any]:
+    if image.mode == "1" and not as_colours:
+        return np.asarray(image.convert("L"))[..., None] & 1
+    mode = _mode_for(image, as_colours)
+    values: NDArray[Any] = np.asarray(image if mode == image.mode else image.convert(mode))
+    return np.asarray(values, values.dtype.newbyteorder("=")).reshape(image.height, image.width, -1)
+
+
+def _mode_for(image: Image.Image, as_colours: bool) -> str:
+    if image.mode in ("P", "PA") and as_colours:
+        return "RGBA" if image.has_transparency_data else "RGB"
+    return {"1": "L", "RGBX": "RGB", "YCbCr": "RGB"}.get(image.mode, image.mode)
 
 
 def _first_frame(webp: Any) -> Image.Image:

@@ -9,6 +9,7 @@ except ImportError:
     key_of = xxhash.xxh3_128_digest
 else:
     AVAILABLE = True
-    load, key_of = _native.load, _native.key_of  # type: ignore[assignment]
+    load, sizes = _native.load, _native.sizes
+    key_of = _native.key_of  # type: ignore[assignment]
 
-__all__ = ["AVAILABLE", "key_of", "load"]
+__all__ = ["AVAILABLE", "key_of", "load", "sizes"]

@@ -1,17 +1,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from numpy.typing import NDArray
-
-from headrace.vision.ops.basic import NativeOp
-from headrace.vision.render.kernels.types import Levels, Pixels
+from headrace.vision.render.kernels.types import Pixels
 
 def load(
-    ops_levels_max_pixels_full_decode: tuple[tuple[NativeOp, ...], Levels | None, int, bool],
     inputs: tuple[Any, ...],
-    epoch_key_positions_stage_attempt: tuple[int, tuple[int, ...], int, int],
-    batch: NDArray[Any],
-    rows: tuple[int, ...],
+    plan: tuple[Any, ...] | list[Any],
+    max_pixels_full_decode_ignores_exif: tuple[int, bool, bool],
     scratch: Pixels,
     notes: memoryview | bytes,
     find_stored: Callable[[int, bytes], bytes | None] | None,
@@ -22,4 +17,5 @@ def load(
     With the largest file's size, and the seconds of reading, finding indexes, decoding and transforming.
     """
 
+def sizes(inputs: tuple[Any, ...], /) -> list[tuple[int, int] | None]: ...
 def key_of(file: bytes | bytearray, /) -> bytes: ...

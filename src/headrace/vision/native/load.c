@@ -2,6 +2,7 @@
 #define _POSIX_C_SOURCE 200809L
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -34,14 +35,36 @@ static int read_all(int file, uint8_t *into, size_t size) {
 }
 
 /* Only a plain file is opened, since opening a pipe would end its writer's wait. */
+static int open_plain(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode) ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
+}
+
+/* Ten bytes from that place on. */
+static int peek(const Sample *sample, int descriptor, size_t at, uint8_t *bytes) {
+    if (sample->path) return pread(descriptor, bytes, 10, (off_t)at) == 10;
+    return at + 10 <= sample->file.size && memcpy(bytes, sample->file.bytes + at, 10);
+}
+
+int size_of(const Sample *sample, int *height, int *width) {
+    int descriptor = sample->path ? open_plain(sample->path) : -1, is_found = 0;
+    uint8_t p[10];
+    for (size_t at = 0; !is_found && peek(sample, descriptor, at, p) && p[0] == 0xFF && p[1] != 0xDA;) {
+        is_found = p[1] == 0xC0 || p[1] == 0xC1;
+        *height = p[5] << 8 | p[6], *width = p[7] << 8 | p[8];
+        at += p[1] == 0xD8 ? 2 : 2 + (size_t)(p[2] << 8 | p[3]);
+    }
+    if (descriptor >= 0) close(descriptor);
+    return is_found && *height && *width ? 0 : -1;
+}
+
 static int read_file(Load *load, const char *path, Bytes *file) {
     const Bytes room = load->scratch;
-    struct stat status;
-    if (stat(path, &status) < 0 || !S_ISREG(status.st_mode)) return -1;
-    if ((size_t)status.st_size > load->largest_file) load->largest_file = (size_t)status.st_size;
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    struct stat status = {0};
+    int descriptor = open_plain(path);
     if (descriptor < 0) return -1;
     int failed = fstat(descriptor, &status) < 0 || (uint64_t)status.st_size > room.size / 2;
+    if ((size_t)status.st_size > load->largest_file) load->largest_file = (size_t)status.st_size;
     *file = (Bytes){room.bytes, (size_t)status.st_size};
     failed = failed || read_all(descriptor, file->bytes, file->size) < 0;
     close(descriptor);
@@ -54,8 +77,9 @@ static int plan(const Load *load, const Sample *sample, int height, int width, V
     return view->height == sample->out.height && view->width == sample->out.width ? 0 : -1;
 }
 
-static int draw(Load *load, const Image *image, const View *view, const Sample *sample) {
-    int status = headrace_resample(image, &view->y, &view->x, view->filter, &sample->out);
+static int draw(Load *load, const Image *image, Window area, const View *view, const Sample *sample) {
+    int status = sample->calls ? headrace_run(sample->calls, sample->call_count, image, area.top, area.left)
+                               : headrace_resample(image, &view->y, &view->x, view->filter, &sample->out);
     spent(load, TRANSFORMING);
     return status;
 }
@@ -83,23 +107,25 @@ static int decode(Load *load, Sample *sample, Jpeg *jpeg, Bytes file, int reduct
 }
 
 static int load_jpeg(Load *load, Sample *sample, Jpeg *jpeg, Bytes file) {
-    View view;
-    if ((double)jpeg->height * jpeg->width > load->max_pixels || may_be_turned(jpeg)) return -1;
-    if (plan(load, sample, jpeg->height, jpeg->width, &view) < 0) return -1;
-    Window area = {view.x.origin = view.x.low, view.y.origin = view.y.low, view.x.high, view.y.high};
+    View view = {.reduction = sample->reduction};
+    Window area = sample->area;
+    if ((double)jpeg->height * jpeg->width > load->max_pixels || (!load->ignores_exif && may_be_turned(jpeg))) return -1;
+    if (sample->calls ? jpeg->height != sample->height || jpeg->width != sample->width : plan(load, sample, jpeg->height, jpeg->width, &view) < 0)
+        return -1;
+    if (!sample->calls) area = (Window){view.x.origin = view.x.low, view.y.origin = view.y.low, view.x.high, view.y.high};
     int height = area.bottom - area.top, width = area.right - area.left;
     /* The decoder allocates as much as the file again. The scratch pays for that by staying untouched. */
-    double unseen = (double)file.size + DECODER_BYTES + COLUMN_BYTES * width * view.reduction;
+    double unseen = (double)file.size + DECODER_BYTES + (double)COLUMN_BYTES * width * view.reduction;
     if ((double)file.size + 3.0 * height * width + unseen > load->scratch.size) return -1;
     Image image = {load->scratch.bytes + (sample->path ? file.size : 0), height, width, 3 * (ptrdiff_t)width};
-    return decode(load, sample, jpeg, file, view.reduction, area, image.pixels) < 0 ? -1 : draw(load, &image, &view, sample);
+    return decode(load, sample, jpeg, file, view.reduction, area, image.pixels) < 0 ? -1 : draw(load, &image, area, &view, sample);
 }
 
 static int load_one(Load *load, Sample *sample) {
     if (sample->image.pixels) {
         View view;
-        if (plan(load, sample, sample->image.height, sample->image.width, &view) < 0) return -1;
-        return draw(load, &sample->image, &view, sample);
+        if (!sample->calls && plan(load, sample, sample->image.height, sample->image.width, &view) < 0) return -1;
+        return draw(load, &sample->image, (Window){0}, &view, sample);
     }
     Bytes file = sample->file;
     if (file.size > load->largest_file) load->largest_file = file.size;

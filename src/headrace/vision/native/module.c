@@ -1,6 +1,5 @@
 /* The Python face of the native load: takes hold of a task's inputs, then lets go of the GIL once. */
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "../render/kernels/arguments.h"
 
 #include <string.h>
 
@@ -14,17 +13,19 @@ typedef struct {
     Load load;
     PyObject *find;
     Sample *samples;
+    Py_buffer *views;
+    Py_ssize_t count;
     PyThreadState *thread;
-} Call;
+} Task;
 
 static int find_stored(const Load *load, const Sample *sample, Bytes file, Bytes *index) {
-    Call *call = (Call *)load;
-    PyEval_RestoreThread(call->thread);
-    PyObject *found = PyErr_Occurred() ? NULL : PyObject_CallFunction(call->find, "ny#", sample - call->samples, file.bytes, file.size);
+    Task *task = (Task *)load;
+    PyEval_RestoreThread(task->thread);
+    PyObject *found = PyErr_Occurred() ? NULL : PyObject_CallFunction(task->find, "ny#", sample - task->samples, file.bytes, file.size);
     if (found && PyBytes_Check(found) && (index->bytes = malloc((index->size = (size_t)PyBytes_GET_SIZE(found)) + 1)))
         memcpy(index->bytes, PyBytes_AS_STRING(found), index->size);
     Py_XDECREF(found);
-    call->thread = PyEval_SaveThread();
+    task->thread = PyEval_SaveThread();
     return index->bytes ? 0 : -1;
 }
 
@@ -50,7 +51,7 @@ static int get_row(const Py_buffer *column, PyObject *number, const Output *leve
         *out = *levels, out->height = (int)shape[2], out->width = (int)shape[3];
         for (int c = 0; c < 3; c++) out->planes[c] = (float *)start + (bgr ? 2 - c : c) * shape[2] * shape[3];
     } else {
-        *out = (Output){.height = (int)shape[1], .width = (int)shape[2], .bytes = (uint8_t *)start};
+        *out = (Output){.height = (int)shape[1], .width = (int)shape[2], .bytes = (uint8_t *)start, .stride = 3 * shape[2]};
     }
     return 0;
 }
@@ -61,14 +62,96 @@ static void get_input(PyObject *input, Py_buffer *view, Sample *sample) {
     if (PyUnicode_Check(input)) {
         if (PyUnicode_FSConverter(input, &name) && PyObject_GetBuffer(name, view, PyBUF_SIMPLE) == 0) sample->path = view->buf;
         Py_XDECREF(name);
-    } else if (input != Py_None && PyObject_GetBuffer(input, view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) == 0) {
-        Py_ssize_t *shape = view->shape;
-        if (PyBytes_Check(input))
-            sample->file = (Bytes){view->buf, (size_t)view->len};
-        else if (view->ndim == 3 && is_side(shape[0]) && is_side(shape[1]) && shape[2] == 3 && !strcmp(view->format, "B"))
-            sample->image = (Image){view->buf, (int)shape[0], (int)shape[1], 3 * shape[1]};
+    } else if (PyBytes_Check(input)) {
+        sample->file = (Bytes){(uint8_t *)PyBytes_AS_STRING(input), (size_t)PyBytes_GET_SIZE(input)};
+    } else if (input != Py_None) {
+        get_image(input, view, &sample->image);
     }
     PyErr_Clear();
+}
+
+/* The caller releases the task, whatever the result. */
+static int get_inputs(PyObject *inputs, Task *task) {
+    task->samples = PyMem_Calloc(PyTuple_GET_SIZE(inputs), sizeof(Sample));
+    task->views = PyMem_Calloc(PyTuple_GET_SIZE(inputs), sizeof(Py_buffer));
+    if (!task->samples || !task->views) return PyErr_NoMemory(), -1;
+    for (; task->count < PyTuple_GET_SIZE(inputs); task->count++)
+        get_input(PyTuple_GET_ITEM(inputs, task->count), task->views + task->count, task->samples + task->count);
+    return 0;
+}
+
+/* A list of what that gives for each sample, unless an exception is set. */
+static PyObject *release(Task *task, PyObject *(*result_of)(const Sample *)) {
+    PyObject *results = PyErr_Occurred() ? NULL : PyList_New(task->count);
+    for (Py_ssize_t i = 0; i < task->count; i++) {
+        PyObject *result = results ? result_of(task->samples + i) : NULL;
+        if (result)
+            PyList_SET_ITEM(results, i, result);
+        else
+            Py_CLEAR(results);
+        free(task->samples[i].index.bytes);
+        PyBuffer_Release(task->views + i);
+    }
+    PyMem_Free(task->samples), PyMem_Free(task->views);
+    return results;
+}
+
+static PyObject *size_found(const Sample *sample) {
+    return sample->is_loaded ? Py_BuildValue("ii", sample->height, sample->width) : Py_NewRef(Py_None);
+}
+
+static PyObject *sizes(PyObject *self, PyObject *args) {
+    Task task = {0};
+    PyObject *inputs;
+    if (PyArg_ParseTuple(args, "O!", &PyTuple_Type, &inputs) && get_inputs(inputs, &task) == 0) {
+        Py_BEGIN_ALLOW_THREADS
+        for (Sample *sample = task.samples; sample < task.samples + task.count; sample++) {
+            sample->height = sample->image.height, sample->width = sample->image.width;
+            sample->is_loaded = sample->image.pixels || size_of(sample, &sample->height, &sample->width) == 0;
+        }
+        Py_END_ALLOW_THREADS
+    }
+    return release(&task, size_found);
+}
+
+/* For ops that are planned here: they, the levels, the keys' parts, the batch and its rows. */
+static int get_fixed_plan(PyObject *plan, Task *task, Op *ops, Py_buffer *column) {
+    PyObject *steps, *given, *positions, *batch, *rows;
+    unsigned long long epoch_key, stage, attempt;
+    Output levels = {0};
+    float *s = levels.scale, *b = levels.bias;
+    int bgr = 0;
+    if (!PyArg_ParseTuple(plan, "O!O(KO!KK)OO!", &PyTuple_Type, &steps, &given, &epoch_key, &PyTuple_Type, &positions, &stage, &attempt,
+                          &batch, &PyTuple_Type, &rows) ||
+        PyTuple_GET_SIZE(positions) != task->count || PyTuple_GET_SIZE(rows) != task->count || get_ops(steps, ops) < 0 ||
+        (given != Py_None && !PyArg_Parse(given, "((fff)(fff)p)", s, s + 1, s + 2, b, b + 1, b + 2, &bgr)) ||
+        PyObject_GetBuffer(batch, column, PyBUF_WRITABLE | PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) < 0)
+        return -1;
+    task->load.ops = ops, task->load.op_count = (size_t)PyTuple_GET_SIZE(steps);
+    for (Py_ssize_t i = 0; i < task->count; i++) {
+        Sample *sample = task->samples + i;
+        uint64_t position = PyLong_AsUnsignedLongLongMask(PyTuple_GET_ITEM(positions, i));
+        sample->key = key_with(key_with(key_with(epoch_key, position), stage), attempt);
+        if (PyErr_Occurred() || get_row(column, PyTuple_GET_ITEM(rows, i), given == Py_None ? NULL : &levels, bgr, &sample->out) < 0) return -1;
+    }
+    return 0;
+}
+
+/* For ops that Python has planned: each sample's size, reduction, area, calls and arrays. */
+static int get_plans(PyObject *plans, Task *task, Program *programs) {
+    if (!programs || PyList_GET_SIZE(plans) != task->count) return -1;
+    for (Py_ssize_t i = 0; i < task->count; i++) {
+        Sample *sample = task->samples + i;
+        Window *area = &sample->area;
+        PyObject *calls, *arrays;
+        if (!PyArg_Parse(PyList_GET_ITEM(plans, i), "((ii)i(iiii)OO)", &sample->height, &sample->width, &sample->reduction, &area->top,
+                         &area->bottom, &area->left, &area->right, &calls, &arrays) ||
+            area->top < 0 || area->left < 0 || !is_side((Py_ssize_t)area->bottom - area->top) || !is_side((Py_ssize_t)area->right - area->left) ||
+            get_program(calls, arrays, programs + i) < 0)
+            return -1;
+        sample->calls = programs[i].calls, sample->call_count = programs[i].count;
+    }
+    return 0;
 }
 
 static PyObject *outcome_of(const Sample *sample) {
@@ -77,55 +160,28 @@ static PyObject *outcome_of(const Sample *sample) {
 }
 
 static PyObject *load(PyObject *self, PyObject *args) {
-    Call call = {0};
-    Load *load = &call.load;
+    Task task = {0};
+    Load *load = &task.load;
     Op ops[MOST_OPS];
-    Output levels = {0};
-    PyObject *steps, *given_levels, *inputs, *positions, *rows, *batch;
+    PyObject *inputs, *plan;
     Py_buffer column = {0}, scratch, notes;
-    unsigned long long epoch_key, stage, attempt;
-    int bgr = 0;
-    if (!PyArg_ParseTuple(args, "(O!Odp)O!(KO!KK)OO!w*y*O", &PyTuple_Type, &steps, &given_levels, &load->max_pixels,
-                          &load->full_decode, &PyTuple_Type, &inputs, &epoch_key, &PyTuple_Type, &positions, &stage, &attempt,
-                          &batch, &PyTuple_Type, &rows, &scratch, &notes, &call.find))
+    if (!PyArg_ParseTuple(args, "O!O(dpp)w*y*O", &PyTuple_Type, &inputs, &plan, &load->max_pixels, &load->full_decode, &load->ignores_exif,
+                          &scratch, &notes, &task.find))
         return NULL;
-    Py_ssize_t count = PyTuple_GET_SIZE(inputs);
-    Sample *samples = call.samples = PyMem_Calloc(count, sizeof *samples);
-    Py_buffer *views = PyMem_Calloc(count, sizeof *views);
-    float *s = levels.scale, *b = levels.bias;
-    int is_ready = samples && views && PyTuple_GET_SIZE(positions) == count && PyTuple_GET_SIZE(rows) == count &&
-                   get_ops(steps, ops) == 0 &&
-                   (given_levels == Py_None || PyArg_Parse(given_levels, "((fff)(fff)p)", s, s + 1, s + 2, b, b + 1, b + 2, &bgr)) &&
-                   PyObject_GetBuffer(batch, &column, PyBUF_WRITABLE | PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) == 0;
-    for (Py_ssize_t i = 0; is_ready && i < count; i++) {
-        get_input(PyTuple_GET_ITEM(inputs, i), views + i, samples + i);
-        uint64_t position = PyLong_AsUnsignedLongLongMask(PyTuple_GET_ITEM(positions, i));
-        samples[i].key = key_with(key_with(key_with(epoch_key, position), stage), attempt);
-        is_ready = !PyErr_Occurred() &&
-                   get_row(&column, PyTuple_GET_ITEM(rows, i), given_levels == Py_None ? NULL : &levels, bgr, &samples[i].out) == 0;
-    }
-    if (is_ready) {
-        load->ops = ops, load->op_count = (size_t)PyTuple_GET_SIZE(steps);
+    Program *programs = PyList_Check(plan) ? PyMem_Calloc(PyTuple_GET_SIZE(inputs), sizeof(Program)) : NULL;
+    if (get_inputs(inputs, &task) == 0 && (PyList_Check(plan) ? get_plans(plan, &task, programs) : get_fixed_plan(plan, &task, ops, &column)) == 0) {
         load->scratch = (Bytes){scratch.buf, (size_t)scratch.len}, load->notes = (Bytes){notes.buf, (size_t)notes.len};
-        load->find_stored = call.find == Py_None ? NULL : find_stored;
-        call.thread = PyEval_SaveThread();
-        load_all(load, samples, (size_t)count);
-        PyEval_RestoreThread(call.thread);
+        load->find_stored = task.find == Py_None ? NULL : find_stored;
+        task.thread = PyEval_SaveThread();
+        load_all(load, task.samples, (size_t)task.count);
+        PyEval_RestoreThread(task.thread);
     } else if (!PyErr_Occurred()) {
-        PyErr_SetString(PyExc_ValueError, "the ops, the rows and the batch do not agree");
+        refuse("the plan does not fit the inputs");
     }
-    PyObject *outcomes = PyErr_Occurred() ? NULL : PyList_New(count);
-    for (Py_ssize_t i = 0; samples && views && i < count; i++) {
-        PyObject *outcome = outcomes ? outcome_of(samples + i) : NULL;
-        if (outcome)
-            PyList_SET_ITEM(outcomes, i, outcome);
-        else
-            Py_CLEAR(outcomes);
-        free(samples[i].index.bytes);
-        PyBuffer_Release(views + i);
-    }
-    PyMem_Free(samples), PyMem_Free(views);
+    for (Py_ssize_t i = 0; programs && i < task.count; i++) release_program(programs + i);
+    PyMem_Free(programs);
     PyBuffer_Release(&column), PyBuffer_Release(&scratch), PyBuffer_Release(&notes);
+    PyObject *outcomes = release(&task, outcome_of);
     double *t = load->seconds;
     return outcomes ? Py_BuildValue("Nn(dddd)", outcomes, load->largest_file, t[READING], t[INDEXING], t[DECODING], t[TRANSFORMING]) : NULL;
 }
@@ -141,6 +197,7 @@ static PyObject *key_of(PyObject *self, PyObject *args) {
 
 static PyMethodDef METHODS[] = {
     {"load", load, METH_VARARGS, NULL},
+    {"sizes", sizes, METH_VARARGS, NULL},
     {"key_of", key_of, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
@@ -151,5 +208,6 @@ PyMODINIT_FUNC PyInit__native(void) {
 #ifdef HAVE_AVX2
     headrace_use_avx2 = __builtin_cpu_supports("avx2");
 #endif
+    headrace_prepare_noise();
     return PyModule_Create(&MODULE);
 }

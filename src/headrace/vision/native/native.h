@@ -38,6 +38,11 @@ typedef struct {
     Image image;
     uint64_t key;
     Output out;
+    /* Or else what Python has planned for an image of that size. */
+    const Call *calls;
+    size_t call_count;
+    int height, width, reduction;
+    Window area;
     /* The results. `index` is one that had to be made. */
     int is_loaded;
     uint8_t content[KEY_BYTES];
@@ -50,7 +55,7 @@ typedef struct Load {
     const Op *ops;
     size_t op_count;
     double max_pixels;
-    int full_decode;
+    int full_decode, ignores_exif;
     Bytes scratch, notes;
     /* If given, it is asked for an index before the notes are. */
     int (*find_stored)(const struct Load *, const Sample *, Bytes file, Bytes *index);
@@ -58,6 +63,8 @@ typedef struct Load {
     size_t largest_file;
 } Load;
 
+/* Finds a JPEG's height and width, and reads no more of a file than that takes. */
+int size_of(const Sample *sample, int *height, int *width);
 void load_all(Load *load, Sample *samples, size_t count);
 
 #endif

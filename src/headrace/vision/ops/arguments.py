@@ -57,6 +57,13 @@ def channels(name: str, value: Any) -> tuple[float, ...]:
     return tuple(map(float, channels))
 
 
+def bands(name: str, value: Any) -> tuple[float, ...]:
+    values = (value,) if isinstance(value, Real) else tuple(value) if hasattr(value, "__iter__") else ()
+    if not _numbers(values, len(values)):
+        raise TypeError(f"{name} must be one number, or one for each band, not {value!r}")
+    return tuple(map(float, values))
+
+
 def number(name: str, value: Any, low: float, high: float, kind: str = "a number") -> float:
     if isinstance(value, bool) or not _numbers([value], 1) or not low <= value <= high:
         raise ValueError(f"{name} must be {kind} from {low:g} to {high:g}, not {value!r}")

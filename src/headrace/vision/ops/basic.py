@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import NamedTuple, NoReturn
 
+from headrace.core.context import current
 from headrace.core.described import Described
-from headrace.core.keys import Draws
+from headrace.core.errors import whole_number
+from headrace.core.keys import Draws, derive
 from headrace.vision.ops import arguments
 from headrace.vision.ops.arguments import Range, Size
-from headrace.vision.render.kernels.types import BRIGHTNESS, CONTRAST, HUE, SATURATION, Levels
 from headrace.vision.render.recipe import Recipe
-from headrace.vision.render.steps import Adjustment, Rotation
 
 RESIZE, RESIZE_SHORT_SIDE, CENTER_CROP, RANDOM_CROP, RANDOM_RESIZED_CROP, FLIP, FLIP_VERTICAL = range(7)
 
@@ -33,6 +33,11 @@ class NativeOp(NamedTuple):
 class Op(Described, ABC):
     # Only for an op that native code plans exactly as `plan` does.
     native: NativeOp | None = None
+    # How many further images it takes, and the ops that it holds.
+    partners = 0
+    inner: Sequence[Op] = ()
+    # Whether it must stand at Load's end, and whether it works only on 8-bit RGB.
+    is_final = needs_rgb = False
 
     @abstractmethod
     def plan(self, recipe: Recipe, draws: Draws) -> None:
@@ -43,48 +48,79 @@ class Op(Described, ABC):
         raise TypeError(f"{name} works inside Load: write .map(vision.Load({name}(...)))")
 
 
-class Resize(Op):
-    """To a short side of `size`, or to exactly (height, width). Downscaling is antialiased."""
+class PerBatch(Described):
+    """For `Resize`: one of these sizes, drawn once for each batch. A number stands for a square."""
 
-    def __init__(self, size: Size, filter: str = "bilinear") -> None:
-        self._size = arguments.size(size)
-        self._keeps_aspect = isinstance(size, Real)
+    def __init__(self, sizes: Iterable[Size]) -> None:
+        self._sizes = [arguments.size(size) for size in sizes]
+        if not self._sizes:
+            raise ValueError("PerBatch needs at least one size")
+
+    def draw(self) -> tuple[int, int]:
+        context = current()
+        first = context.position if context.batch_position is None else context.batch_position
+        key = derive(context.seed, context.epoch, first, context.stage_number)
+        return self._sizes[Draws(key).below(len(self._sizes))]
+
+
+class Resize(Op):
+    """To a short side of `size`, or to exactly (height, width). Downscaling is antialiased.
+
+    With a short side, the long one is `max_size` at most.
+    """
+
+    def __init__(self, size: Size | PerBatch, filter: str = "bilinear", max_size: int | None = None) -> None:
+        self._size = size if isinstance(size, PerBatch) else arguments.size(size)
+        self._keeps_aspect, self.is_random = isinstance(size, Real), isinstance(size, PerBatch)
         self._filter = arguments.filter_number(filter)
-        self.native = NativeOp(RESIZE_SHORT_SIDE if self._keeps_aspect else RESIZE, self._size, self._filter)
+        if max_size is not None and not isinstance(size, Real):
+            raise ValueError("max_size limits the long side where size is the short one, and so a number")
+        self._longest = None if max_size is None else whole_number("max_size", max_size, 1)
+        if isinstance(self._size, tuple) and not self._longest:
+            self.native = NativeOp(
+                RESIZE_SHORT_SIDE if self._keeps_aspect else RESIZE, self._size, self._filter
+            )
 
     def plan(self, recipe: Recipe, draws: Draws) -> None:
-        size = self._size
+        rows, columns = self._size.draw() if isinstance(self._size, PerBatch) else self._size
         if self._keeps_aspect:
             height, width = recipe.view.size
-            size = size[0] * height // min(height, width), size[0] * width // min(height, width)
-        recipe.resize(*size, self._filter)
+            rows, columns = rows * height // min(height, width), rows * width // min(height, width)
+        if self._longest and (longer := max(rows, columns)) > self._longest:
+            rows, columns = (max(side * self._longest // longer, 1) for side in (rows, columns))
+        recipe.resize(rows, columns, self._filter)
 
 
 class _Crop(Op):
-    def __init__(self, size: Size) -> None:
-        self._size = arguments.size(size)
-        self.native = NativeOp(RANDOM_CROP if self.is_random else CENTER_CROP, self._size)
+    def __init__(self, size: Size, pad: bool = False, fill: Range = 0) -> None:
+        self._size, self._pads, self._fill = arguments.size(size), pad, arguments.colour(fill)
+        self.native = None if pad else NativeOp(RANDOM_CROP if self.is_random else CENTER_CROP, self._size)
 
     def _spare(self, recipe: Recipe) -> tuple[int, int]:
+        """An image that is too small is padded on both sides, so that a crop may put it anywhere."""
         (height, width), (wanted_height, wanted_width) = recipe.view.size, self._size
-        if height < wanted_height or width < wanted_width:
+        rows, columns = max(wanted_height - height, 0), max(wanted_width - width, 0)
+        if (rows or columns) and not self._pads:
             raise ValueError(
                 f"{type(self).__name__} cannot take {wanted_height}x{wanted_width} (height x width) from an "
-                f"image of {height}x{width}. Put Resize({max(self._size)}) or larger before it."
+                f"image of {height}x{width}. Put Resize({max(self._size)}) or larger before it, "
+                "or pass pad=True."
             )
-        return height - wanted_height, width - wanted_width
+        recipe.pad(rows, columns, rows, columns, self._fill)
+        return abs(height - wanted_height), abs(width - wanted_width)
 
 
 class CenterCrop(_Crop):
-    """The middle `size` x `size` pixels, or (height, width)."""
+    """The middle `size` x `size` pixels, or (height, width). With `pad`, a smaller image gets a border."""
 
     def plan(self, recipe: Recipe, draws: Draws) -> None:
-        rows, columns = self._spare(recipe)
-        recipe.crop(round(rows / 2), round(columns / 2), *self._size)
+        spare = zip(recipe.view.size, self._size, self._spare(recipe), strict=True)
+        top, left = (round(extra / 2) if side >= wanted else -(-extra // 2) for side, wanted, extra in spare)
+        recipe.crop(top, left, *self._size)
 
 
 class RandomCrop(_Crop):
-    """`size` x `size` pixels, or (height, width), from anywhere."""
+    """`size` x `size` pixels, or (height, width), from anywhere. With `pad`, so lies a smaller image."""
 
     is_random = True
 
@@ -152,59 +188,4 @@ class Rotate(Op):
 
     def plan(self, recipe: Recipe, draws: Draws) -> None:
         if degrees := draws.uniform(*self._degrees):
-            recipe.rotate(Rotation(degrees))
-
-
-class ColorJitter(Op):
-    """Random brightness, contrast, saturation and hue, in random order, with torchvision's arguments."""
-
-    def __init__(
-        self, brightness: Range = 0, contrast: Range = 0, saturation: Range = 0, hue: Range = 0
-    ) -> None:
-        ranges = {
-            BRIGHTNESS: arguments.around("brightness", brightness, 1, 0, 1000),
-            CONTRAST: arguments.around("contrast", contrast, 1, 0, 1000),
-            SATURATION: arguments.around("saturation", saturation, 1, 0, 1000),
-            HUE: arguments.around("hue", hue, 0, -0.5, 0.5),
-        }
-        self._ranges = [
-            (kind, limits) for kind, limits in ranges.items() if limits != ((0, 0) if kind == HUE else (1, 1))
-        ]
-        self.is_random = len(self._ranges) > 1 or any(low != high for _, (low, high) in self._ranges)
-
-    def plan(self, recipe: Recipe, draws: Draws) -> None:
-        remaining = list(self._ranges)
-        while remaining:
-            kind, limits = remaining.pop(draws.below(len(remaining)))
-            recipe.add(Adjustment(kind, draws.uniform(*limits)))
-
-    @staticmethod
-    def ssd() -> ColorJitter:
-        """SSD's distortion: each change is made to half of the images, after they are resampled."""
-        return _SsdJitter(0.125, 0.5, 0.5, 18 / 255)
-
-
-class _SsdJitter(ColorJitter):
-    def plan(self, recipe: Recipe, draws: Draws) -> None:
-        remaining = [entry for entry in self._ranges if draws.uniform() < 0.5]
-        while remaining:
-            kind, limits = remaining.pop(draws.below(len(remaining)))
-            recipe.add_late(Adjustment(kind, draws.uniform(*limits)))
-
-
-class Normalize(Op):
-    """To float32 CHW: (pixel / 255 - mean) / std. `mean` and `std` are in RGB order, even with `bgr`."""
-
-    def __init__(
-        self, mean: Range = (0.485, 0.456, 0.406), std: Range = (0.229, 0.224, 0.225), bgr: bool = False
-    ) -> None:
-        means, stds = arguments.channels("mean", mean), arguments.channels("std", std)
-        if min(stds) <= 0:
-            raise ValueError(f"std must be positive, not {std!r}")
-        if max(means) > 1:
-            raise ValueError(f"mean and std are on a scale of 0 to 1: divide {mean!r} and {std!r} by 255")
-        bias = tuple(-mean / std for mean, std in zip(means, stds, strict=True))
-        self.levels = Levels(tuple(1 / (255 * std) for std in stds), bias, bool(bgr))
-
-    def plan(self, recipe: Recipe, draws: Draws) -> None:
-        """Load applies `levels` as it writes the result."""
+            recipe.rotate(degrees)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,10 +12,12 @@ from headrace.core.keys import Draws
 from headrace.vision.ops import arguments
 from headrace.vision.ops.arguments import Range, Size
 from headrace.vision.ops.basic import Op
+from headrace.vision.render import matrices
 from headrace.vision.render.recipe import Recipe
 from headrace.vision.targets.boxes import Corners
 
 _TRIES = 50
+_MOST_ELONGATED = 100
 
 
 class Expand(Op):
@@ -50,6 +53,75 @@ class Letterbox(Op):
         recipe.resize(height, width, self._filter)
         rows, columns = wanted_height - height, wanted_width - width
         recipe.pad(rows // 2, columns // 2, rows - rows // 2, columns - columns // 2, self._fill)
+
+
+class ScaleJitter(Op):
+    """Large-scale jitter: resize to fit `size` without distortion, times a factor drawn from `scale`."""
+
+    is_random = True
+
+    def __init__(self, size: Size, scale: Sequence[float] = (0.1, 2.0), filter: str = "bilinear") -> None:
+        self._size, self._filter = arguments.size(size), arguments.filter_number(filter)
+        self._scale = arguments.interval("scale", scale, 1e-3, 1e3)
+
+    def plan(self, recipe: Recipe, draws: Draws) -> None:
+        height, width = recipe.view.size
+        factor = min(self._size[0] / height, self._size[1] / width) * draws.uniform(*self._scale)
+        recipe.resize(max(int(height * factor), 1), max(int(width * factor), 1), self._filter)
+
+
+class Affine(Op):
+    """YOLO's warp onto an image of `size`: scaled, turned and sheared about the centre, and then moved.
+
+    `translate` is a share of `size`. `degrees` and `shear` are up to that many either way, or within a pair.
+    A box is left out if no more than `min_visible` of its area remains, if a side has `min_side` pixels or
+    fewer, or if one is a hundred times the other.
+    """
+
+    is_random = True
+
+    def __init__(
+        self,
+        size: Size,
+        translate: Range = 0.1,
+        scale: Range = (0.5, 1.5),
+        degrees: Range = 0,
+        shear: Range = 0,
+        fill: Range = 114,
+        filter: str = "bilinear",
+        min_visible: float = 0.1,
+        min_side: float = 2,
+    ) -> None:
+        self._size, self._fill = arguments.size(size), arguments.colour(fill)
+        self._translate = arguments.around("translate", translate, 0, -1, 1)
+        self._scale = arguments.around("scale", scale, 1, 1e-2, 100)
+        self._degrees = arguments.around("degrees", degrees, 0, -360, 360)
+        self._shear = arguments.around("shear", shear, 0, -44, 44)
+        self._filter = arguments.filter_number(filter)
+        self._min_visible = arguments.number("min_visible", min_visible, 0, 1)
+        self._min_side = arguments.number("min_side", min_side, 0, math.inf)
+
+    def plan(self, recipe: Recipe, draws: Draws) -> None:
+        scale, degrees = draws.uniform(*self._scale), draws.uniform(*self._degrees)
+        across, down = (draws.uniform(*self._shear) for _ in range(2))
+        y, x = (side * (0.5 + draws.uniform(*self._translate)) for side in self._size)
+        recipe.note("scale {:.2f}, {:.1f} degrees, shear {:.1f} and {:.1f}", scale, degrees, across, down)
+        recipe.note("centre to x={:.1f}, y={:.1f}", x, y)
+        height, width = recipe.view.size
+        matrix = scale, 0.0, -scale * width / 2, 0.0, scale, -scale * height / 2
+        matrix = matrices.then(matrix, matrices.rotation(-degrees, 0, 0))
+        matrix = matrices.then(
+            matrix, (1, math.tan(math.radians(across)), x, math.tan(math.radians(down)), 1, y)
+        )
+        before = recipe.boxes and recipe.boxes.snapshot()
+        recipe.project(matrix, self._size, self._filter, self._fill)
+        if recipe.boxes and before:
+            earlier, now = (
+                each[:, 2:] - each[:, :2] for each in (recipe.boxes.since(before), recipe.boxes.corners)
+            )
+            shorter, longer = np.minimum(*now.T), np.maximum(*now.T)
+            is_visible = shorter * longer > self._min_visible * scale**2 * earlier[:, 0] * earlier[:, 1]
+            recipe.boxes.keep(is_visible & (shorter > self._min_side) & (longer < _MOST_ELONGATED * shorter))
 
 
 class IoUCrop(Op):

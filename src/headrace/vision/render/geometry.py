@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 from headrace.vision.render.kernels.types import BILINEAR, NEAREST, SUPPORT, Area, Span
-from headrace.vision.render.steps import Adjustment
+
+if TYPE_CHECKING:
+    from headrace.vision.render.steps import Step
 
 # A reduced-scale decode still leaves at least this much downscaling to the antialiasing filter.
 _LEAST_REMAINING_SCALE = 1.5
@@ -58,6 +60,16 @@ class Axis:
             self.start, self.extent = self.start + offset * step, length * step
         self.size = length
 
+    def window(self, offset: float, length: float, size: int) -> None:
+        """Show that range of the present result, which need not be whole pixels, in `size` pixels."""
+        if offset % 1 == length % 1 == 0 and 0 <= offset <= self.size - length:
+            self.crop(int(offset), int(length))
+        else:
+            step = self.extent / self.size
+            self.start += (self.size - offset - length if self.flipped else offset) * step
+            self.extent = length * step
+        self.size = size
+
     def pad(self, before: int, after: int) -> tuple[float, float]:
         """Widen the window past what may be read. Returns what it covered."""
         start, end, step = self.start, self.start + self.extent, self.extent / self.size
@@ -78,13 +90,13 @@ class Axis:
         self.start, self.extent = self.start * factor, self.extent * factor
         self.low, self.high = math.floor(self.low * factor), math.ceil(self.high * factor - 1e-6)
 
-    def span(self, filter: int, reduction: int = 1, origin: int = 0) -> Span:
+    def span(self, filter: int, reduction: int = 1) -> Span:
         """In a source that is `reduction` times smaller, and narrowed to what the filter reads."""
         start, extent = self.start / reduction, self.extent / reduction
         reach = SUPPORT[filter] * max(extent / self.size, 1) + 1
         low = max(self.low // reduction, int(start - reach))
         high = min(-(-self.high // reduction), math.ceil(start + extent + reach))
-        return Span(start, extent, low, high, self.flipped, origin)
+        return Span(start, extent, low, high, self.flipped)
 
 
 class Border(NamedTuple):
@@ -106,7 +118,7 @@ class View:
     # The innermost comes first.
     borders: tuple[Border, ...] = ()
     # Made to the picture once it is resampled. They do not reach the borders.
-    adjustments: tuple[Adjustment, ...] = ()
+    adjustments: tuple[Step, ...] = ()
 
     @classmethod
     def of(cls, height: int, width: int, orientation: int = 1) -> View:
@@ -127,6 +139,10 @@ class View:
     @property
     def only_crops(self) -> bool:
         return self.y.untouched and self.x.untouched and not (self.y.flipped or self.x.flipped)
+
+    def copy(self) -> View:
+        y, x = (Axis(a.size, a.start, a.extent, a.low, a.high, a.flipped) for a in (self.y, self.x))
+        return View(y, x, self.transposed, self.filter, self.borders, self.adjustments)
 
     def crop(self, top: int, left: int, height: int, width: int) -> None:
         self.y.crop(top, height)
@@ -153,7 +169,8 @@ class View:
         rows, columns = self.within(self.borders)
         if rows.start == rows.stop or columns.start == columns.stop:
             return None
-        inner = View(replace(self.y), replace(self.x), self.transposed, self.filter)
+        inner = self.copy()
+        inner.borders = inner.adjustments = ()
         inner.crop(rows.start, columns.start, rows.stop - rows.start, columns.stop - columns.start)
         return inner
 

@@ -2,36 +2,43 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
-import numpy as np
+from headrace.vision.render import matrices
+from headrace.vision.render.kernels import types
+from headrace.vision.render.kernels.types import BILINEAR, Region
+from headrace.vision.render.program import Program
 
-from headrace.vision.render import kernels
-from headrace.vision.render.kernels.types import Matrix, Pixels
+
+class Step(NamedTuple):
+    """One kernel. Only a warp's result may have another `size`."""
+
+    kernel: int
+    numbers: tuple[float, ...]
+    size: tuple[int, int] | None = None
+
+    @property
+    def is_scale_free(self) -> bool:
+        """Whether it would do the same to a smaller image."""
+        return self.kernel in (types.ADJUST, types.HSV)
+
+    def apply(self, program: Program, image: Region) -> Region:
+        if self.is_scale_free:
+            program.add(self.kernel, None, image, *self.numbers)
+            return image
+        result = program.new(*(self.size or image[2:4]))
+        program.add(self.kernel, image, result, *self.numbers)
+        program.free(image)
+        return result
 
 
 @dataclass(frozen=True)
 class Rotation:
     degrees: float  # counter-clockwise
+    size = None
+    is_scale_free = True
 
-    def to_source(self, height: int, width: int) -> Matrix:
-        """Where each point of the result comes from."""
-        cos, sin = math.cos(math.radians(self.degrees)), math.sin(math.radians(self.degrees))
-        x, y = width / 2, height / 2
-        return cos, -sin, x - cos * x + sin * y, sin, cos, y - sin * x - cos * y
-
-    def apply(self, image: Pixels) -> Pixels:
-        rotated = np.empty_like(image)
-        kernels.warp(image, self.to_source(*image.shape[:2]), rotated)
-        return rotated
-
-
-@dataclass(frozen=True)
-class Adjustment:
-    kind: int
-    amount: float
-
-    def apply(self, image: Pixels) -> Pixels:
-        kernels.adjust(image, self.kind, self.amount)
-        return image
+    def apply(self, program: Program, image: Region) -> Region:
+        to_source = matrices.rotation(self.degrees, *image[2:4])
+        return Step(types.WARP, (*to_source, BILINEAR, 0, 0, 0)).apply(program, image)

@@ -28,9 +28,13 @@ def boxes_are_upright(
     record: Mapping[str, Any], stored: Size, orientation: int, said: bool | None = None
 ) -> bool:
     """`stored` is the file's height and width, and `said` is `Load`'s `upright_boxes`."""
-    if "boxes" not in record:
+    mask, upright = record.get("mask"), stored[::-1] if orientation > 4 else stored
+    others = [name for name in ("masks", "keypoints") if len(record.get(name, ()))] + ["mask"] * hasattr(
+        mask, "ids"
+    )
+    if "boxes" not in record and not others:
         return True
-    upright, stated = stored[::-1] if orientation > 4 else stored, _stated_size(record)
+    stated = _stated_size(record)
     if stated not in (None, stored, upright):
         raise _wrong_size(record, upright, stated)
     if orientation == 1:
@@ -38,7 +42,9 @@ def boxes_are_upright(
     known = record.get("upright_boxes")
     if known is None and stated and stored != upright:
         known = stated == upright
-    if not len(record["boxes"]):
+    if known is None and mask is not None and "mask" in others and (mask.is_upright or stored != upright):
+        known = mask.is_upright or mask.ids.shape[:2] == upright
+    if not (others or len(record["boxes"])):
         return bool(said or known)
     if known is not None and said not in (None, known):
         raise UnknownFrame(
@@ -50,9 +56,10 @@ def boxes_are_upright(
         return bool(said or known)
     if (fits_upright := _fit(record, upright)) == _fit(record, stored):
         raise UnknownFrame(
-            f"{_name(record)} is stored turned or mirrored (EXIF rotation), and its boxes may "
-            "belong to either view. Pass upright_boxes=True if they were drawn on the upright image, or "
-            "False if on the stored pixels: to the source or, for records of your own, to Load."
+            f"{_name(record)} is stored turned or mirrored (EXIF rotation), and its "
+            f"{(others or ['boxes'])[0]} may belong to either view. Pass upright_boxes=True if they were "
+            "drawn on the upright image, or False if on the stored pixels: to the source or, for records of "
+            "your own, to Load."
         )
     return fits_upright
 
@@ -77,7 +84,7 @@ def _wrong_size(record: Mapping[str, Any], size: Size, stated: Size) -> WrongSiz
 
 def _fit(record: Mapping[str, Any], size: Size) -> bool:
     limits = np.multiply(size[::-1], 1 + _SLACK) + _SLACK_PIXELS
-    return bool((as_numpy(record["boxes"])[:, 2:] <= limits).all())
+    return "boxes" not in record or bool((as_numpy(record["boxes"]).reshape(-1, 4)[:, 2:] <= limits).all())
 
 
 def _name(record: Mapping[str, Any]) -> str:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from headrace.core.context import Context
 from headrace.vision.render.kernels.types import Pixels
 
 Floats = NDArray[np.float64]
@@ -23,7 +24,28 @@ _LEAST_DETAIL = 1.0
 _MIDDLE = np.pad(np.ones((_SIDE - 14, _SIDE - 14)), 7)
 
 
+def watching_for_movement(image: Pixels, has_any: bool) -> Callable[[Pixels, str, Context], None]:
+    """The check for a function's result. Unless the image `has_any` annotation, only its size counts."""
+    size, before = image.shape[:2], thumbnail(image) if has_any else None
+
+    def check(result: Pixels, name: str, context: Context) -> None:
+        if result.shape[:2] != size:
+            raise ValueError(f"{name} changed the image's size, and boxes cannot follow a function")
+        if before and has_moved(before, thumbnail(result), size[1] / size[0]):
+            raise context.fatal(
+                ValueError(
+                    f"{name} moved the image's pixels, and boxes cannot follow a function, nor can masks "
+                    "or key points. Use Flip, Rotate or a crop, or move both in a map after Load."
+                )
+            )
+
+    return check
+
+
 def thumbnail(image: Pixels) -> Image.Image:
+    if image.dtype != np.uint8 or image.shape[2] != 3:
+        bands = np.nan_to_num(image[..., np.arange(3) % image.shape[2]].astype(np.float32))
+        image = ((bands - bands.min()) * (255 / (np.ptp(bands) or 1))).astype(np.uint8)
     return Image.fromarray(image).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, reducing_gap=3)
 
 

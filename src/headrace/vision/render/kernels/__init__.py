@@ -3,11 +3,13 @@
 try:
     from headrace.vision.render.kernels import _native
 except ImportError:
-    from headrace.vision.render.kernels.fallback import adjust, resample, warp
+    from headrace.vision.render.kernels.fallback import mix_pairs, run
+    from headrace.vision.render.kernels.fallback_masks import draw_polygon, move_labels
 
     IN_USE = "fallback"
 else:
-    adjust, resample, warp = _native.adjust, _native.resample, _native.warp
+    run, mix_pairs = _native.run, _native.mix_pairs  # type: ignore[assignment]
+    draw_polygon, move_labels = _native.draw_polygon, _native.move_labels
     IN_USE = "avx2" if _native.use_avx2(True) else "portable"
 
-__all__ = ["IN_USE", "adjust", "resample", "warp"]
+__all__ = ["IN_USE", "draw_polygon", "mix_pairs", "move_labels", "run"]

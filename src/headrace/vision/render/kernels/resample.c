@@ -113,7 +113,7 @@ static void emit(const uint8_t *row, const Output *out, size_t y, int from) {
     size_t start = y * out->width;
     for (int c = 0; c < 3; c++) {
         if (out->bytes)
-            for (int x = from; x < out->width; x++) out->bytes[3 * (start + x) + c] = row[4 * (size_t)x + c];
+            for (int x = from; x < out->width; x++) out->bytes[y * out->stride + 3 * (size_t)x + c] = row[4 * (size_t)x + c];
         else
             for (int x = from; x < out->width; x++)
                 out->planes[c][start + x] = row[4 * (size_t)x + c] * out->scale[c] + out->bias[c];
@@ -229,7 +229,7 @@ AVX2 static int emit_avx2(const uint8_t *row, const Output *out, size_t y) {
     size_t x = 0;
     if (out->bytes) {
         const __m128i drop_x = _mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1);
-        uint8_t *bytes = out->bytes + 3 * start;
+        uint8_t *bytes = out->bytes + y * out->stride;
         for (; x + 6 <= width; x += 4) /* each store spills into the next two pixels */
             _mm_storeu_si128((__m128i *)(bytes + 3 * x),
                              _mm_shuffle_epi8(_mm_loadu_si128((const __m128i *)(row + 4 * x)), drop_x));

@@ -1,0 +1,101 @@
+"""Collations for images of unequal size."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from headrace.collate.box_fields import sort_fields
+from headrace.collate.default import collate
+from headrace.core.errors import whole_number
+from headrace.core.protocols import Stage
+from headrace.vision.targets.masks import IGNORED, is_semantic
+
+Sample = Mapping[str, Any]
+
+
+class Targets(Stage):
+    """A `collate=` that gives (images, targets) as torchvision's detectors take them.
+
+    Images are float32 CHW, from 0 to 1 unless they were normalised. With `background`, labels count from 1.
+    """
+
+    is_built_in = True
+
+    def __init__(self, background: bool = True) -> None:
+        self.background = bool(background)
+
+    def __call__(self, samples: Sequence[Sample]) -> tuple[list[Any], list[dict[str, Any]]]:
+        if not all(
+            isinstance(sample, Mapping) and "image" in sample and "boxes" in sample for sample in samples
+        ):
+            raise TypeError(
+                "Targets takes samples that have an 'image' and 'boxes': map a Load before .batch"
+            )
+        return [_planes(sample["image"]) for sample in samples], list(map(self._target, samples))
+
+    def _target(self, sample: Sample) -> dict[str, Any]:
+        boxes = np.asarray(sample["boxes"], np.float32).reshape(-1, 4)
+        whole = ("image_id", "original_size", "to_original", "is_padding")
+        target = {name: sample[name] for name in (*sort_fields([sample])[0], *whole) if name in sample}
+        return target | {
+            "boxes": boxes,
+            "labels": np.asarray(sample.get("labels", [0] * len(boxes)), np.int64) + self.background,
+            "iscrowd": np.asarray(target.pop("crowd", [0] * len(boxes)), np.int64),
+            "area": (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1]),
+        }
+
+
+def _planes(image: NDArray[Any]) -> NDArray[Any]:
+    if image.dtype.kind == "f":
+        return image
+    planes = np.ascontiguousarray(image.transpose(2, 0, 1))
+    return np.asarray(np.divide(planes, np.iinfo(image.dtype).max, dtype=np.float32))
+
+
+class PadImages(Stage):
+    """A `collate=` that pads images and their masks, below and to the right, to the batch's largest.
+
+    That is rounded up to `multiple`. The batch gains `image_size`, each one's own height and width.
+    """
+
+    is_built_in = True
+
+    def __init__(self, multiple: int = 1, value: float = 0) -> None:
+        self._multiple, self._value = whole_number("multiple", multiple, 1), value
+
+    def __call__(self, samples: Sequence[Sample]) -> dict[str, Any]:
+        if not all(isinstance(sample, Mapping) and np.ndim(sample.get("image")) == 3 for sample in samples):  # type: ignore[arg-type]
+            raise TypeError("PadImages takes samples that have an 'image': map a Load before .batch")
+        images = [sample["image"] for sample in samples]
+        # Normalize puts the bands first. They are the axis in which no two images differ.
+        is_planar = images[0].dtype.kind == "f" and all(
+            image.shape[0] == images[0].shape[0] <= image.shape[2] for image in images
+        )
+        sizes = np.array([image.shape[1:] if is_planar else image.shape[:2] for image in images], np.int64)
+        size = (-(-sizes.max(axis=0) // self._multiple) * self._multiple).tolist()
+        padded = {"image": _padded(images, size, int(is_planar), self._value)}
+        if is_semantic(samples[0].get("mask")):
+            is_ids = samples[0]["mask"].dtype.kind in "iu"
+            padded["mask"] = _padded([sample["mask"] for sample in samples], size, 0, IGNORED * is_ids)
+        if "masks" in samples[0]:
+            padded["masks"] = _padded([sample["masks"] for sample in samples], size, 1, 0)
+        rest = collate(
+            [{key: value for key, value in sample.items() if key not in padded} for sample in samples]
+        )
+        return {**rest, **padded, "image_size": sizes}
+
+
+def _padded(arrays: Sequence[NDArray[Any]], size: Sequence[int], axis: int, value: float) -> NDArray[Any]:
+    """`axis` is that of the rows."""
+    shape = np.max([array.shape for array in arrays], axis=0)
+    shape[axis : axis + 2] = size
+    batch = np.zeros((len(arrays), *shape), np.result_type(*arrays))
+    if value:
+        batch[...] = value
+    for row, array in zip(batch, arrays, strict=True):
+        row[tuple(map(slice, array.shape))] = array
+    return batch
