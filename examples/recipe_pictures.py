@@ -38,7 +38,7 @@ def outline_of(name: str) -> Points:
 
 
 def colour_of(hue: float, saturation: float, value: float) -> Points:
-    return 255 * np.array(colorsys.hsv_to_rgb(hue % 1, saturation, value))
+    return np.array(colorsys.hsv_to_rgb(hue % 1, saturation, 255 * value))
 
 
 def landscape(rng: np.random.Generator, width: int, height: int) -> Image.Image:

@@ -1,7 +1,24 @@
+import os
 import re
 
 import pytest
 from support import ROOT, photo, run_command, save
+
+# Beside other tests, torch's threads mostly wait for one another.
+ONE_THREAD = {"OMP_NUM_THREADS": "1"}
+# timm imports torchvision, which has no build for the tests' torch, so this stands in for it.
+TIMM = """
+from torch import nn
+
+def create_model(name, pretrained, num_classes):
+    assert not pretrained
+    model = nn.Sequential()
+    for inputs, outputs in ((3, 16), (16, 32), (32, 64)):
+        model.extend([nn.Conv2d(inputs, outputs, 3, 2, 1), nn.BatchNorm2d(outputs), nn.ReLU()])
+    model.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, num_classes)])
+    model.pretrained_cfg = {"mean": (0.5, 0.5, 0.5), "std": (0.25, 0.25, 0.25)}
+    return model
+"""
 
 
 @pytest.mark.parametrize("framework", ["paddle", "torch", "jax"])
@@ -18,6 +35,28 @@ def test_the_detector_and_the_recogniser_learn(name, epochs, figure):
     result = run_command(ROOT / f"examples/{name}_paddle.py", "--epochs", epochs)
     assert result.returncode == 0, result.stderr
     assert float(re.search(rf"{figure}: ([\d.]+)%", result.stdout)[1]) > 40
+
+
+def before_and_after(result):
+    assert result.returncode == 0, result.stderr
+    return map(float, re.findall(r"(?:before|after): ([\d.]+)%", result.stdout))
+
+
+def test_the_segmenter_learns():
+    result = run_command(ROOT / "examples/segment_torch.py", "--epochs", 5, env=ONE_THREAD)
+    before, after = before_and_after(result)
+    assert before < 35 and after > 50
+
+
+def test_fine_tuning_learns(tmp_path):
+    (tmp_path / "timm.py").write_text(TIMM)
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    arguments = "--random-weights", "--size", 32, "--epochs", 8
+    result = run_command(
+        ROOT / "examples/finetune_timm.py", *arguments, env=ONE_THREAD | {"PYTHONPATH": path}
+    )
+    before, after = before_and_after(result)
+    assert before < 50 and after > 55
 
 
 def test_a_flat_folder_still_reports_speed_and_memory(tmp_path):
