@@ -82,6 +82,7 @@ def test_a_fluid_script_is_planned_from_its_first_step_and_goes_no_further(tmp_p
         "batch size 2",
         "3 batches of 2 an update",
     ]
+    assert "count batches, not updates: multiply their steps by 3" in report["remedies"][1]["how"]
     assert not any("Step" in remedy["how"] for remedy in report["remedies"])
     assert wait_until(lambda: has_ended(int(re.search(r"worker (\d+)", result.stderr)[1])))
 
@@ -115,13 +116,15 @@ REMEDIES = """
     from paddle.static.amp import fp16_lists
     from headrace.paddle import fluid
 
-    def build(change=""):
+    def build(change="", depth=12, is_residual=True):
         main, startup = fluid.Program(), fluid.Program()
         with fluid.unique_name.guard(), fluid.program_guard(main, startup):
             x = fluid.layers.conv2d(fluid.layers.data("x", [3, 16, 16]), 16, 1)
-            for depth in range(12):
-                x = x + fluid.layers.batch_norm(fluid.layers.conv2d(x, 16, 1, bias_attr=False), act="relu")
-            x = fluid.layers.resize_nearest(x, scale=2)  # which Paddle cannot translate to the new IR
+            for _ in range(depth):
+                y = fluid.layers.batch_norm(fluid.layers.conv2d(x, 16, 1, bias_attr=False), act="relu")
+                x = x + y if is_residual else y
+            if is_residual:
+                x = fluid.layers.resize_nearest(x, scale=2)  # which Paddle cannot translate to the new IR
             loss = fluid.layers.mean(fluid.layers.fc(x, 2))
             names = {"paddle": paddle, "optimizer": fluid.optimizer.Momentum(0.01, 0.9)}
             exec(change, names)
@@ -150,6 +153,10 @@ REMEDIES = """
         "recomputed": (recomputed.peak, allocator_peak(32, *build(recomputed.how))),
         "decorated": (mixed.peak, hr.device.plan(build(mixed.how)[0], batch=32).peak()),
     }
+    found["replanned"] = []
+    for shape in ((3, False), (5, False), (9, False), (4, True), (12, True)):
+        remedy = hr.device.plan(build("", *shape)[0], batch=32).report("1GiB").remedies[-1]
+        found["replanned"].append((remedy.peak, hr.device.plan(build(remedy.how, *shape)[0], batch=32).peak()))
     # As on a GPU, Paddle now really casts. No kernel could run that here, but its types give its sizes.
     fp16_lists._get_unsupported_list = lambda dtype: (set(), set())
     cast = build(mixed.how)[0]
@@ -172,6 +179,11 @@ def test_a_remedy_applied_as_written_gives_its_figure(peaks, remedy):
     promised, found = peaks[remedy]
     assert promised == pytest.approx(found, rel=0.1)
     assert remedy == "plain" or promised < 0.7 * peaks["plain"][0]
+
+
+def test_recomputation_promises_what_the_changed_programs_plan_says(peaks):
+    promised, planned = zip(*peaks["replanned"], strict=True)
+    assert promised == pytest.approx(planned, rel=0.02)
 
 
 def test_recomputation_still_saves_once_the_executor_may_reorder(peaks):

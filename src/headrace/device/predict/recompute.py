@@ -12,12 +12,13 @@ from headrace.device.predict.timeline import BATCH, OUTSIDE_LAYERS, Kind
 
 # A recomputed block holds all its activations at once, so none may have more than this share of them.
 _LARGEST_SHARE = 0.3
+_GRADIENT = "@GRAD"
 
 
 def recomputed(ledger: Ledger) -> tuple[Ledger, list[str]]:
     """The ledger with recomputation, and the names of the blocks that are recomputed."""
     saved = _saved(ledger)
-    return _without(ledger, saved, _spans_of_modules(ledger, saved) or _spans_of_equal_length(ledger))
+    return _without(ledger, saved, _spans_of_modules(ledger, saved) or _spans_of_equal_length(ledger), {})
 
 
 def checkpointed(ledger: Ledger) -> tuple[Ledger, list[str]]:
@@ -37,7 +38,10 @@ def checkpointed(ledger: Ledger) -> tuple[Ledger, list[str]]:
         if sum(block.size for block in saved if start <= block.born <= result.born) >= share:
             spans.append((str(result.variable), start, result.born))
             start = result.born + 1
-    return _without(ledger, saved, spans)
+    # A run is made again as soon as its result has a gradient, and so while that result is still held.
+    born = {block.variable: block.born for block in ledger.blocks}
+    due = {name: born[name + _GRADIENT] + 1 for name, _, _ in spans if name + _GRADIENT in born}
+    return _without(ledger, saved, spans, due)
 
 
 def _saved(ledger: Ledger) -> list[Block]:
@@ -46,8 +50,9 @@ def _saved(ledger: Ledger) -> list[Block]:
 
 
 def _without(
-    ledger: Ledger, saved: list[Block], spans: list[tuple[str, int, int]]
+    ledger: Ledger, saved: list[Block], spans: list[tuple[str, int, int]], due: dict[str, int]
 ) -> tuple[Ledger, list[str]]:
+    """A span is made again when it is `due`, or else when the first of its blocks is needed."""
     shortened: dict[Block, list[Block]] = {}
     names = []
     for name, start, end in spans:
@@ -55,7 +60,7 @@ def _without(
         inner = [block for block in saved if start <= block.born <= end and block.last_forward_read <= end]
         if inner:
             names.append(name)
-            again = min(ledger.now, *(block.died for block in inner))
+            again = min(ledger.now, due.get(name, ledger.now), *(block.died for block in inner))
             for block in inner:
                 shortened[block] = [
                     replace(block, died=max(block.born, block.last_forward_read)),

@@ -59,6 +59,7 @@ def _for_program(parts: _Parts, room: int, trains: bool) -> _Found:
             largest = largest_fitting(merging, room, smaller, smaller)
             piece = max(n for n in range(1, max(1, largest) + 1) if size % n == 0)
             merge = f"optimizer = {_INCUBATE}.GradientMergeOptimizer(optimizer, k_steps={size // piece})"
+            merge += f"\n# schedules now count batches, not updates: multiply their steps by {size // piece}"
             if merging(piece).peak < _peak(parts):
                 yield f"{size // piece} batches of {piece} an update", merging(piece).peak, merge
     if trains:
