@@ -63,8 +63,34 @@ def test_outputs_that_cannot_be_joined_are_named(kit):
     def loss_fn(model, batch):
         return {"loss": kit.loss_fn(model, batch), "pairs": batch["x"] @ batch["x"].T}
 
+    step = step_for(kit, kit.mlp(), loss_fn, micro_batch=2)
+    step(kit.batch(3))
     with pytest.raises(ValueError, match=r"field 'pairs' has rows of the shapes \[\(1,\), \(2,\)\]"):
-        step_for(kit, kit.mlp(), loss_fn, micro_batch=2)(kit.batch(3))
+        step.outputs["pairs"]
+
+
+@pytest.mark.parametrize("later", [4, 3, 1])
+def test_running_out_of_memory_changes_no_outputs_meaning(kit, later):
+    def loss_fn(model, batch):
+        x, ids = batch["x"], batch["id"]
+        summaries = {"mean": x.mean().reshape([1]), "table": x[:, :3].T @ x[:, :3]}
+        flags = {"all": (ids >= 0).all(), "none": bool((ids < 0).any()), "some": (ids > 0).all()}
+        return {"loss": kit.loss_fn(model, batch), "ids": ids, **summaries, **flags}
+
+    most, batch = 6, kit.batch(6) | {"id": kit.tensor(np.arange(6))}
+    step = step_for(kit, kit.mlp(), tight(kit, lambda: most, loss_fn))
+    step(batch)
+    whole, most = step.outputs, later
+    step(batch)
+    split = step.outputs
+    assert step.updated and step.micro_batch <= later and set(split) == set(whole)
+    assert split["ids"].tolist() == list(range(6))
+    assert split["mean"].tolist() == pytest.approx(whole["mean"].tolist(), abs=1e-6)
+    assert split["all"].item() is True and split["none"] is False
+    with pytest.raises(ValueError, match=r"field 'table' does not have a row for each sample.*\(3, 3\)"):
+        split["table"]
+    with pytest.raises(ValueError, match="field 'some' is true in some micro-batches and false in others"):
+        split["some"]
 
 
 class ModelOutput(collections.OrderedDict):

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from headrace.core.nest import Path
 from headrace.device.backend import LossFunction, Runtime
 from headrace.device.losses import read_loss
 from headrace.device.parts import leaves_of
@@ -17,12 +18,13 @@ class Outcome(NamedTuple):
     loss: Any
     weight: float  # 1 for a whole batch, unless `is_weighted`
     is_weighted: bool
-    outputs: dict[Any, Any]
+    outputs: Mapping[Any, Any]
 
 
 class Passes:
     def __init__(self, runtime: Runtime, model: Any, loss_fn: LossFunction, precision: str | None) -> None:
         self._runtime, self._model, self._loss_fn, self._precision = runtime, model, loss_fn, precision
+        self._unsampled: set[Path] = set()
 
     def train(self, attempt: Attempt) -> Outcome:
         """The total weight is known only at the end, so gradients are scaled by a guess, then put right.
@@ -69,5 +71,7 @@ class Passes:
         losses, weights, weighted, outputs = zip(*outcomes, strict=True)
         if len(set(weighted)) > 1:
             raise ValueError('loss_fn returned a "weight" for some micro-batches, but not for all')
-        joiner = Joiner(attempt.lengths, self._runtime.concatenate, weights)
-        return Outcome(weighted_mean(losses, weights), sum(weights), weighted[0], joiner.join(list(outputs)))
+        joiner = Joiner(attempt.lengths, self._runtime.concatenate, weights, self._unsampled)
+        return Outcome(
+            weighted_mean(losses, weights), sum(weights), weighted[0], joiner.join_outputs(outputs)
+        )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -78,7 +78,7 @@ class Step:
             self._ranks.check(runtime.trained())
         self.micro_batch: int | None = None
         """The most samples that the last call ran at once."""
-        self.outputs: dict[Any, Any] = {}
+        self.outputs: Mapping[Any, Any] = {}
         """What else `loss_fn` returned in the last call, for the whole batch and without graphs."""
         self.updated = False
         """Whether the last training call stepped the optimiser."""
