@@ -4,6 +4,7 @@ import copy
 import gc
 import itertools
 import json
+import multiprocessing
 import os
 import pickle
 import random
@@ -331,6 +332,110 @@ def test_torch_reads_a_batch_in_one_call_where_the_dataset_can(num_workers):
 
     loader = headrace.torch.DataLoader(Rows(), 3, num_workers=num_workers, on_error="drop")
     assert (lists(loader), loader.stats().samples) == ([[3, 13, 23], [31]], 4)
+
+
+class Table:
+    """It reads a batch as one array, in which each row says how many were read with it."""
+
+    def __init__(self, fail=lambda indices: 1 / (5 not in indices)):
+        self.fail = fail
+
+    def __len__(self):
+        return 9
+
+    def __getitems__(self, indices):
+        self.fail(indices)
+        return np.array([[i, len(indices)] for i in indices])
+
+
+@either
+def test_a_bad_row_of_a_batched_read_fails_alone(num_workers):
+    def loader(on_error):
+        options = {"num_workers": num_workers, "collate_fn": torch.from_numpy, "on_error": on_error}
+        return headrace.torch.DataLoader(Table(), 4, **options)
+
+    dropping = loader("drop")
+    assert lists(dropping)[1:] == [[[4, 3], [6, 3], [7, 3]], [[8, 1]]]
+    assert ([failure.index for failure in dropping.failures], dropping.stats().samples) == ([5], 8)
+    replaced = lists(loader("replace"))[1]
+    assert replaced[1][0] != 5 and replaced == [[4, 4], [replaced[1][0], 4], [6, 4], [7, 4]]
+    with pytest.raises(ZeroDivisionError) as caught:
+        list(loader("raise"))
+    assert "failed on index 5," in notes(caught.value)
+
+
+@linux_only
+def test_a_row_that_kills_a_batched_read_fails_alone():
+    table = Table(lambda indices: 5 in indices and os._exit(1))
+    loader = headrace.torch.DataLoader(table, 4, num_workers=1, collate_fn=torch.from_numpy, on_error="drop")
+    assert [i for batch in lists(loader) for i, _ in batch] == [0, 1, 2, 3, 4, 6, 7, 8]
+
+
+def test_a_batched_reads_error_that_no_row_repeats_is_raised():
+    errors = [OSError("once")]
+
+    def fail(_):
+        if errors:
+            raise errors.pop()
+
+    with pytest.raises(OSError, match="once"):
+        list(headrace.torch.DataLoader(Table(fail), 4))
+
+
+def test_a_batched_read_gets_what_its_sampler_gave_and_is_called_once():
+    calls, batches = [], [[0, 1], [2], np.array([3, 4])]
+    assert len(list(headrace.torch.DataLoader(Table(calls.append), batch_sampler=batches))) == 3
+    assert calls[:2] == batches[:2] and len(calls) == 3 and calls[2] is batches[2]
+
+
+@either
+@pytest.mark.parametrize("bad", [None, (None, 0)])
+def test_a_batch_that_collate_empties_is_called_empty(kit, num_workers, bad):
+    def first_of(rows):
+        return np.array(rows[0])
+
+    def collate(samples):
+        return first_of([sample for sample in samples if sample != bad])
+
+    loader = kit.loader(
+        4, lambda i: i if i < 2 else bad, batch_size=2, collate_fn=collate, num_workers=num_workers
+    )
+    with pytest.raises(IndexError) as caught:
+        list(loader)
+    assert all(words in notes(caught.value) for words in ("empty", 'on_error="drop"', "index 2"))
+
+
+def test_persistent_workers_last_until_the_dataset_changes(kit):
+    class Scaled(kit.data.Dataset):
+        scale = 1
+
+        def __len__(self):
+            return 6
+
+        def __getitem__(self, i):
+            return np.array([i, self.scale, os.getpid(), random.getrandbits(60)])
+
+    def epochs(scales):
+        torch.manual_seed(0), np.random.seed(0)
+        loader = kit.Loader(
+            data := Scaled(), batch_size=6, shuffle=True, num_workers=1, persistent_workers=True
+        )
+        for data.scale in scales:
+            (batch,) = loader
+            yield batch.numpy().T.tolist()
+
+    orders, scales, workers, draws = zip(*epochs([1, 1, 2, 2, 3]), strict=True)
+    assert [scale[0] for scale in scales] == [1, 1, 2, 2, 3]
+    assert [a == b for a, b in itertools.pairwise(workers)] == [True, False, True, False]
+    assert len({draw[0] for draw in draws}) == 5
+    assert list(orders) == [order for order, *_ in epochs([1] * 5)]
+
+
+def test_a_loader_in_a_daemonic_process_names_its_argument(kit, monkeypatch):
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+    with pytest.raises(RuntimeError, match=r"daemonic process.*Pass num_workers=0"):
+        iter(kit.loader(2, int, num_workers=1))
+    assert lists(kit.loader(2, int)) == [[0], [1]]
 
 
 @pytest.mark.parametrize("on_error", ["raise", "drop"])

@@ -66,7 +66,10 @@ def test_an_unmodified_loader_is_bounded_and_reported(tmp_path, imports):
     class Own(DataLoader):
         memory = "not a budget"
 
-    print([len(batch) for batch in Own(Items(), batch_size=4, num_workers=2)])
+    loader = Own(Items(), batch_size=4, num_workers=2)
+    print([len(batch) for batch in loader])
+    assert (len(loader.failures), loader.stats().samples, loader.state_dict()["epoch"]) == (1, 7, 1)
+    loader.failures = "its own"
     """
     result = run(tmp_path, source, "--memory", "16MiB", "--on-error", "drop")
     assert (result.returncode, result.stdout) == (0, "[3, 4]\n"), result.stderr

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import multiprocessing
 import os
 import weakref
 from abc import ABC, abstractmethod
@@ -16,10 +17,13 @@ from headrace.core import generators
 from headrace.core.errors import whole_number
 from headrace.core.holdings import Holdings
 from headrace.core.keys import derive
+from headrace.core.protocols import Stage
 from headrace.dropin import defaults
-from headrace.dropin.fetch import NextItem, OnlyItem
+from headrace.dropin.batch_reads import BatchReads, Undivided
+from headrace.dropin.fetch import NextItem, OnlyItem, UsersCollate
 from headrace.dropin.iterator import Opened, Pass
 from headrace.dropin.order_state import OrderState
+from headrace.dropin.outline import outline
 from headrace.dropin.planners import DatasetSource, IterablePlanner, SamplerPlanner
 from headrace.engine.execute.code import Code
 from headrace.engine.output.handoff import Handoff
@@ -31,6 +35,11 @@ from headrace.plan.nodes import EpochKey
 from headrace.plan.stages import Batching, Ending, PlannedStage
 
 STATE_VERSION = 1
+_IN_DAEMON = (
+    "num_workers={} needs worker processes, but this is a daemonic process, such as a multiprocessing.Pool's "
+    "or another loader's worker, and those may start none. Pass num_workers=0, or start this process with "
+    "daemon=False or from a concurrent.futures.ProcessPoolExecutor."
+)
 
 
 @dataclass
@@ -75,6 +84,8 @@ class Driver(ABC):
         self._passes = itertools.count()
         self._epoch = self._seed = 0
         self._code: tuple[PlannedStage, Batching] | None = None
+        # The dataset that persistent workers were given, and its outline then.
+        self._given: tuple[Any, int] = None, 0
         self._planner: SamplerPlanner | None = None
         self._latest: Opened | None = None
         self._to_resume: Mapping[str, Any] | None = None
@@ -127,6 +138,8 @@ class Driver(ABC):
     def open(self) -> Opened:
         """Draw the next pass's order."""
         arguments, order_state, saved = self.arguments(), self.order_state(), self._to_resume
+        if arguments.workers and multiprocessing.current_process().daemon:
+            raise RuntimeError(_IN_DAEMON.format(arguments.workers))
         lasting, self.successor = arguments.keeps_workers, lambda: None
         if lasting:  # as in the originals, the new pass takes over the old one's workers
             for run in list(self.resources.runs):
@@ -153,9 +166,25 @@ class Driver(ABC):
             if arguments.workers or saved:
                 with order_state.borrowing(opening["first_draw"] or {}):
                     plan.origin.refill()  # type: ignore[union-attr]
+        if lasting:
+            self._renew_stale_workers(arguments, plan, opening["new_workers"])
         opened = Opened(opening, place, plan, settings, arguments)
         self._latest, self._epoch = opened, self._epoch + (saved is None)
         return opened
+
+    def _renew_stale_workers(self, arguments: Arguments, plan: RunPlan, are_new: bool) -> None:
+        """Their seed is not drawn, which would change the order of this epoch and of all later ones."""
+        (dataset, before), now = self._given, outline(arguments.dataset)
+        self._given = arguments.dataset, now
+        if dataset is not None and now != before:
+            self.resources.retire_workers()
+            if plan.code and not are_new:
+                plan.code.set_up = self._set_up(arguments, derive(self._seed, self._epoch) >> 2)
+
+    def _set_up(self, arguments: Arguments, seed: int) -> Callable[[int], None]:
+        # An iterable dataset's workers may rely on drawing alike, and then on dividing what they drew.
+        held = [] if arguments.is_iterable else [arguments.dataset, arguments.collate]
+        return partial(_set_up_worker, held, seed, self.worker_set_up(seed))
 
     def began_delivering(self) -> None:
         """Trainers call `iter` more than once before they read, so a loaded state lasts until now."""
@@ -216,6 +245,8 @@ class Driver(ABC):
 
     def length(self) -> int | None:
         """A sampler may draw random numbers to count its batches, or be unable to."""
+        if self._latest and self._latest.arguments.is_iterable:  # Accelerate asks after every batch
+            return None
         order_state = self.order_state()
         with contextlib.suppress(Exception), order_state.borrowing(order_state.save_global()):
             return None if self.arguments().is_iterable else len(self.loader)
@@ -225,16 +256,19 @@ class Driver(ABC):
         self, arguments: Arguments, settings: Settings, place: Place, indices: Iterator[Any], lasting: bool
     ) -> RunPlan:
         many = arguments.fetch_many if arguments.is_batched else None
-        if not (lasting and self._code):
-            self._code = _code_for(arguments, many)
+        if not (lasting and self._code and self._given[0] is arguments.dataset):
+            self._code = _code_for(arguments, many, settings.on_error != "raise")
         stage, batching = self._code
         workers, depth = arguments.workers, max(arguments.workers * arguments.prefetch, 1)
         planner: IterablePlanner | SamplerPlanner
         if arguments.is_iterable:
             planner = IterablePlanner(next(self._passes), stage, batching, workers, depth)
         else:
-            if arguments.is_batched and not many:
-                batches: Iterator[list[Any]] = map(list, indices)
+            batches: Iterator[list[Any]]
+            if many:
+                batches = (list(batch) if type(batch) is list else [Undivided(batch)] for batch in indices)
+            elif arguments.is_batched:
+                batches = map(list, indices)
             else:
                 batches = ([index] for index in indices)
             route, key = DatasetSource(arguments.dataset, stage).routes[0], EpochKey(self._seed, place.epoch)
@@ -245,9 +279,7 @@ class Driver(ABC):
             if lasting and arguments.turns_carry_over:
                 planner.next_worker = self._planner.next_worker if self._planner else planner.next_worker
                 self._planner = planner
-        # An iterable dataset's workers may rely on drawing alike, and then on dividing what they drew.
-        held = [] if arguments.is_iterable else [arguments.dataset, arguments.collate]
-        set_up = partial(_set_up_worker, held, self._seed, self.worker_set_up(self._seed))
+        set_up = self._set_up(arguments, self._seed)
         return RunPlan(planner, [], Code([(stage,)], [Ending(batching)], set_up), arguments.last_step)
 
 
@@ -259,24 +291,31 @@ def _set_up_worker(users: list[Any], seed: int, set_up: Callable[[int], None], n
 
 def _option(loader: Any, name: str, default: Any = None) -> Any:
     """Under `headrace run` the loader may be anyone's subclass, whose attributes mean something else."""
-    return getattr(loader, name) if hasattr(loader, "_driver_type") else default
+    return getattr(loader, name) if hasattr(loader, "_keep_options") else default
 
 
-def _code_for(arguments: Arguments, many: Callable[[Any], Any] | None) -> tuple[PlannedStage, Batching]:
+def _code_for(
+    arguments: Arguments, many: Callable[[Any], Any] | None, may_retry: bool
+) -> tuple[PlannedStage, Batching]:
     read: Callable[[Any], Any]
+    collate = arguments.collate
+    if arguments.is_batched and not (arguments.collate_is_default or isinstance(collate, Stage)):
+        collate = UsersCollate(collate)
     if many:
-        read = many
-    elif arguments.is_iterable:
+        reads = BatchReads(many, collate, may_retry)
+        stage = PlannedStage(reads.alone, 0, "the dataset", is_users_code=True, run_many=reads.together)
+        return stage, Batching(arguments.batch_size, False, reads.collate, 1)
+    if arguments.is_iterable:
         read = NextItem(arguments.dataset, arguments.workers > 1 and not arguments.has_init)
     else:
         read = arguments.dataset.__getitem__
     # A user's collate_fn may expect None, and filter it out.
     may_be_none = not (arguments.collate_is_default and arguments.is_batched)
     stage = PlannedStage(read, 0, "the dataset", may_return_none=may_be_none, is_users_code=True)
-    if many or not arguments.is_batched:
-        return stage, Batching(1, False, OnlyItem(arguments.collate), 1)
+    if not arguments.is_batched:
+        return stage, Batching(1, False, OnlyItem(collate), 1)
     only_full = arguments.is_iterable and arguments.drop_last
-    return stage, Batching(arguments.batch_size, False, arguments.collate, 1, only_full)
+    return stage, Batching(arguments.batch_size, False, collate, 1, only_full)
 
 
 def _noting_first_draw(

@@ -10,9 +10,25 @@ from headrace.engine.run.stats import Stats
 from headrace.engine.schedule.failures import Failure
 
 
+class _Failures:
+    """The latest 1,000 samples that were dropped or replaced."""
+
+    # Unlike a property, it gives way to a subclass's own attribute of that name.
+    def __get__(self, loader: Any, kind: type | None = None) -> list[Failure]:
+        return [] if loader is None else list(loader._driver_type.of(loader).resources.failures)
+
+
 class Extras:
     _driver_type: ClassVar[type[Driver]]
     num_workers: int
+    failures = _Failures()
+
+    @classmethod
+    def lend_to(cls, original: type) -> None:
+        """For `headrace run`. Trainers look for these methods to see whether a loader can resume."""
+        for name in ("_driver_type", "stats", "state_dict", "load_state_dict"):
+            setattr(original, name, getattr(cls, name))
+        original.failures = _Failures()  # type: ignore[attr-defined]
 
     def _keep_options(
         self,
@@ -25,11 +41,6 @@ class Extras:
         self.memory, self.on_error = memory, on_error
         self.max_failures, self.sample_timeout = max_failures, sample_timeout
         self._driver_type.of(self).settings()
-
-    @property
-    def failures(self) -> list[Failure]:
-        """The latest 1,000 samples that were dropped or replaced."""
-        return list(self._driver_type.of(self).resources.failures)
 
     def stats(self) -> Stats:
         """Memory, time per stage and the bottleneck, over all epochs so far."""

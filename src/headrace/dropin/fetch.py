@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from headrace.collate.default import common_kind, fields_of, holds_numbers, require_one_shape
 from headrace.core.context import current
-from headrace.core.errors import CollateError
+from headrace.core.errors import CollateError, add_note
 from headrace.core.nest import Path, field_name
 from headrace.core.protocols import Stage
 from headrace.plan.stages import REJECTED
@@ -16,6 +17,7 @@ _TRANSPOSED = (
     "is a list of numbers, which the default collation transposes into one tensor for each position. "
     "For one tensor, return an array or pass collate_fn=headrace.Pad()."
 )
+_FILTER = 'To leave samples out, raise an exception in the dataset and pass on_error="drop".'
 UNDIVIDED = (
     "this dataset does not ask which worker it is in, so unless it draws its samples at random, each comes "
     "once per worker. Split it by get_worker_info(), or use at most one worker."
@@ -56,7 +58,7 @@ class NextItem:
 
 
 class OnlyItem:
-    """For jobs of one input: a sample without batching, or a whole batch from `__getitems__`."""
+    """For a loader without batching, whose jobs have one input."""
 
     def __init__(self, collate: Callable[[Any], Any]) -> None:
         self._collate = collate
@@ -66,6 +68,33 @@ class OnlyItem:
             return self._collate(items[0])
         except CollateError as error:  # its numbers count within the one input
             raise ValueError(str(error)) from None
+
+
+class UsersCollate:
+    """A `collate_fn` that filters may be left with nothing, and then fails without saying so."""
+
+    def __init__(self, collate: Callable[[Any], Any]) -> None:
+        self._collate = collate
+
+    def __call__(self, samples: Any) -> Any:
+        try:
+            return self._collate(samples)
+        except Exception as error:
+            if isinstance(samples, list) and all(sample is None for sample in samples):
+                add_note(error, f"headrace: the batch is empty, since each of its samples is None. {_FILTER}")
+            elif isinstance(error, (IndexError, ValueError)) and _was_given_nothing(error):
+                add_note(error, f"headrace: collate_fn seems to have left this batch empty. {_FILTER}")
+            raise
+
+
+def _was_given_nothing(error: Exception) -> bool:
+    """Whether the first argument of a function on the way is an empty list by now."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        names = frame.f_code.co_varnames[: frame.f_code.co_argcount]
+        first = next((frame.f_locals.get(name) for name in names if name != "self"), None)
+        if type(first) is list and not first:
+            return True
+    return False
 
 
 class Explained(Stage):

@@ -39,10 +39,17 @@ class Pass(Iterator[Any]):
     _is_unfinished: bool
     _failed: bool
     _is_over: bool
+    # torch's list of processes, for those who look for it before they call `_shutdown_workers`.
+    _workers = ()
 
     def __init__(self, driver: Driver) -> None:
         self._loader, self._driver = driver.loader, driver
         self._open()
+
+    def _shutdown_workers(self) -> None:
+        """Loaders that keep one iterator for ever, as Ultralytics' does, end it by torch's name for this."""
+        self._is_over = True
+        self._run.close(wait=False)
 
     def __len__(self) -> int:
         return len(self._loader)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from headrace.core.errors import printable
+from headrace.dropin.batch_reads import Undivided
 from headrace.plan.nodes import Data, EpochKey, Route
 from headrace.plan.schedule import POSITIONS_PER_STEP, Planner, Work, substitute_key
 from headrace.plan.stages import Batching, Ending, PlannedStage
@@ -22,6 +23,8 @@ class DatasetSource(Data):
         self.routes = (Route(self, (stage,)),)
 
     def describe(self, index: Any) -> str:
+        if isinstance(index, Undivided):
+            return f"one of the indices {printable(index.indices)[:300]}"
         if isinstance(index, list):
             return f"one of the indices {printable(index)[:300]}"
         return f"index {printable(index)[:300]}{_path_of(self.data, index)}"

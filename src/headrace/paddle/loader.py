@@ -114,6 +114,7 @@ def take_over() -> None:
     from headrace.paddle import reader
 
     paddle.io.DataLoader.__iter__ = iterate
+    DataLoader.lend_to(paddle.io.DataLoader)
     for module in (paddle.reader, paddle.reader.decorator):
         for name in reader.__all__:
             setattr(module, name, getattr(reader, name))

@@ -21,7 +21,8 @@ from headrace.dropin.fetch import Explained, WorkerInfoSpy
 from headrace.dropin.order_state import OrderState, from_text, to_text
 from headrace.torch.collate import as_tensors, default_collate
 
-_original_iter = data.DataLoader.__iter__
+_original_iter, _original_get_iterator = data.DataLoader.__iter__, data.DataLoader._get_iterator
+_DATA_PIPES = data.IterDataPipe, data.MapDataPipe
 
 
 class TorchDriver(Driver):
@@ -71,9 +72,17 @@ class TorchDriver(Driver):
 
 
 def iterate(loader: Any) -> Iterator[Any]:
-    if isinstance(loader.dataset, (data.IterDataPipe, data.MapDataPipe)):
+    batches: Iterator[Any] = (
+        _original_iter(loader) if isinstance(loader.dataset, _DATA_PIPES) else loader._get_iterator()
+    )
+    return batches
+
+
+def _get_iterator(loader: Any) -> Any:
+    """Subclasses call this in place of `__iter__`, or wrap it."""
+    if isinstance(loader.dataset, _DATA_PIPES):
         warnings.warn("headrace leaves DataPipes to torch's own loader, without a budget", stacklevel=2)
-        return _original_iter(loader)  # type: ignore[no-any-return]
+        return _original_get_iterator(loader)
     return TorchDriver.of(loader).start()
 
 
@@ -107,10 +116,15 @@ class DataLoader(Extras, data.DataLoader):  # type: ignore[misc]
     def __iter__(self) -> Iterator[Any]:
         return iterate(self)
 
+    def _get_iterator(self) -> Any:
+        return _get_iterator(self)
+
 
 def take_over() -> None:
     """Make every torch DataLoader in this process run on headrace."""
     dataloader.DataLoader.__iter__ = iterate
+    dataloader.DataLoader._get_iterator = _get_iterator
+    DataLoader.lend_to(dataloader.DataLoader)
 
 
 class _WorkerInfo(WorkerInfoSpy, _utils.worker.WorkerInfo):  # type: ignore[misc]
@@ -139,7 +153,7 @@ def _batched_reader(dataset: Any) -> Callable[[Any], Any] | None:
 def _pinner() -> Callable[[Any], Any] | None:
     """torch's own pinned memory, as only that knows when a user's non-blocking copy has ended."""
     if not torch.cuda.is_available():
-        warnings.warn("pin_memory is set, but there is no CUDA device, so nothing is pinned", stacklevel=5)
+        warnings.warn("pin_memory is set, but there is no CUDA device, so nothing is pinned", stacklevel=6)
         return None
     device = torch.cuda.current_device()
 

@@ -111,7 +111,8 @@ def _load(task: Task, context: TaskContext, result: Result) -> None:
 def _run_together(task: Task, context: TaskContext) -> dict[int, Any]:
     """The samples that their stages can make many at a time, by slot."""
     ready: dict[int, Any] = {}
-    routes = [r for r in dict.fromkeys(task.routes) if r and all(s.run_many for s in r) and r[-1].number]
+    routes = [r for r in dict.fromkeys(task.routes) if r and all(s.run_many for s in r)]
+    routes = [route for route in routes if not route[-1].is_lookup]
     missed = context.tasks_without_groups = context.tasks_without_groups + bool(routes)
     if not routes or (missed > _GROUP_TRIES and missed % _GROUP_TRIES):
         return ready

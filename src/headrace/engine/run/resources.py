@@ -69,6 +69,11 @@ class Resources:
             if workers.is_free and not workers.is_lasting:
                 workers.close()
 
+    def retire_workers(self) -> None:
+        """The next run starts its own."""
+        for _, workers in self._workers:
+            workers.close()
+
     def stats(self, workers: int) -> Stats:
         return self.meter.read(self.notes, workers)
 
