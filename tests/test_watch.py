@@ -1,10 +1,13 @@
 """`headrace run` says at which lines any script grows or stands."""
 
+import mmap
 import textwrap
+from collections import Counter
 
 from support import linux_only, run_command
 
 from headrace.cli.growth import Growth
+from headrace.cli.page_faults import Shares
 
 pytestmark = linux_only
 
@@ -31,6 +34,28 @@ def test_a_plain_generators_large_temporary_is_named_while_it_runs_and_at_the_en
     live, *_, closing = errors_of(tmp_path, source).split("step\n")
     for text in (live, closing):
         assert "outside the loaders" in text and "train.py line 4: canvas = np.ones" in text
+
+
+def test_a_threads_leak_is_not_shared_with_a_thread_that_runs_beside_it(tmp_path):
+    source = """
+    import threading, time, numpy as np
+    kept = []
+    def leak():
+        for _ in range(28):
+            kept.append(np.ones(2 << 20)); time.sleep(0.01)
+    (thread := threading.Thread(target=leak)).start()
+    while thread.is_alive(): time.sleep(0.05)
+    """
+    closing = errors_of(tmp_path, source).split("peak memory")[1]
+    assert "line 5: kept.append" in closing and "line 7" not in closing
+
+
+def test_few_faults_on_huge_pages_outweigh_a_librarys_many_small_ones():
+    pages, shares_of = (4 << 20) // mmap.PAGESIZE, Shares().of
+    assert shares_of(20 << 20, Counter({1: 8, None: pages})) == {1: 16 << 20, None: 4 << 20}
+    assert shares_of(20 << 20, Counter({1: 8, 2: pages}))[1] > 15 << 20
+    assert shares_of(1 << 20, Counter({1: 3 * pages, 2: pages})) == {1: 3 << 18, 2: 1 << 18}
+    assert shares_of(1 << 20, Counter()) == {None: 1 << 20}
 
 
 def test_a_budget_that_loaders_fill_is_no_growth(tmp_path):

@@ -156,7 +156,8 @@ REMEDIES = """
     found["replanned"] = []
     for shape in ((3, False), (5, False), (9, False), (4, True), (12, True)):
         remedy = hr.device.plan(build("", *shape)[0], batch=32).report("1GiB").remedies[-1]
-        found["replanned"].append((remedy.peak, hr.device.plan(build(remedy.how, *shape)[0], batch=32).peak()))
+        changed = hr.device.plan(build(remedy.how, *shape)[0], batch=32)
+        found["replanned"].append((remedy.peak, changed.peak()))
     # As on a GPU, Paddle now really casts. No kernel could run that here, but its types give its sizes.
     fp16_lists._get_unsupported_list = lambda dtype: (set(), set())
     cast = build(mixed.how)[0]

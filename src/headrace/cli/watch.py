@@ -15,6 +15,7 @@ from typing import NamedTuple
 import psutil
 
 from headrace.cli.growth import Growth, Line
+from headrace.cli.page_faults import PageFaults, Shares
 from headrace.cli.report import peak_resident_bytes
 from headrace.core.errors import printable
 from headrace.core.references import is_packaged
@@ -44,6 +45,9 @@ class Watch:
         self._far = self._next_warning = budget + max(budget, 256 * MiB)
         self._growth, self._size, self._tree_peak = Growth(), self._own_size(), 0
         self._standing: tuple[object, float, FrameType | None] = None, 0.0, None
+        self._faults, self._shares = PageFaults(), Shares()
+        # Each thread's latest line of the user's. A generator's thread is often between two of its items.
+        self._lines: dict[int, Line | None] = {}
         self._stalls: dict[str, float] = {}
         self._ended = threading.Event()
         threading.Thread(target=self._watch, name="memory-watch", daemon=True).start()
@@ -66,7 +70,7 @@ class Watch:
             places = {thread: _place_of(frame) for thread, frame in frames.items()}
             self._note_standing(places, frames.get(threading.main_thread().ident or 0))
             del frames  # they would keep the script's arrays alive
-            self._note_growth([place for place in places.values() if place.line])
+            self._note_growth(places)
 
     def _own_size(self) -> int:
         """Without mapped files, and without what the loaders hold."""
@@ -75,20 +79,32 @@ class Watch:
         held = sum(pool.used + pool.idle_bytes for pool in pools if not pool.shared)
         return int(memory.rss - getattr(memory, "shared", 0)) - held
 
-    def _note_growth(self, places: list[_Place]) -> None:
+    def _note_growth(self, places: dict[int, _Place]) -> None:
+        running = {thread: place.line for thread, place in places.items() if not place.is_waiting}
+        self._lines = {thread: running.get(thread) or self._lines.get(thread) for thread in places}
         change = self._own_size() - self._size
         if abs(change) < MiB:
             return
         self._size += change
-        lines = [place.line for place in places if not place.is_waiting] or [None]
+        faults = self._faults.since_last()
         if change < 0:
             self._growth.fell(-change)
-        elif not any(place.is_importing for place in places):
-            for line in lines:
-                self._growth.rose(line, change // len(lines))
+        elif not any(place.line and place.is_importing for place in places.values()):
+            for thread, size in self._shares.of(change, faults).items():
+                lines = self._lines_for(thread, running)
+                for line in lines:
+                    self._growth.rose(line, size // len(lines))
         if self._growth.peak > self._next_warning:
             self._next_warning = 2 * self._growth.peak
             self._say(f"headrace: the script {self._grown()}")
+
+    def _lines_for(self, thread: int | None, running: dict[int, Line | None]) -> list[Line | None]:
+        """A library's own threads mostly work for the call that the main thread is in."""
+        if thread is not None and (own := self._lines.get(thread)):
+            return [own]
+        if self._faults.are_counted and (main := running.get(threading.main_thread().ident or 0)):
+            return [main]
+        return [line for line in running.values() if line] or [None]
 
     def _grown(self) -> str:
         peak, lines = self._growth.peak, self._growth.at_peak.most_common(_SHOWN_LINES)
