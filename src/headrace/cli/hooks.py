@@ -9,8 +9,12 @@ from headrace.core.imports import after_import
 
 
 def install() -> None:
-    for name in ("paddle", "torch", "headrace.paddle", "headrace.torch"):
+    names = "paddle", "torch", "headrace.paddle", "headrace.torch"
+    imported = [name for name in names if name in sys.modules]  # by a `sitecustomize`, say
+    for name in names:
         after_import(name, "drop-ins", _take_over)
+    for name in imported:
+        _take_over(name)
 
 
 def _take_over(imported: str) -> None:
