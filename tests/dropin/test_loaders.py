@@ -382,6 +382,16 @@ def test_a_batched_reads_error_that_no_row_repeats_is_raised():
         list(headrace.torch.DataLoader(Table(fail), 4))
 
 
+def test_batched_reads_draw_in_workers_what_the_originals_do():
+    class Drawn(Table):
+        def __getitems__(self, indices):
+            return torch.rand(len(indices)).tolist()
+
+    kinds = headrace.torch.DataLoader, torch.utils.data.DataLoader
+    ours, theirs = (lists(kind(Drawn(), 3, num_workers=2, generator=torch.manual_seed(0))) for kind in kinds)
+    assert ours == theirs
+
+
 def test_a_batched_read_gets_what_its_sampler_gave_and_is_called_once():
     calls, batches = [], [[0, 1], [2], np.array([3, 4])]
     assert len(list(headrace.torch.DataLoader(Table(calls.append), batch_sampler=batches))) == 3

@@ -303,7 +303,9 @@ def _code_for(
         collate = UsersCollate(collate)
     if many:
         reads = BatchReads(many, collate, may_retry)
-        stage = PlannedStage(reads.alone, 0, "the dataset", is_users_code=True, run_many=reads.together)
+        stage = PlannedStage(
+            reads.alone, 0, "the dataset", is_users_code=True, run_many=reads.together, reads_batches=True
+        )
         return stage, Batching(arguments.batch_size, False, reads.collate, 1)
     if arguments.is_iterable:
         read = NextItem(arguments.dataset, arguments.workers > 1 and not arguments.has_init)

@@ -40,6 +40,8 @@ class PlannedStage:
     is_lookup: bool = False
     stacks_in_place: bool = False
     run_many: Callable[[list[Any], Group], list[Any]] | None = None
+    # Whether its results depend on which samples `run_many` gets, so that only a failure may part them.
+    reads_batches: bool = False
 
     @classmethod
     def of(

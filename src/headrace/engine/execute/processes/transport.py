@@ -96,7 +96,8 @@ class ProcessTransport(Transport):
         self._context, is_probe, result = context, self._await_turn(context), Result()
         try:
             # Without its progress in shared memory, only a task of one sample shows which one it died on.
-            result = self._exchange(task, 1 if is_probe or not AVAILABLE else len(task.inputs))
+            is_whole = (AVAILABLE and not is_probe) or any(s.reads_batches for r in task.routes for s in r)
+            result = self._exchange(task, len(task.inputs) if is_whole else 1)
         except (EOFError, OSError):
             if pool.processes[self._number] is None:
                 raise  # none could be started
