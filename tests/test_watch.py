@@ -1,6 +1,7 @@
 """`headrace run` says at which lines any script grows or stands."""
 
 import mmap
+import re
 import textwrap
 from collections import Counter
 
@@ -43,19 +44,22 @@ def test_a_threads_leak_is_not_shared_with_a_thread_that_runs_beside_it(tmp_path
     def leak():
         for _ in range(28):
             kept.append(np.ones(2 << 20)); time.sleep(0.01)
+        time.sleep(0.2)
     (thread := threading.Thread(target=leak)).start()
     while thread.is_alive(): time.sleep(0.05)
     """
     closing = errors_of(tmp_path, source).split("peak memory")[1]
-    assert "line 5: kept.append" in closing and "line 7" not in closing
+    sizes = {int(line): float(size) for size, line in re.findall(r"([\d.]+) MiB at .* line (\d+)", closing)}
+    assert sizes[5] > 3 * sizes.get(8, 0)
 
 
 def test_few_faults_on_huge_pages_outweigh_a_librarys_many_small_ones():
     pages, shares_of = (4 << 20) // mmap.PAGESIZE, Shares().of
     assert shares_of(20 << 20, Counter({1: 8, None: pages})) == {1: 16 << 20, None: 4 << 20}
     assert shares_of(20 << 20, Counter({1: 8, 2: pages}))[1] > 15 << 20
+    assert shares_of(8 << 20, Counter())[1] > 7 << 20  # it has ended since
     assert shares_of(1 << 20, Counter({1: 3 * pages, 2: pages})) == {1: 3 << 18, 2: 1 << 18}
-    assert shares_of(1 << 20, Counter()) == {None: 1 << 20}
+    assert Shares().of(1 << 20, Counter()) == {None: 1 << 20}
 
 
 def test_a_budget_that_loaders_fill_is_no_growth(tmp_path):

@@ -16,7 +16,18 @@ from support import finish, linux_only, notes, photo, plain, run_script, save, s
 
 import headrace as hr
 from headrace import audio
-from headrace.vision import ColorJitter, Flip, IoUCrop, Letterbox, Load, Normalize, RandomResizedCrop, Resize
+from headrace.cache.fingerprint import fingerprint, fingerprint_of_record
+from headrace.vision import (
+    ColorJitter,
+    Flip,
+    IoUCrop,
+    Letterbox,
+    Load,
+    Mosaic,
+    Normalize,
+    RandomResizedCrop,
+    Resize,
+)
 
 AUGMENT = Load(RandomResizedCrop(24), Flip(), Normalize())
 
@@ -415,3 +426,34 @@ def test_a_full_disk_is_said_and_training_goes_on(tmp_path):
     out, errors = finish(start_script(tmp_path, WRITER + script, 40))
     assert json.loads(out) == {"right": 80, "stored": 1 << 20}
     assert errors.count("cannot write to the cache in") == 1 and "Training goes on" in errors
+
+
+def test_a_records_key_is_its_fingerprint():
+    arrays = (
+        np.float32([[1, 2], [3, 4]]).T,
+        np.zeros((0, 4)),
+        np.arange(3000),
+        np.array(True),
+        np.array(["é"]),
+    )
+    for record in ({"a": [1.5, None, ("é\udcff", {2: arrays})]}, [b"bytes", np.int8(3)], {(1, 2): 3}):
+        assert fingerprint_of_record(record) == fingerprint(record)
+
+
+def test_partners_are_lent_and_read_again_if_their_file_changed(tmp_path, images):
+    class Watching(Load):
+        is_built_in = True
+
+        def _load(self, samples, context):
+            are_lent.append(not samples[1]["image"].flags.writeable)
+            if harms and are_lent[-1]:
+                for file in tmp_path.rglob("*.data"):
+                    os.truncate(file, 0)
+            return super()._load(samples, context)
+
+    are_lent, harms, resized = [], False, images.map(Load(Resize(32)))
+    expected = epochs(resized.map(Load(Mosaic(32))), 1)
+    cached = resized.cache(tmp_path).map(Watching(Mosaic(32)))
+    assert wait_until(lambda: epochs(cached, 1, executor="inline") == expected and are_lent[-1])
+    harms = True
+    assert epochs(cached, 1, executor="inline") == expected

@@ -10,8 +10,8 @@ from box_sets import BOX, boxes, coco_lines, ids_file, image, runs, thing, write
 
 import headrace as hr
 from headrace.sources import coco, mask_list, voc, yolo
-from headrace.sources.detection.runs import counts_of, extent_of, pixels_of
 from headrace.vision import Load
+from headrace.vision.targets.runs import counts_of, extent_of, pixels_of
 
 TRIANGLE = [10.01, 20.5, 40.37, 20, 25, 60]
 

@@ -263,7 +263,7 @@ def test_real_photos_resize_within_one_level_of_pillow(real_data):
         (lambda: apply(lambda image: image / 2), "the result of <lambda> is float64"),
         (lambda: apply(image=np.zeros((3, 8, 8), "f4")), "the record's image is float32"),
         (lambda: Load()({"file": "a.jpg"}), "needs 'path', 'bytes' or 'image'"),
-        (lambda: Load()(("a.jpg", 1)), "takes a path, or a dict"),
+        (lambda: Load()(("a.jpg", 1)), "takes a path, bytes"),
         (lambda: Resize(0), "at least 1"),
         (lambda: Resize("big"), "number of pixels"),
         (lambda: Resize(8, filter="cubic"), "'bicubic'"),

@@ -78,14 +78,18 @@ class Entries:
                         self._generations.end(number)
                     self._writer = self._pass = name
 
-    def sample_for(self, record: Any, context: Context) -> Any:
+    def sample_for(
+        self, record: Any, context: Context, field: str | None = None, conditions: list[Any] | None = None
+    ) -> Any:
         request = self._request_for(record, paths := paths_in(record), stamps_of(paths), context)
-        sample, notes, mapping = self._look_up(request, None)
+        sample, notes, mapping = self._look_up(request, field)
         if not notes or (mapping and not mapping.is_intact()) or not self._are_unchanged(notes, request):
             is_new = notes or not self._old or request.generation
             return self._add(request) if is_new else self._take_over(request)
         if self._maps.has_own_code and (self._checks.is_due(notes[0]) or _is_checking()):
             return self._check(request, sample, notes)
+        if mapping and conditions is not None:
+            conditions.append(mapping.is_intact)
         return sample
 
     def hits_for(self, records: list[Any], group: Group) -> list[Any]:

@@ -19,6 +19,7 @@ from headrace.core.references import is_installed, references, release_of
 from headrace.core.tensors import to_array
 
 _ATOMS = (str, int, float, bool, complex, type(None), range, slice, type(Ellipsis), np.dtype)
+_PLAIN = frozenset({str, int, float, bool, type(None)})
 _METHODS = (types.FunctionType, staticmethod, classmethod, property, functools.cached_property)
 CACHING_WRAPPER = type(functools.cache(abs))
 
@@ -32,6 +33,35 @@ def fingerprint(value: Any, lenient: bool = False) -> bytes:
     digest = Digest(lenient)
     digest.add(value)
     return digest.hash.digest()
+
+
+def fingerprint_of_record(record: Any) -> bytes:
+    """The same digest, several times sooner for a nest of plain values and arrays."""
+    try:
+        return xxhash.xxh3_128_digest(_text_of(record, 8).encode("utf-8", "surrogatepass"))
+    except Unfingerprintable:
+        return fingerprint(record)
+
+
+def _text_of(value: Any, depth: int) -> str:
+    if (kind := type(value)) in _PLAIN:
+        return f"{value!r}\0"
+    if kind is np.ndarray and not value.dtype.hasobject:
+        digest = xxhash.xxh3_128_hexdigest(value.tobytes() if value.nbytes < 4096 else _bytes_of(value))
+        return f"(\0{value.dtype.str!r}\0{_text_of(value.shape, 1)}'{digest}'\0)\0"
+    if kind not in (dict, list, tuple) or not depth:
+        raise Unfingerprintable
+    if kind is dict:
+        parts = [
+            f"(\0'tuple'\0{_text_of(key, 0)}{_text_of(part, depth - 1)})\0" for key, part in value.items()
+        ]
+    else:
+        parts = [f"{part!r}\0" if type(part) in _PLAIN else _text_of(part, depth - 1) for part in value]
+    return f"(\0'{kind.__name__}'\0{''.join(parts)})\0"
+
+
+def _bytes_of(array: Any) -> Any:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
 class Digest:
@@ -69,8 +99,7 @@ class Digest:
         elif kind in (set, frozenset):
             yield from sorted(fingerprint(item, self._lenient).hex() for item in value)
         elif isinstance(value, (np.ndarray, np.generic)) and not value.dtype.hasobject:
-            data = np.ascontiguousarray(value).reshape(-1).view(np.uint8)
-            yield from (value.dtype.str, value.shape, xxhash.xxh3_128_hexdigest(data.data))
+            yield from (value.dtype.str, value.shape, xxhash.xxh3_128_hexdigest(_bytes_of(value)))
         elif (array := to_array(value)) is not None:
             yield array
         elif isinstance(value, Described) and kind.__module__.startswith("headrace."):

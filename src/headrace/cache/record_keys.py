@@ -6,8 +6,10 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from headrace.cache import mapping
-from headrace.cache.fingerprint import fingerprint
+from headrace.cache.fingerprint import fingerprint_of_record
 from headrace.core.nest import is_flat
 
 _LONGEST_PATH = 4096
@@ -30,7 +32,7 @@ def stamps_of(paths: list[str]) -> list[list[int] | None]:
 def identity_of(record: Any, stamps: list[Any]) -> bytes:
     """A key is a digest of this."""
     is_plain = type(record) is dict and is_flat(record.values()) and "bytes" not in record
-    content = record if is_plain or type(record) in (str, int) else fingerprint(record)
+    content = record if is_plain or type(record) in (str, int) else fingerprint_of_record(record)
     return ascii((content, list(filter(None, stamps)))).encode()
 
 
@@ -41,7 +43,7 @@ def paths_in(record: Any, depth: int = _DEEPEST) -> list[str]:
         if isinstance(value, str):
             if len(value) < _LONGEST_PATH and ("." in value or "/" in value):
                 found.append(str(value))
-        elif isinstance(value, (int, float)) or not depth:
+        elif isinstance(value, (int, float, np.ndarray)) or not depth:
             continue
         elif isinstance(value, os.PathLike):
             found.append(os.fsdecode(value))

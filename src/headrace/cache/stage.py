@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import secrets
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from time import monotonic
 from typing import Any
@@ -98,6 +98,10 @@ class Cache(Described, Stage):
     def __call__(self, record: Any) -> Any:
         context = current()
         return self._entries_for(context).sample_for(record, context)
+
+    def lend(self, sample: Any, field: str, conditions: list[Callable[[], bool]]) -> Any:
+        context = current()
+        return self._entries_for(context).sample_for(sample, context, field, conditions)
 
     def run_many(self, samples: list[Any], group: Group) -> list[Any]:
         return self._entries_for(group.context).hits_for(samples, group)

@@ -16,7 +16,7 @@ from headrace.io import paths
 from headrace.vision.decode.files import Encoded
 from headrace.vision.decode.formats import Header
 from headrace.vision.decode.pillow import PillowImage
-from headrace.vision.targets.mask_forms import read_ids
+from headrace.vision.targets.mask_files import MaskFile
 
 # Left, top, right and bottom.
 Extent = tuple[float, float, float, float]
@@ -66,7 +66,7 @@ def _extents_in(name: str, header: Header, measures: bool) -> dict[int, Extent]:
                     "lossy mask", f"{name} is compressed as JPEG, which changes ids. Export it as PNG."
                 )
         with current().scratch(0, source.unseen_bytes() + _BYTES_A_PIXEL * source.height * source.width):
-            ids = read_ids(name)[0]
+            ids = MaskFile(name).read()
             _require_fitting(name, ids, header)
             found = map(int, np.unique(ids))
             return {number: _around(ids == number) if measures else (0, 0, 0, 0) for number in found}

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from headrace.check.mask_files import IGNORED, Extent, instance_extents
 from headrace.check.probes import Facts
-from headrace.sources.detection.runs import counts_of, extent_of
 from headrace.vision.decode.formats import Header
+from headrace.vision.targets.runs import counts_of, extent_of
 
 # How far past its box each may reach, as a share of the box's longer side, and in pixels besides. A box is
 # around what shows of a person, whose hidden joints may lie well outside it.

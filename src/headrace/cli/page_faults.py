@@ -5,6 +5,7 @@ from __future__ import annotations
 import mmap
 import threading
 from collections import Counter
+from collections.abc import Container
 
 _MINOR_FAULTS = 7  # among the fields after the thread's name
 _HUGE_PAGE = 2 << 20
@@ -14,13 +15,13 @@ class PageFaults:
     def __init__(self) -> None:
         self._total = 0
         self._counts: dict[int | None, int] = {}
-        self.since_last()
+        self.since_last([threading.get_ident()])
         self.are_counted = self._total > 0
 
-    def since_last(self) -> Counter[int | None]:
-        """By the thread's `ident`, with None for libraries' own threads. It is empty outside Linux."""
+    def since_last(self, watched: Container[int | None]) -> Counter[int | None]:
+        """By the thread's `ident`, with None for all the others. It is empty outside Linux."""
         before, total = self._counts, self._total
-        threads = {thread.native_id: thread.ident for thread in threading.enumerate()}
+        threads = {each.native_id: each.ident for each in threading.enumerate() if each.ident in watched}
         self._counts = {native: _faults_of(f"self/task/{native}") for native in threads}
         self._total = _faults_of("self")
         new = +Counter({threads[native]: n - before.get(native, 0) for native, n in self._counts.items()})
@@ -33,14 +34,17 @@ class Shares:
     def __init__(self) -> None:
         # Faults do not say which were huge, so those go mostly to threads that have had them before.
         self._huge: Counter[int | None] = Counter()
+        self._before: Counter[int | None] = Counter()
 
     def of(self, rise: int, faults: Counter[int | None]) -> dict[int | None, int]:
         total = faults.total()
         small = min(rise, total * mmap.PAGESIZE)
         shares = Counter({thread: small * count // total for thread, count in faults.items()})
-        weights = {thread: (self._huge[thread] + _HUGE_PAGE) ** 2 for thread in faults if thread is not None}
+        # The size is not read at the same moment as the faults, and a thread may have ended meanwhile.
+        recent, self._before = faults + self._before, faults
+        weights = {thread: (self._huge[thread] + _HUGE_PAGE) ** 2 for thread in recent if thread is not None}
         for thread, weight in weights.items():
-            huge = min((rise - small) * weight // sum(weights.values()), faults[thread] * _HUGE_PAGE)
+            huge = min((rise - small) * weight // sum(weights.values()), recent[thread] * _HUGE_PAGE)
             shares[thread] += huge
             self._huge[thread] += huge
         shares[None] += rise - shares.total()

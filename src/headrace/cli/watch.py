@@ -47,7 +47,7 @@ class Watch:
         self._standing: tuple[object, float, FrameType | None] = None, 0.0, None
         self._faults, self._shares = PageFaults(), Shares()
         # Each thread's latest line of the user's. A generator's thread is often between two of its items.
-        self._lines: dict[int, Line | None] = {}
+        self._lines: dict[int, Line] = {}
         self._stalls: dict[str, float] = {}
         self._ended = threading.Event()
         threading.Thread(target=self._watch, name="memory-watch", daemon=True).start()
@@ -81,12 +81,12 @@ class Watch:
 
     def _note_growth(self, places: dict[int, _Place]) -> None:
         running = {thread: place.line for thread, place in places.items() if not place.is_waiting}
-        self._lines = {thread: running.get(thread) or self._lines.get(thread) for thread in places}
+        self._lines |= {thread: line for thread, line in running.items() if line}
         change = self._own_size() - self._size
         if abs(change) < MiB:
             return
         self._size += change
-        faults = self._faults.since_last()
+        faults = self._faults.since_last(self._lines)
         if change < 0:
             self._growth.fell(-change)
         elif not any(place.line and place.is_importing for place in places.values()):
@@ -94,6 +94,7 @@ class Watch:
                 lines = self._lines_for(thread, running)
                 for line in lines:
                     self._growth.rose(line, size // len(lines))
+        self._lines = {thread: line for thread, line in self._lines.items() if thread in places}
         if self._growth.peak > self._next_warning:
             self._next_warning = 2 * self._growth.peak
             self._say(f"headrace: the script {self._grown()}")

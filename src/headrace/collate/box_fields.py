@@ -81,8 +81,9 @@ def undeclared(names: Sequence[Any]) -> ValueError:
 
 def _is_of_a_source(name: Any, value: Any) -> bool:
     """A user may well have a "pose" or a "blur" of the whole image, but hardly as a row of bytes."""
-    is_bytes = str(getattr(value, "dtype", "")).endswith(("uint8", "bool")) and len(value.shape) == 1
-    return name in _OF_SOURCES or (name in FACE_ATTRIBUTES and is_bytes)
+    if name not in FACE_ATTRIBUTES:
+        return name in _OF_SOURCES
+    return str(getattr(value, "dtype", "")).endswith(("uint8", "bool")) and len(value.shape) == 1
 
 
 def _length(value: Any) -> int | None:

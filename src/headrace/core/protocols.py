@@ -57,6 +57,14 @@ class Group:
     conditions: list[Callable[[], bool]] = field(default_factory=list)
 
 
+class Partners(Sequence[Any]):
+    """What a stage with `partners` is given by a pipeline. Its `only_reads` field may be lent in them."""
+
+    @abstractmethod
+    def held(self) -> bool:
+        """Whether what was lent stayed as it was. If not, these are copies from now on: run again."""
+
+
 class Stage(ABC):
     """A function of a sample, or of a batch, that says more about itself."""
 
@@ -84,6 +92,10 @@ class Stage(ABC):
     def run_many(self, samples: list[Any], group: Group) -> list[Any]:
         """What `__call__` would give for each, or LATER, as for one that would fail."""
         return [LATER] * len(samples)
+
+    def lend(self, sample: Any, field: str, conditions: list[Callable[[], bool]]) -> Any:
+        """What `__call__` gives, but `field` may be a read-only view, right while `conditions` hold."""
+        return self(sample)
 
     def wrapped(self) -> Sequence[Any]:
         """The functions that it was given, and calls."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ from headrace.core.context import current
 from headrace.core.errors import add_note
 from headrace.core.footprint import weigh
 from headrace.core.keys import derive
-from headrace.core.protocols import Stage
+from headrace.core.protocols import Partners, Stage
 from headrace.plan.nodes import EpochKey, Map, Node
 from headrace.plan.schedule import Order
 from headrace.plan.stages import PlannedStage, Stages
@@ -31,7 +31,12 @@ class WithPartners(Map):
         self._count = count
         routes = [route.stages[route.stages[0].is_lookup :] for route in parent.routes]
         is_users = any(each.is_users_code for stages in routes for each in stages)
-        earlier = PlannedStage(EarlierStages(routes), stage.number, "partners", is_users_code=is_users)
+        earlier = PlannedStage(
+            EarlierStages(routes, getattr(stage.fn, "only_reads", None)),
+            stage.number,
+            "partners",
+            is_users_code=is_users,
+        )
         self.routes = tuple(
             replace(route, stages=(self._lookup(number), earlier, stage))
             for number, route in enumerate(parent.routes)
@@ -64,19 +69,26 @@ def _result_of(stage: PlannedStage, value: Any) -> Any:
 class EarlierStages(Stage):
     """Stands for the maps before a stage with partners, which run only for those that it reads."""
 
-    def __init__(self, routes: list[Stages]) -> None:
-        self._routes = routes
+    def __init__(self, routes: list[Stages], lent_field: str | None) -> None:
+        self._routes, self._lent_field = routes, lent_field
 
     def wrapped(self) -> list[Any]:
         return [stage.fn for stages in self._routes for stage in stages]
 
     def __call__(self, entries: list[tuple[int, Any]]) -> Sequence[Any]:
-        return _Samples([(self._routes[route], value) for route, value in entries])
+        return _Samples([(self._routes[route], value) for route, value in entries], self._lent_field)
 
 
-class _Samples(Sequence[Any]):
-    def __init__(self, entries: list[tuple[Stages, Any]]) -> None:
-        self._entries = entries
+class _Samples(Partners):
+    def __init__(self, entries: list[tuple[Stages, Any]], lent_field: str | None) -> None:
+        self._given, self._entries, self._lent_field = entries, list(entries), lent_field
+        self._conditions: list[Callable[[], bool]] = []
+
+    def held(self) -> bool:
+        if all(holds() for holds in self._conditions):
+            return True
+        self._entries, self._lent_field, self._conditions = list(self._given), None, []
+        return False
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -90,7 +102,10 @@ class _Samples(Sequence[Any]):
         try:
             for stage in stages:
                 context.stage_number, context.generator, context.numbers = stage.number, None, None
-                value = _result_of(stage, value)
+                if self._lent_field and stage is stages[-1] and stage.run_many:
+                    value = stage.outcome(value, stage.fn.lend(value, self._lent_field, self._conditions))
+                else:
+                    value = _result_of(stage, value)
         except Exception as error:
             add_note(error, f"headrace: in {stage.name}" + ", for a partner of this sample" * bool(number))
             raise

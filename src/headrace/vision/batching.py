@@ -12,7 +12,8 @@ from headrace.collate.box_fields import sort_fields
 from headrace.collate.default import collate
 from headrace.core.errors import whole_number
 from headrace.core.protocols import Stage
-from headrace.vision.targets.masks import IGNORED, is_semantic
+from headrace.vision.layout import Layout, checked, is_planar
+from headrace.vision.targets.masks import fill_for, is_semantic, require_ignorable
 
 Sample = Mapping[str, Any]
 
@@ -25,8 +26,8 @@ class Targets(Stage):
 
     is_built_in = True
 
-    def __init__(self, background: bool = True) -> None:
-        self.background = bool(background)
+    def __init__(self, background: bool = True, layout: Layout = None) -> None:
+        self.background, self._layout = bool(background), checked(layout)
 
     def __call__(self, samples: Sequence[Sample]) -> tuple[list[Any], list[dict[str, Any]]]:
         if not all(
@@ -35,11 +36,14 @@ class Targets(Stage):
             raise TypeError(
                 "Targets takes samples that have an 'image' and 'boxes': map a Load before .batch"
             )
-        return [_planes(sample["image"]) for sample in samples], list(map(self._target, samples))
+        images = [sample["image"] for sample in samples]
+        if not is_planar(images, self._layout):
+            images = [np.ascontiguousarray(image.transpose(2, 0, 1)) for image in images]
+        return list(map(_as_floats, images)), list(map(self._target, samples))
 
     def _target(self, sample: Sample) -> dict[str, Any]:
         boxes = np.asarray(sample["boxes"], np.float32).reshape(-1, 4)
-        whole = ("image_id", "original_size", "to_original", "is_padding")
+        whole = ("image_id", "original_size", "to_original", "flip_order", "is_padding")
         target = {name: sample[name] for name in (*sort_fields([sample])[0], *whole) if name in sample}
         return target | {
             "boxes": boxes,
@@ -49,11 +53,10 @@ class Targets(Stage):
         }
 
 
-def _planes(image: NDArray[Any]) -> NDArray[Any]:
+def _as_floats(image: NDArray[Any]) -> NDArray[Any]:
     if image.dtype.kind == "f":
-        return image
-    planes = np.ascontiguousarray(image.transpose(2, 0, 1))
-    return np.asarray(np.divide(planes, np.iinfo(image.dtype).max, dtype=np.float32))
+        return image.astype(np.float32, copy=False)
+    return np.asarray(np.divide(image, np.iinfo(image.dtype).max, dtype=np.float32))
 
 
 class PadImages(Stage):
@@ -64,24 +67,27 @@ class PadImages(Stage):
 
     is_built_in = True
 
-    def __init__(self, multiple: int = 1, value: float = 0) -> None:
+    def __init__(
+        self, multiple: int = 1, value: float = 0, mask_fill: float | None = None, layout: Layout = None
+    ) -> None:
         self._multiple, self._value = whole_number("multiple", multiple, 1), value
+        self._mask_fill, self._layout = mask_fill, checked(layout)
 
     def __call__(self, samples: Sequence[Sample]) -> dict[str, Any]:
         if not all(isinstance(sample, Mapping) and np.ndim(sample.get("image")) == 3 for sample in samples):  # type: ignore[arg-type]
             raise TypeError("PadImages takes samples that have an 'image': map a Load before .batch")
         images = [sample["image"] for sample in samples]
-        # Normalize puts the bands first. They are the axis in which no two images differ.
-        is_planar = images[0].dtype.kind == "f" and all(
-            image.shape[0] == images[0].shape[0] <= image.shape[2] for image in images
-        )
-        sizes = np.array([image.shape[1:] if is_planar else image.shape[:2] for image in images], np.int64)
+        axis = int(is_planar(images, self._layout))
+        sizes = np.array([image.shape[axis : axis + 2] for image in images], np.int64)
         size = (-(-sizes.max(axis=0) // self._multiple) * self._multiple).tolist()
-        padded = {"image": _padded(images, size, int(is_planar), self._value)}
+        padded = {"image": _padded(images, size, axis, self._value)}
         if is_semantic(samples[0].get("mask")):
-            is_ids = samples[0]["mask"].dtype.kind in "iu"
-            padded["mask"] = _padded([sample["mask"] for sample in samples], size, 0, IGNORED * is_ids)
-        if "masks" in samples[0]:
+            masks = [sample["mask"] for sample in samples]
+            for mask in masks:
+                if self._mask_fill is None and list(mask.shape[:2]) != size:
+                    require_ignorable(mask, "'mask'")
+            padded["mask"] = _padded(masks, size, 0, fill_for(masks[0].dtype, self._mask_fill))
+        if samples[0].get("masks") is not None:
             padded["masks"] = _padded([sample["masks"] for sample in samples], size, 1, 0)
         rest = collate(
             [{key: value for key, value in sample.items() if key not in padded} for sample in samples]

@@ -19,7 +19,7 @@ from headrace.core.context import Context, current
 from headrace.core.described import Described
 from headrace.core.errors import one_of
 from headrace.core.keys import Draws
-from headrace.core.protocols import Group, Stage
+from headrace.core.protocols import Group, Partners, Stage
 from headrace.plan.stages import function_name
 from headrace.vision.decode.cache_1 import decodes_otherwise
 from headrace.vision.decode.conversion import WHITE
@@ -34,7 +34,6 @@ from headrace.vision.ops.joining import Blend
 from headrace.vision.pictures import Pictures
 from headrace.vision.planning import Planner
 from headrace.vision.render.kernels.fallback import RGB
-from headrace.vision.render.program import Picture
 from headrace.vision.render.recipe import Recipe
 from headrace.vision.targets.annotations import Annotations, Choices, has_targets
 from headrace.vision.targets.boxes import outdated_in_cache_1
@@ -52,8 +51,9 @@ class Load(Described, Stage):
 
     A record's `boxes`, `mask`, `masks` and `keypoints` follow the pixels, with the sources' per-box fields
     and those that `box_fields` names. For records of your own, `upright_boxes` says whether they were drawn
-    after EXIF rotation, and `flip_order` gives each key point's mirror partner. Records with any of these,
-    and all if `invertible`, gain what `vision.to_original` needs.
+    after EXIF rotation, and `flip_order` gives each key point's mirror partner. Where no image shows, a
+    `mask` has `mask_fill`, or else 255. Records with any of these, and all if `invertible`, gain what
+    `vision.to_original` needs.
     """
 
     is_built_in = True
@@ -71,6 +71,7 @@ class Load(Described, Stage):
         box_fields: Sequence[str] | None = None,
         upright_boxes: bool | None = None,
         flip_order: Sequence[int] | None = None,
+        mask_fill: float | None = None,
         invertible: bool = False,
     ) -> None:
         one_of("channels", channels, ("rgb", "keep"))
@@ -80,7 +81,9 @@ class Load(Described, Stage):
         self._planner = planner = Planner(ops, full_decode, self._decoder.max_pixels)
         self._reading, every = (full_decode, channels == "keep", exif), list(all_of(ops))
         fields = (box_fields,) if isinstance(box_fields, str) else box_fields
-        self._choices = Choices(fields, upright_boxes, flip_order, any(isinstance(op, Blend) for op in every))
+        self._choices = Choices(
+            fields, upright_boxes, flip_order, any(isinstance(op, Blend) for op in every), mask_fill
+        )
         self._invertible = invertible or (
             any(isinstance(op, Letterbox) for op in every) and not planner.views
         )
@@ -120,7 +123,12 @@ class Load(Described, Stage):
             raise TypeError(
                 f"this Load needs {self.partners + 1} records: .map() it, or pass it a list of as many"
             )
-        samples, context = sample if self.partners else (sample,), current()
+        result = self._load(sample if self.partners else (sample,), current())
+        return (
+            self(sample) if self.partners and isinstance(sample, Partners) and not sample.held() else result
+        )
+
+    def _load(self, samples: Sequence[Any], context: Context) -> dict[str, Any]:
         record, pictures, numbers = (
             _record_of(samples[0]),
             Pictures(self._decoder, *self._reading, context),
@@ -129,9 +137,11 @@ class Load(Described, Stage):
 
         def start() -> Recipe:
             own = _record_of(samples[number]) if (number := next(numbers)) else record
-            if number:
-                tracing.open_line(f"partner {number}: {own.get('path', 'an image')}", always=True)
-            return self._started(own, pictures.open(own), context)
+            if tracing.is_on() and (number or "path" in own):
+                tracing.open_line(
+                    f"{f'partner {number}' if number else 'file'}: {own.get('path', 'an image')}", always=True
+                )
+            return self._started(own, pictures, context)
 
         with pictures.files:
             image, annotations, fields = self._run_pass(0, start, pictures, context)
@@ -150,14 +160,15 @@ class Load(Described, Stage):
             record.pop(name, None)
         return record | fields | {"image": image}
 
-    def _started(self, record: dict[str, Any], picture: Picture, context: Context) -> Recipe:
+    def _started(self, record: dict[str, Any], pictures: Pictures, context: Context) -> Recipe:
+        picture = pictures.open(record)
         if not (self._invertible or has_targets(record)):
             return Recipe(picture)
         if self._planner.views:
             raise context.fatal(ValueError("boxes, masks and key points cannot follow Views: leave them out"))
-        recipe = Recipe(picture, annotations := Annotations(record, self._choices, context))
-        annotations.start((picture.height, picture.width), recipe.view)
-        return recipe
+        annotations = Annotations(record, self._choices, context)
+        annotations.start(*pictures.as_stored(picture))
+        return Recipe(picture, annotations)
 
     def _run_pass(
         self, number: int, start: Callable[[], Recipe], pictures: Pictures, context: Context

@@ -16,6 +16,7 @@ from headrace.core.errors import whole_number
 from headrace.core.footprint import root_of
 from headrace.core.keys import Draws
 from headrace.core.protocols import Stage
+from headrace.vision.layout import Layout, checked, is_planar
 from headrace.vision.ops import arguments
 from headrace.vision.render import kernels
 from headrace.vision.render.kernels import fallback
@@ -38,7 +39,9 @@ class Mix(Described, Stage):
         smoothing: float = 0.1,
         p: float = 1.0,
         switch: float = 0.5,
+        layout: Layout = None,
     ) -> None:
+        self._layout = checked(layout)
         self._classes, self._p = whole_number("classes", classes, 1), arguments.probability(p)
         self._mixup, self._cutmix = (
             arguments.number("mixup", mixup, 0, 1e6),
@@ -55,7 +58,8 @@ class Mix(Described, Stage):
             raise TypeError(
                 "Mix takes a batch of 'image' and 'label': write .map(Load(...)).batch(64).map(Mix(...))"
             )
-        if followers := [name for name in ("boxes", "masks", "keypoints", "to_original") if name in batch]:
+        followers = [name for name in ("boxes", "masks", "keypoints", "to_original") if name in batch]
+        if followers := ["mask"] * (len(getattr(batch.get("mask"), "shape", ())) > 2) + followers:
             raise ValueError(f"{followers[0]!r} cannot follow Mix. For detection, put Blend in Load.")
         labels, draws, own = self._smoothed(np.asarray(batch["label"])), current().draws(), 1.0
         if (self._mixup or self._cutmix) and draws.uniform() < self._p:
@@ -68,7 +72,8 @@ class Mix(Described, Stage):
             cuts = self._cutmix and (not self._mixup or draws.uniform() < self._switch)
             own = draws.beta(self._cutmix if cuts else self._mixup)
             if cuts:
-                own = _swap_patch(images, own, draws)
+                planes = images if is_planar([images[0]], self._layout) else np.moveaxis(images, 3, 1)
+                own = _swap_patch(planes, own, draws)
             else:
                 (kernels if images.dtype == np.float32 else fallback).mix_pairs(images, len(images), 1 - own)
             tracing.open_line(f"Mix: {'CutMix' if cuts else 'mixup'}, keeping {own:.2f} of each", always=True)
@@ -101,13 +106,8 @@ class Mix(Described, Stage):
         return shares * np.float32(1 - self._smoothing) + np.float32(self._smoothing / self._classes)
 
 
-def _swap_patch(images: NDArray[Any], own: float, draws: Draws) -> float:
-    """Returns the share that each image keeps. Float images are CHW, as `Normalize` leaves them."""
-    planes = (
-        images
-        if images.dtype.kind == "f" and images.shape[1] <= images.shape[3]
-        else np.moveaxis(images, 3, 1)
-    )
+def _swap_patch(planes: NDArray[Any], own: float, draws: Draws) -> float:
+    """Returns the share that each image keeps."""
     ends = []
     for side in planes.shape[2:]:
         half, centre = int(side * math.sqrt(1 - own)) // 2, draws.below(side)

@@ -17,6 +17,7 @@ from headrace.vision.decode.bands import Bands, TiffBands, open_bands
 from headrace.vision.decode.conversion import Outcome
 from headrace.vision.decode.decoder import Decoder
 from headrace.vision.decode.files import encoded_in
+from headrace.vision.decode.formats import as_stored
 from headrace.vision.decode.jpeg import Jpeg
 from headrace.vision.decode.pillow import PillowImage, values_of
 from headrace.vision.render import kernels
@@ -27,6 +28,8 @@ from headrace.vision.render.program import Picture, Program, Segment
 
 # What Pillow and NumPy allocate for each byte that they read and write, when they stand in for the kernels.
 _FALLBACK_SHARE = 5
+# The other orientations undo themselves.
+_UNDOING = {6: 8, 8: 6}
 
 
 class Pictures:
@@ -62,9 +65,16 @@ class Pictures:
             self._expect(np.dtype((np.uint8, (1,))) if self._keeps and source.mode == "L" else RGB)
         self._context.spent("read", perf_counter() - began)
         may_reduce = isinstance(source, Jpeg) and source.can_reduce and not self._full_decode
-        return Picture(
-            source.height, source.width, source.orientation if self._exif else 1, may_reduce, source
-        )
+        turned = getattr(source, "turned", 1)
+        orientation = source.orientation if self._exif else _UNDOING.get(turned, turned)
+        return Picture(source.height, source.width, orientation, may_reduce, source)
+
+    def as_stored(self, picture: Picture) -> tuple[tuple[int, int], int]:
+        """The size of the pixels that are stored, and the orientation that is applied to them."""
+        if isinstance(picture.source, np.ndarray):
+            return (picture.height, picture.width), 1
+        stored, orientation = as_stored(picture.source)
+        return stored, orientation if self._exif else 1
 
     def of_pixels(self, image: Any, subject: str) -> Picture:
         pixels = self._as_pixels(image, subject)

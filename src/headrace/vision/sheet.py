@@ -90,7 +90,7 @@ def _label_text(label: NDArray[Any], classes: Sequence[str]) -> str:
 def _legend_of(pipeline: Pipeline) -> Legend:
     node, classes = node_of(pipeline), pipeline.classes
     origin = node.routes[0].origin
-    if classes and isinstance(origin, Batch) and getattr(origin.batching.collate, "_first_label", 0):
+    if classes and isinstance(origin, Batch) and getattr(origin.batching.collate, "background", False):
         classes = ("background", *classes)
     info = getattr(sources_of(node)[0], "read_info", {})
     return Legend(classes, _levels_in(node), info.get("skeleton", ()), names_ids="boxes" not in info)

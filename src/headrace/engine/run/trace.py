@@ -58,9 +58,8 @@ def _lines(job: Job, trace: Trace) -> list[str]:
         failures = [failure for failure in job.failures if failure.slot == slot]
         lines += [f"left out: {failure.sample}: {failure.fault.error}" for failure in failures]
         if not failures or failures[-1].sample != job.describe(slot):
-            lines += [
-                f"{row}: {job.describe(slot)}",
-                *(f"    {line}" for line in drawn(position, len(failures), False)),
-            ]
+            name, own = job.describe(slot), drawn(position, len(failures), False)
+            news = [line for line in own if not name.endswith(f"({line.partition(': ')[2]})")]
+            lines += [f"{row}: {name}", *(f"    {line}" for line in news)]
             row += 1
     return lines + drawn(job.work.positions[0], 0, True)

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace.sources.decimals import Decimals
-from headrace.sources.detection.runs import counts_of, resized
 from headrace.sources.records import Strings
+from headrace.vision.targets.runs import counts_of, resized
 
 _POLYGONS, _RUNS, _TEXT, _ID = range(4)
 # Further out than this, a corner is no position in a picture.

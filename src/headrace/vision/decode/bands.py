@@ -19,7 +19,7 @@ class Bands:
     def __init__(self, image: PillowImage) -> None:
         self.file, self._image = image.file, image
         self.height, self.width, self.orientation = image.height, image.width, image.orientation
-        self.pixel = image.pixel
+        self.pixel, self.turned = image.pixel, image.turned
 
     def unseen_bytes(self) -> int:
         return self._image.unseen_bytes() + 3 * self.height * self.width * self.pixel.itemsize

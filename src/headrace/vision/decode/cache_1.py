@@ -13,6 +13,7 @@ from headrace.vision.decode import entropy, png
 from headrace.vision.decode.decoder import Decoder
 from headrace.vision.decode.exif import orientation_in
 from headrace.vision.decode.files import encoded_in
+from headrace.vision.decode.formats import as_stored
 from headrace.vision.decode.jpeg import Jpeg
 from headrace.vision.targets.frames import boxes_are_upright
 
@@ -30,7 +31,10 @@ def decodes_otherwise(record: Any, decoder: Decoder, upright: bool | None, conte
     with closing(file):
         source = decoder.open(file)
         if isinstance(record, Mapping):
-            boxes_are_upright(record, (source.height, source.width), source.orientation, upright)
+            stored, orientation = as_stored(source)
+            boxes_are_upright(record, stored, orientation, upright)
+            if "boxes" in record and orientation != source.orientation:
+                return True
         if source.orientation != orientation_in(source.exif):
             return True
         if isinstance(source, Jpeg):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from headrace.core.sizes import KiB
 from headrace.vision.decode.files import Encoded
@@ -39,7 +39,11 @@ def read_header(path: str) -> Header:
 
 
 def header_of(image: Jpeg | PillowImage) -> Header:
-    stored = image.height, image.width
-    return Header(
-        stored, View.of(*stored, image.orientation).size, image.orientation, image.format, image.mode
-    )
+    stored, orientation = as_stored(image)
+    return Header(stored, View.of(*stored, orientation).size, orientation, image.format, image.mode)
+
+
+def as_stored(image: Any) -> tuple[tuple[int, int], int]:
+    """The file's own size and orientation, even where its decoder turns it."""
+    turned = getattr(image, "turned", 1)
+    return View.of(image.height, image.width, turned).size, max(turned, image.orientation)

@@ -24,8 +24,8 @@ _DECODER_BYTES = {"WEBP": 12, "AVIF": 12, "JPEG2000": 20, "JPEG": 12, "MPO": 12}
 # And that narrowing 16 bits takes for each band.
 _NARROWING_BYTES = 8
 _ORIENTATION, _ROWS_PER_STRIP, _TILE_LENGTH = 274, 278, 323
-_BITS, _SAMPLES, _EXTRA_SAMPLES, _SAMPLE_FORMAT = 258, 277, 338, 339
-_UNSPECIFIED, _SIGNED = 0, 2
+_BITS, _PHOTOMETRIC, _SAMPLES, _EXTRA_SAMPLES, _SAMPLE_FORMAT = 258, 262, 277, 338, 339
+_UNSPECIFIED, _PREMULTIPLIED, _SIGNED, _WHITE_IS_ZERO = 0, 1, 2, 0
 
 
 class PillowImage:
@@ -38,6 +38,9 @@ class PillowImage:
             self._image = image = Image.open(stream)
             self.depth = depth_of(image, file, stream)
             self.exif, self.orientation = self._orientation()
+            # Pillow turns a TIFF upright itself, and gives that size.
+            turn: Any = getattr(image, "tag_v2", {}).get(_ORIENTATION) if image.format == "TIFF" else 1
+            self.turned: int = turn if turn in range(1, 9) else 1
         if image.format == "EPS":
             raise file.error("is PostScript, which is a program and is never run. Convert it to PNG.")
         self.width, self.height = image.size
@@ -96,7 +99,14 @@ class PillowImage:
             self.mode in ("L", "I;16", "I;16B", "F", "P", "1", "RGB", "RGBA", "LA") and not tiff.is_animated
         )
         is_wide = max(tiff.tag_v2.get(_BITS, (1,))) > 8 * self.pixel.base.itemsize
-        return self.drops_bands() or is_wide or not is_exact or _SIGNED in tiff.tag_v2.get(_SAMPLE_FORMAT, ())
+        tags = tiff.tag_v2
+        is_altered = (
+            _SIGNED in tags.get(_SAMPLE_FORMAT, ())
+            or _PREMULTIPLIED in tags.get(_EXTRA_SAMPLES, ())
+            or (tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO and self.mode != "1")
+            or (self.mode == "F" and tags.prefix == b"MM")  # which it swaps twice, if it is compressed
+        )
+        return self.drops_bands() or is_wide or not is_exact or is_altered
 
     @contextmanager
     def _loaded(self) -> Iterator[Image.Image]:
@@ -128,7 +138,7 @@ class PillowImage:
     def _orientation(self) -> tuple[bytes, int]:
         """With the EXIF block that precedes the pixels."""
         info, format = self._image.info, self._image.format
-        if format == "TIFF":  # Pillow turns it upright itself
+        if format == "TIFF":
             return b"", 1
         exif, xmp = (value if isinstance(value := info.get(name), bytes) else b"" for name in ("exif", "xmp"))
         late_exif, late_xmp = png.late_metadata(self.file) if format == "PNG" and not exif else (b"", b"")
@@ -162,10 +172,11 @@ class PillowImage:
 
 def values_of(image: Image.Image, as_colours: bool) -> NDArray[Any]:
     if image.mode == "1" and not as_colours:
-        return np.asarray(image.convert("L"))[..., None] & 1
+        return np.asarray(np.asarray(image.convert("L"))[..., None] & 1)
     mode = _mode_for(image, as_colours)
     values: NDArray[Any] = np.asarray(image if mode == image.mode else image.convert(mode))
-    return np.asarray(values, values.dtype.newbyteorder("=")).reshape(image.height, image.width, -1)
+    values = np.asarray(values, values.dtype.newbyteorder("="))
+    return values.reshape(image.height, image.width, -1)
 
 
 def _mode_for(image: Image.Image, as_colours: bool) -> str:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +21,8 @@ from headrace.vision.targets.boxes import Corners
 from headrace.vision.targets.frames import Size, boxes_are_upright
 from headrace.vision.targets.placing import Placing
 
+_SHAPES = "mask", "masks", "keypoints"
+
 
 class Choices(NamedTuple):
     """`Load`'s arguments that concern annotations."""
@@ -28,10 +32,13 @@ class Choices(NamedTuple):
     flip_order: Sequence[int] | None = None
     # Whether boxes get the weight of their image in a blend.
     are_weighed: bool = False
+    mask_fill: float | None = None
 
 
 def has_targets(record: Mapping[str, Any]) -> bool:
-    if "boxes" in record or "to_original" in record or "masks" in record or "keypoints" in record:
+    if "boxes" in record or "to_original" in record:
+        return True
+    if record.get("masks") is not None or record.get("keypoints") is not None:
         return True
     return "mask" in record and masks.is_semantic(record["mask"])
 
@@ -50,7 +57,10 @@ class _Part:
 
 class Annotations:
     def __init__(self, record: Mapping[str, Any], choices: Choices, context: Context) -> None:
-        own, self._choices, self._context = dict(record), choices, context
+        self._choices, self._context = choices, context
+        own = {name: value for name, value in record.items() if value is not None or name not in _SHAPES}
+        if choices.flip_order is not None:
+            own["flip_order"] = np.array(choices.flip_order, np.int64)
         self.corners = boxes.corners_of(own.get("boxes", ()))
         fields = boxes.fields_to_follow(own, choices.box_fields, context) if "boxes" in own else []
         if masks.is_semantic(own.get("mask")):
@@ -59,14 +69,15 @@ class Annotations:
         # Which of all the parts' boxes each of `corners` is.
         self._kept: NDArray[Any] = np.arange(len(self.corners))
 
-    def start(self, stored: Size, view: View) -> None:
-        """Bring them into the upright image that `view` shows."""
-        (part,) = self._parts
-        # One orientation stands for all that swap the sides, and one for all that keep them.
-        orientation = 6 if view.transposed else 3 if view.y.flipped or view.x.flipped else 1
+    def start(self, stored: Size, orientation: int) -> None:
+        """Bring them into the upright image."""
+        (part,), view = self._parts, View.of(*stored, orientation)
         is_upright = boxes_are_upright(part.record, stored, orientation, self._choices.upright_boxes)
         part.placing.size = height, width = view.size if is_upright else stored
         boxes.require_inside(self.corners, height, width, part.record, self._context)
+        if "to_original" not in part.record and min(height, width) > 8:
+            keypoints.require_pixels(part.record.get("keypoints"))
+            masks.require_pixels(part.record.get("masks"))
         if not is_upright:
             if view.transposed:
                 self.move(matrices.TRANSPOSED)
@@ -82,6 +93,8 @@ class Annotations:
             return None
         if len(each) < len(weighed):
             raise ValueError("of the records that are put together, some have annotations and others none")
+        if len({"boxes" in one._parts[0].record for one in each}) > 1:
+            raise _lacking("boxes")
         whole, parts, kept = each[0], list[_Part](), []
         for one, (_, weight) in zip(each, weighed, strict=True):
             kept.append(one._kept + sum(part.count for part in parts))
@@ -124,7 +137,7 @@ class Annotations:
     @property
     def is_empty(self) -> bool:
         """Whether nothing would be left behind if the pixels moved."""
-        return not (len(self.corners) or any(self._has(name) for name in ("mask", "masks", "keypoints")))
+        return not (len(self.corners) or any(self._has(name) for name in _SHAPES))
 
     def mask_bytes(self, size: Size) -> int:
         """A bound on what `fields` allocates."""
@@ -134,8 +147,8 @@ class Annotations:
             else sum(len(p.record.get("masks", ())) for p in self._parts)
         )
         made = count * self._has("masks") + 4 * self._has("mask")
-        return made and made * size[0] * size[1] + 8 * max(
-            p.placing.size[0] * p.placing.size[1] for p in self._parts
+        return made and made * size[0] * size[1] + max(
+            masks.reading_bytes(part.record, part.placing.size) for part in self._parts
         )
 
     def fields(self, size: Size) -> dict[str, Any]:
@@ -147,17 +160,19 @@ class Annotations:
         if "to_original" in record:  # from an earlier Load
             back, result = matrices.then(back, tuple(np.ravel(record["to_original"]).tolist())), {}
         result["to_original"] = np.array(back, np.float32).reshape(2, 3)
+        if self._choices.flip_order is not None:
+            result["flip_order"] = record["flip_order"]
         return result | self._of_each_box(size) | self._of_the_whole(size)
 
     def _has(self, name: str) -> bool:
-        value = self._parts[0].record.get(name)
-        return isinstance(value, masks.Semantic) if name == "mask" else value is not None
+        values = [part.record.get(name) for part in self._parts]
+        return any(isinstance(one, masks.Semantic) if name == "mask" else one is not None for one in values)
 
     def _of_each_box(self, size: Size) -> dict[str, Any]:
-        first, result = self._parts[0], dict[str, Any]()
+        result: dict[str, Any] = {}
         rows: list[Any] = [slice(None)] * len(self._parts)
-        if "boxes" in first.record:
-            ends = np.cumsum([part.count for part in self._parts]).tolist()
+        if self._has("boxes"):
+            ends = list(accumulate(part.count for part in self._parts))
             cuts = [0, *np.searchsorted(self._kept, ends).tolist()]
             rows = [
                 self._kept[cuts[n] : cuts[n + 1]] - (ends[n] - part.count)
@@ -165,27 +180,35 @@ class Annotations:
             ]
             result["boxes"] = self.corners.astype(np.float32)
             if self._choices.are_weighed:
-                result[WEIGHTS] = np.repeat(
-                    np.array([p.weight for p in self._parts], np.float32), np.diff(cuts)
-                )
-            if DECLARATION in first.record:  # for a later Load, and for the batch
-                result[DECLARATION] = roles_in(first.record)
-        chosen = list(zip(self._parts, rows, strict=True))
-        for name in [name for name in first.fields if name not in ("masks", "keypoints", *result)]:
-            result[name] = boxes.joined([boxes.chosen(name, _field(part, name), own) for part, own in chosen])
+                earlier = [
+                    np.asarray(p.record.get(WEIGHTS, np.ones(p.count))) * p.weight for p in self._parts
+                ]
+                result[WEIGHTS] = np.concatenate(earlier)[self._kept].astype(np.float32)
+            if self._has(DECLARATION):  # for a later Load, and for the batch
+                result[DECLARATION] = dict(ChainMap(*(roles_in(part.record) for part in self._parts)))
+        for name in dict.fromkeys(name for part in self._parts for name in part.fields):
+            if name not in _SHAPES and name not in result:
+                each = [boxes.chosen(name, part.record[name], own) for part, own in self._with(name, rows)]
+                result[name] = boxes.joined(each)
         if self._has("masks"):
-            result["masks"] = masks.instances(
-                [(_field(p, "masks"), own, p.placing) for p, own in chosen], size
-            )
+            given = [(part.record["masks"], own, part.placing) for part, own in self._with("masks", rows)]
+            result["masks"] = masks.instances(given, size)
         if self._has("keypoints"):
-            order = self._choices.flip_order
             result["keypoints"] = boxes.joined(
                 [
-                    keypoints.moved(_field(p, "keypoints"), own, p.placing, p.record.get("flip_order", order))
-                    for p, own in chosen
+                    keypoints.moved(
+                        part.record["keypoints"], own, part.placing, part.record.get("flip_order")
+                    )
+                    for part, own in self._with("keypoints", rows)
                 ]
             )
         return result
+
+    def _with(self, name: str, rows: Sequence[Any]) -> list[tuple[_Part, Any]]:
+        """Only an image whose list of boxes is empty may lack a field of the others'."""
+        if any(name not in p.record and (p.count or "boxes" not in p.record) for p in self._parts):
+            raise _lacking(name)
+        return [(part, own) for part, own in zip(self._parts, rows, strict=True) if name in part.record]
 
     def _of_the_whole(self, size: Size) -> dict[str, Any]:
         if not self._has("mask"):
@@ -194,10 +217,11 @@ class Annotations:
             raise self._context.fatal(
                 ValueError("Blend cannot mix two images' 'mask': a pixel has one class")
             )
-        return {"mask": masks.semantic([(_field(part, "mask"), part.placing) for part in self._parts], size)}
+        given: list[tuple[Any, Placing]] = [(part.record.get("mask"), part.placing) for part in self._parts]
+        if not all(isinstance(mask, masks.Semantic) for mask, _ in given):
+            raise _lacking("mask")
+        return {"mask": masks.semantic(given, size, self._choices.mask_fill)}
 
 
-def _field(part: _Part, name: str) -> Any:
-    if (value := part.record.get(name)) is None:
-        raise KeyError(f"of the records that are put together, some have {name!r} and others not")
-    return value
+def _lacking(name: str) -> KeyError:
+    return KeyError(f"of the records that are put together, some have {name!r} and others not")

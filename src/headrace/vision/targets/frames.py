@@ -29,9 +29,8 @@ def boxes_are_upright(
 ) -> bool:
     """`stored` is the file's height and width, and `said` is `Load`'s `upright_boxes`."""
     mask, upright = record.get("mask"), stored[::-1] if orientation > 4 else stored
-    others = [name for name in ("masks", "keypoints") if len(record.get(name, ()))] + ["mask"] * hasattr(
-        mask, "ids"
-    )
+    others = [name for name in ("masks", "keypoints") if record.get(name) is not None and len(record[name])]
+    others += ["mask"] * hasattr(mask, "is_upright")
     if "boxes" not in record and not others:
         return True
     stated = _stated_size(record)
@@ -43,7 +42,7 @@ def boxes_are_upright(
     if known is None and stated and stored != upright:
         known = stated == upright
     if known is None and mask is not None and "mask" in others and (mask.is_upright or stored != upright):
-        known = mask.is_upright or mask.ids.shape[:2] == upright
+        known = mask.is_upright or mask.size == upright
     if not (others or len(record["boxes"])):
         return bool(said or known)
     if known is not None and said not in (None, known):

@@ -34,11 +34,20 @@ def moved(points: Any, rows: Any, placing: Placing, flip_order: Any) -> NDArray[
         and found.size
         and (found.ndim == 3 or isinstance(rows, slice))
     ):
-        found = found[..., _checked(flip_order, found.shape[-2]), :]
+        found = found[..., checked_order(flip_order, found.shape[-2]), :]
     return np.asarray(found, np.float32)
 
 
-def _checked(order: Any, count: int) -> NDArray[Any]:
+def require_pixels(points: Any) -> None:
+    if points is not None and (found := as_numpy(points)).ndim > 1 and found.size:
+        places = found[..., :2]
+        if places.max() <= 1 and (places % 1).any():
+            raise ValueError(
+                "the key points lie within the first pixel. They must be pixels, not shares of the image."
+            )
+
+
+def checked_order(order: Any, count: int) -> NDArray[Any]:
     if order is None and count > 1:
         problem = "a mirrored image's left and right key points must swap, but nothing says which they are"
     elif sorted(order := as_numpy([0] if order is None else order).tolist()) != list(range(count)):

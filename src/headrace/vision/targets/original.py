@@ -12,7 +12,7 @@ from headrace.core.errors import one_of
 from headrace.core.tensors import as_numpy
 from headrace.vision.render import matrices
 from headrace.vision.targets import boxes as box_math
-from headrace.vision.targets import masks
+from headrace.vision.targets import keypoints, masks
 
 
 def to_original(
@@ -34,8 +34,11 @@ def to_original(
     if back.ndim == 3:
         if len(values) != len(back):
             raise ValueError(f"expected {kind} for {len(back)} samples, but got shape {values.shape}")
-        rows = zip(values, back, size, strict=True)
-        each = [to_original(own, {"to_original": m, "original_size": s}, kind) for own, m, s in rows]
+        names = [name for name in ("to_original", "original_size", "flip_order") if name in sample]
+        each = [
+            to_original(own, {name: sample[name][row] for name in names}, kind)
+            for row, own in enumerate(values)
+        ]
         return np.stack(each) if kind == "keypoints" else each
     if kind == "keypoints":
         return _points(values, back, sample.get("flip_order"))
@@ -59,8 +62,9 @@ def _points(values: NDArray[Any], back: NDArray[Any], flip_order: Any) -> NDArra
     points = values.astype(np.float32)
     is_there = points.any(axis=-1) | (values.shape[-1] == 2)
     points[is_there, :2] = points[is_there, :2] @ back[:, :2].T + back[:, 2]
-    is_mirrored = np.linalg.det(back[:, :2]) < 0 and flip_order is not None
-    return points[..., np.argsort(as_numpy(flip_order)), :] if is_mirrored else points
+    if np.linalg.det(back[:, :2]) > 0:
+        return points
+    return points[..., np.argsort(keypoints.checked_order(flip_order, points.shape[-2])), :]
 
 
 def _masks(values: NDArray[Any], back: NDArray[Any], size: tuple[int, ...], is_ids: bool) -> NDArray[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache
 from statistics import NormalDist
@@ -77,8 +78,6 @@ def _by_pillow(pixels: Array, change: Callable[[Image.Image, int], Image.Image])
 
 
 def _resampled(part: Array, y: Span, x: Span, filter: int, size: Sequence[int]) -> Array:
-    left, top = max(x.start - x.low, 0), max(y.start - y.low, 0)
-    box = left, top, min(left + x.extent, part.shape[1]), min(top + y.extent, part.shape[0])
     pixels: Array
     if filter == NEAREST:  # by index, which keeps every bit of any type
         rows, columns = (
@@ -87,6 +86,17 @@ def _resampled(part: Array, y: Span, x: Span, filter: int, size: Sequence[int]) 
         )
         pixels = part[rows.astype(int)[:, None], columns.astype(int)]
     else:
+        # Pillow's box must lie within the image, and a window may reach a little past it.
+        beyond = [
+            (
+                math.ceil(max(span.low - span.start - 1e-6, 0)),
+                math.ceil(max(span.start + span.extent - span.high - 1e-6, 0)),
+            )
+            for span in (y, x)
+        ]
+        part = np.pad(part, [*beyond, (0, 0)], "edge") if np.any(beyond) else part
+        left, top = max(x.start - x.low + beyond[1][0], 0), max(y.start - y.low + beyond[0][0], 0)
+        box = left, top, min(left + x.extent, part.shape[1]), min(top + y.extent, part.shape[0])
         method = Image.Resampling[FILTERS[filter].upper()]
         pixels = _by_pillow(part, lambda image, _: image.resize((size[1], size[0]), method, box))
     return pixels[:: -1 if y.flipped else 1, :: -1 if x.flipped else 1]

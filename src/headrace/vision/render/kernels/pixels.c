@@ -1,4 +1,6 @@
 /* Colour: each pixel by itself. */
+#include <math.h>
+
 #include "kernels.h"
 
 #ifdef HAVE_AVX2
@@ -115,11 +117,14 @@ INLINE void shift_hue(uint8_t *p, size_t count, float turns) {
                r = top - chroma * dimming(sector + 5), g = top - chroma * dimming(sector + 3), b = top - chroma * dimming(sector + 1))
 }
 
+/* 0 within a sector of a primary colour, and 1 from two sectors on. */
+INLINE float ramp(float distance) { return least(greatest(fabsf(distance) - 1, 0), 1); }
+
 INLINE void scale_hsv(uint8_t *p, size_t count, float turns, float saturation, float value) {
     EACH_PIXEL(p, count, float top = greatest(r, greatest(g, b)), chroma = top - least(r, least(g, b));
                float sector = sector_of(r, g, b, top, chroma, turns), share = least(chroma * saturation / greatest(top, 1), 1);
-               top = least(top * value, 255), chroma = top * share;
-               r = top - chroma * dimming(sector + 5), g = top - chroma * dimming(sector + 3), b = top - chroma * dimming(sector + 1))
+               top = least(top * value, 255), chroma = top * share, sector -= 6 * (float)(int)(sector * (1.0f / 6));
+               r = top - chroma + chroma * ramp(sector - 3), g = top - chroma * ramp(sector - 2), b = top - chroma * ramp(sector - 4))
 }
 
 INLINE void normalise(const Image *source, const Output *out) {

@@ -14,8 +14,8 @@ _MORE, _NEGATIVE, _MOST_CHARACTERS = 0x20, 0x10, 7
 
 def counts_of(written: Any) -> Counts:
     """From a list of numbers, or from the text into which pycocotools compresses them."""
-    if isinstance(written, str):
-        counts = _from_text(written)
+    if isinstance(written, (str, bytes)):
+        counts = _from_text(written.encode("utf-8", "replace") if isinstance(written, str) else written)
     else:
         numbers = np.asarray(written)
         if numbers.ndim != 1 or numbers.dtype.kind not in "iuf" or not (np.abs(numbers) < 1 << 32).all():
@@ -27,9 +27,9 @@ def counts_of(written: Any) -> Counts:
     return counts
 
 
-def _from_text(text: str) -> Counts:
+def _from_text(text: bytes) -> Counts:
     """Each character holds five bits of a number, and from the fourth on a number is a difference."""
-    codes = np.frombuffer(text.encode("utf-8", "replace"), np.uint8).astype(np.int64) - ord("0")
+    codes = np.frombuffer(text, np.uint8).astype(np.int64) - ord("0")
     if not len(codes) or codes.min() < 0 or codes.max() > 63 or codes[-1] & _MORE:
         raise ValueError("its counts are cut off, or not in COCO's compressed form")
     lasts = np.flatnonzero(codes & _MORE == 0)
@@ -45,6 +45,8 @@ def _from_text(text: str) -> Counts:
 
 
 def pixels_of(counts: Counts, size: tuple[int, int]) -> NDArray[np.bool_]:
+    if (total := int(counts.sum())) != (pixels := size[0] * size[1]):
+        raise ValueError(f"a mask's run lengths add up to {total:,}, but it has {pixels:,} pixels")
     return np.repeat(np.arange(len(counts)) % 2 == 1, counts).reshape(size[::-1]).T
 
 
