@@ -19,6 +19,7 @@ import psutil
 from benchmarks import (
     breakdown,
     cache_check,
+    folder_scripts,
     harness,
     opening,
     photos,
@@ -205,6 +206,24 @@ class Suite:
                 rows.append([framework, job, count, rates, harness.ratio(ours, theirs), peaks])
         header = ["Loader", "Samples", "Workers", "samples/s", "drop-in is", "peak PSS, MiB"]
         harness.print_table("Each original / its drop-in, on the same Dataset", header, rows)
+
+    def fusing(self) -> None:
+        rows, root = [], self.scratch / "classes"
+        root.mkdir()
+        photos.write_copies(self.originals, min(self.options.files, 4000), root / "photos")
+        for name in folder_scripts.SCRIPTS:
+            arguments = name, root, standard_job.WORKERS
+            sides = {
+                f"{name}, plain": [folder_scripts.__name__, *arguments],
+                f"{name}, fused": ["headrace", "run", "--fuse", folder_scripts.__file__, *arguments],
+            }
+            if len(outcomes := harness.race(sides, self.options.rounds)) == 2:
+                plain, fused = outcomes.values()
+                rates = (f"{outcome.median('first'):,.0f}" for outcome in (plain, fused))
+                ratios = (harness.ratio(fused, plain, epoch) for epoch in ("first", "second"))
+                rows.append([name, *rates, *ratios, f"{plain.peak_mib:,.0f} to {fused.peak_mib:,.0f}"])
+        header = ["Script", "Plain, /s", "Fused, /s", "First epoch", "Second epoch", "peak PSS, MiB"]
+        harness.print_table("Unmodified scripts under headrace run --fuse", header, rows)
 
     def memory(self) -> None:
         names, rows = sorted(path.name for path in self.copies.iterdir()), []

@@ -1,4 +1,3 @@
-import os
 import re
 
 import pytest
@@ -6,19 +5,6 @@ from support import ROOT, photo, run_command, save
 
 # Beside other tests, torch's threads mostly wait for one another.
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
-# timm imports torchvision, which has no build for the tests' torch, so this stands in for it.
-TIMM = """
-from torch import nn
-
-def create_model(name, pretrained, num_classes):
-    assert not pretrained
-    model = nn.Sequential()
-    for inputs, outputs in ((3, 16), (16, 32), (32, 64)):
-        model.extend([nn.Conv2d(inputs, outputs, 3, 2, 1), nn.BatchNorm2d(outputs), nn.ReLU()])
-    model.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, num_classes)])
-    model.pretrained_cfg = {"mean": (0.5, 0.5, 0.5), "std": (0.25, 0.25, 0.25)}
-    return model
-"""
 
 
 @pytest.mark.parametrize("framework", ["paddle", "torch", "jax"])
@@ -48,13 +34,9 @@ def test_the_segmenter_learns():
     assert before < 35 and after > 50
 
 
-def test_fine_tuning_learns(tmp_path):
-    (tmp_path / "timm.py").write_text(TIMM)
-    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
-    arguments = "--random-weights", "--size", 32, "--epochs", 8
-    result = run_command(
-        ROOT / "examples/finetune_timm.py", *arguments, env=ONE_THREAD | {"PYTHONPATH": path}
-    )
+def test_fine_tuning_learns():
+    arguments = "--model", "test_resnet", "--random-weights", "--size", 32, "--epochs", 8
+    result = run_command(ROOT / "examples/finetune_timm.py", *arguments, env=ONE_THREAD)
     before, after = before_and_after(result)
     assert before < 50 and after > 55
 

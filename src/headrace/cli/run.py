@@ -19,6 +19,8 @@ from headrace.cli.report import fail
 from headrace.cli.watch import Watch
 from headrace.core import host
 from headrace.core.sizes import format_size, parse_size
+from headrace.dropin import defaults
+from headrace.dropin.fusing import findings
 from headrace.engine.run import resources
 
 _SHOWN_FAILURES = 10
@@ -38,6 +40,9 @@ def run(
     ] = None,
     on_error: Annotated[OnError | None, typer.Option(help="What a failing sample does.")] = None,
     max_failures: Annotated[int | None, typer.Option(min=0, help="How many may fail in an epoch.")] = None,
+    fuse: Annotated[
+        bool, typer.Option("--fuse", help="Run the datasets' known image transforms on the native path.")
+    ] = False,
     check_finite: Annotated[
         bool, typer.Option("--check-finite", help="Stop at the first NaN or infinity in a Python op.")
     ] = False,
@@ -51,6 +56,7 @@ def run(
         "MEMORY": memory,
         "ON_ERROR": on_error and on_error.value,
         "MAX_FAILURES": max_failures,
+        "FUSE": 1 if fuse else None,
         "CHECK_FINITE": 1 if check_finite else None,
     }
     try:
@@ -120,6 +126,7 @@ def _report(census: resources.Census, process_peak: int, seconds: float) -> str:
     lines[-1] += f"; loaders held at most {format_size(held)} of {format_size(budget.limit)}"
     waited = sum(meter.wait_seconds for meter in census.meters if not meter.is_inner)
     lines.append(f"headrace: waited for data {waited:.1f} s of {seconds:.1f} s")
+    lines += findings.report(census.meters, defaults.fuse())
     failed = sum(meter.failures for meter in census.meters)
     lines.append(f"headrace: {failed:,} failed sample{'s' * (failed != 1)}")
     distinct = dict.fromkeys(str(failure) for failures in census.failures for failure in failures)

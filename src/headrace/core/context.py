@@ -112,6 +112,9 @@ class Context:
     def spent(self, part: str, seconds: float) -> None:
         """Attribute some of the current stage's time to a part of it."""
 
+    def found(self, kind: str, text: str, amount: float = 0) -> None:
+        """Keep something for the loader's report, with the largest amount that it was given."""
+
     def pulse(self) -> None:
         """Say that long work is alive, so that it is not taken for a stall."""
 

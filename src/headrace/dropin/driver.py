@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import multiprocessing
 import os
+import sys
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
@@ -21,12 +22,14 @@ from headrace.core.protocols import Stage
 from headrace.dropin import defaults
 from headrace.dropin.batch_reads import BatchReads, Undivided
 from headrace.dropin.fetch import NextItem, OnlyItem, UsersCollate
+from headrace.dropin.fusing import findings
 from headrace.dropin.iterator import Opened, Pass
 from headrace.dropin.order_state import OrderState
 from headrace.dropin.outline import outline
 from headrace.dropin.planners import DatasetSource, IterablePlanner, SamplerPlanner
 from headrace.engine.execute.code import Code
 from headrace.engine.output.handoff import Handoff
+from headrace.engine.run import resources
 from headrace.engine.run.layout import RunPlan
 from headrace.engine.run.resources import Resources
 from headrace.engine.run.state import Place, check_version
@@ -252,12 +255,22 @@ class Driver(ABC):
             return None if self.arguments().is_iterable else len(self.loader)
         return None
 
+    def _visit(self, read: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """Fuse the dataset's transforms, or under `headrace run` see how long they take."""
+        is_asked = defaults.fuse(_option(self.loader, "fuse"))
+        is_timed = resources.census and not sys.modules.keys().isdisjoint(("torchvision", "paddle"))
+        if not (is_asked or is_timed) or findings.has_stopped(self.resources.meter):
+            return read
+        from headrace.dropin.fusing import datasets  # it brings in all of vision
+
+        return (datasets.Fused if is_asked else datasets.Timed)(read)
+
     def _plan(
         self, arguments: Arguments, settings: Settings, place: Place, indices: Iterator[Any], lasting: bool
     ) -> RunPlan:
         many = arguments.fetch_many if arguments.is_batched else None
         if not (lasting and self._code and self._given[0] is arguments.dataset):
-            self._code = _code_for(arguments, many, settings.on_error != "raise")
+            self._code = _code_for(arguments, many, settings.on_error != "raise", self._visit)
         stage, batching = self._code
         workers, depth = arguments.workers, max(arguments.workers * arguments.prefetch, 1)
         planner: IterablePlanner | SamplerPlanner
@@ -295,7 +308,10 @@ def _option(loader: Any, name: str, default: Any = None) -> Any:
 
 
 def _code_for(
-    arguments: Arguments, many: Callable[[Any], Any] | None, may_retry: bool
+    arguments: Arguments,
+    many: Callable[[Any], Any] | None,
+    may_retry: bool,
+    visit: Callable[[Callable[[Any], Any]], Callable[[Any], Any]],
 ) -> tuple[PlannedStage, Batching]:
     read: Callable[[Any], Any]
     collate = arguments.collate
@@ -310,7 +326,7 @@ def _code_for(
     if arguments.is_iterable:
         read = NextItem(arguments.dataset, arguments.workers > 1 and not arguments.has_init)
     else:
-        read = arguments.dataset.__getitem__
+        read = visit(arguments.dataset.__getitem__)
     # A user's collate_fn may expect None, and filter it out.
     may_be_none = not (arguments.collate_is_default and arguments.is_batched)
     stage = PlannedStage(read, 0, "the dataset", may_return_none=may_be_none, is_users_code=True)

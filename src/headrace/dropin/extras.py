@@ -36,10 +36,11 @@ class Extras:
         on_error: str | None,
         max_failures: int | None,
         sample_timeout: float | None,
+        fuse: bool | None,
     ) -> None:
         # Lightning rebuilds a loader from public attributes that are named like its arguments.
         self.memory, self.on_error = memory, on_error
-        self.max_failures, self.sample_timeout = max_failures, sample_timeout
+        self.max_failures, self.sample_timeout, self.fuse = max_failures, sample_timeout, fuse
         self._driver_type.of(self).settings()
 
     def stats(self) -> Stats:

@@ -7,7 +7,7 @@ from typing import Any
 
 from headrace.torch.loader import DataLoader, TorchDriver
 
-_OPTIONS = "memory", "on_error", "max_failures", "sample_timeout"
+_OPTIONS = "memory", "on_error", "max_failures", "sample_timeout", "fuse"
 
 
 def prepare(accelerator: Any, *objects: Any, **options: Any) -> Any:

@@ -96,6 +96,7 @@ class DataLoader(Extras, data.DataLoader):  # type: ignore[misc]
         on_error: What a failing sample does: "raise" (the default), "drop" or "replace".
         max_failures: How many samples may be dropped or replaced in one epoch; 100 by default.
         sample_timeout: The seconds that a worker may spend on one sample, or None for no limit.
+        fuse: Whether the dataset's known image transforms run on the native path, to within rounding.
     """
 
     _driver_type = TorchDriver
@@ -108,10 +109,11 @@ class DataLoader(Extras, data.DataLoader):  # type: ignore[misc]
         on_error: str | None = None,
         max_failures: int | None = None,
         sample_timeout: float | None = defaults.SAMPLE_TIMEOUT,
+        fuse: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(dataset, *args, **kwargs)
-        self._keep_options(memory, on_error, max_failures, sample_timeout)
+        self._keep_options(memory, on_error, max_failures, sample_timeout, fuse)
 
     def __iter__(self) -> Iterator[Any]:
         return iterate(self)

@@ -21,6 +21,7 @@ from headrace.vision.ops.joining import Blend, Mosaic
 from headrace.vision.ops.policies import RandAugment, TrivialAugment
 from headrace.vision.sheet import show
 from headrace.vision.targets.original import to_original
+from headrace.vision.transforms.load import from_transforms
 
 __all__ = [
     "Affine",
@@ -55,6 +56,7 @@ __all__ = [
     "Targets",
     "TrivialAugment",
     "Views",
+    "from_transforms",
     "show",
     "to_original",
 ]

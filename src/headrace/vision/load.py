@@ -11,7 +11,6 @@ from time import perf_counter
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
 from headrace.core import tracing
@@ -24,8 +23,6 @@ from headrace.plan.stages import function_name
 from headrace.vision.decode.cache_1 import decodes_otherwise
 from headrace.vision.decode.conversion import WHITE
 from headrace.vision.decode.decoder import MAX_PIXELS, Decoder
-from headrace.vision.decode.jpeg import UnusualJpeg
-from headrace.vision.decode.pillow import PillowImage
 from headrace.vision.native.many import NativeLoad
 from headrace.vision.ops.basic import Op
 from headrace.vision.ops.chain import ImageFunction, OnPillow, all_of
@@ -130,13 +127,13 @@ class Load(Described, Stage):
 
     def _load(self, samples: Sequence[Any], context: Context) -> dict[str, Any]:
         record, pictures, numbers = (
-            _record_of(samples[0]),
+            record_of(samples[0]),
             Pictures(self._decoder, *self._reading, context),
             itertools.count(),
         )
 
         def start() -> Recipe:
-            own = _record_of(samples[number]) if (number := next(numbers)) else record
+            own = record_of(samples[number]) if (number := next(numbers)) else record
             if tracing.is_on() and (number or "path" in own):
                 tracing.open_line(
                     f"{f'partner {number}' if number else 'file'}: {own.get('path', 'an image')}", always=True
@@ -183,25 +180,16 @@ class Load(Described, Stage):
         results = planner.results(number, recipes, partial(context.output, self), pictures.pixel)
         annotations, size = recipes[0].boxes, recipes[0].view.size
         is_last = annotations and number == len(planner.first.functions)
-        kept = sum(map(_own_bytes, results)) + (
-            annotations.mask_bytes(size) if annotations and is_last else 0
+        fields = pictures.draw(
+            lambda: planner.program(number, recipes, results, copy.copy(draws), pictures.pixel),
+            results,
+            annotations.mask_bytes(size) if annotations and is_last else 0,
+            partial(annotations.fields, size) if annotations and is_last else dict,
         )
-        while True:
-            program = planner.program(number, recipes, results, copy.copy(draws), pictures.pixel)
-            try:
-                with context.scratch(*pictures.scratch_for(program), kept) as scratch:
-                    pictures.run(program, scratch)
-                    fields = annotations.fields(size) if annotations and is_last else {}
-                break
-            except UnusualJpeg as unusual:
-                for picture in filter(None, (segment.picture for segment in program.segments)):
-                    if picture.source is unusual.args[0]:
-                        picture.source, picture.may_reduce = PillowImage(picture.source.file), False
-        pictures.require_known_depths()
         return tuple(results) if planner.views else results[0], annotations, fields
 
 
-def _record_of(sample: Any) -> dict[str, Any]:
+def record_of(sample: Any) -> dict[str, Any]:
     if isinstance(sample, Mapping):
         if not ("path" in sample or "bytes" in sample or "image" in sample):
             raise KeyError(f"Load needs 'path', 'bytes' or 'image', but the record has {list(sample)}")
@@ -213,8 +201,3 @@ def _record_of(sample: Any) -> dict[str, Any]:
     raise TypeError(
         f"Load takes a path, bytes, an image, or a dict with 'path', 'bytes' or 'image', not {type(sample)}"
     )
-
-
-def _own_bytes(out: NDArray[Any]) -> int:
-    """A row of the batch is counted already."""
-    return out.nbytes if out.base is None else 0

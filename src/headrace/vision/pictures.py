@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from time import perf_counter
 from typing import Any
@@ -18,7 +18,7 @@ from headrace.vision.decode.conversion import Outcome
 from headrace.vision.decode.decoder import Decoder
 from headrace.vision.decode.files import encoded_in
 from headrace.vision.decode.formats import as_stored
-from headrace.vision.decode.jpeg import Jpeg
+from headrace.vision.decode.jpeg import Jpeg, UnusualJpeg
 from headrace.vision.decode.pillow import PillowImage, values_of
 from headrace.vision.render import kernels
 from headrace.vision.render.kernels import fallback
@@ -85,7 +85,32 @@ class Pictures:
         """For a function's result, which may have other bands."""
         self._is_first = True
 
-    def scratch_for(self, program: Program) -> tuple[int, int]:
+    def draw(
+        self,
+        make_program: Callable[[], Program],
+        results: Sequence[NDArray[Any]],
+        field_bytes: int = 0,
+        make_fields: Callable[[], dict[str, Any]] = dict,
+    ) -> dict[str, Any]:
+        """Fill the results. The sample's other fields are made while their memory is set aside."""
+        # A row of the batch is counted already.
+        kept = field_bytes + sum(result.nbytes for result in results if result.base is None)
+        while True:
+            program = make_program()
+            try:
+                with self._context.scratch(*self._scratch_for(program), kept) as scratch:
+                    self._run(program, scratch)
+                    fields = make_fields()
+                break
+            except UnusualJpeg as unusual:
+                for picture in filter(None, (segment.picture for segment in program.segments)):
+                    if picture.source is unusual.args[0]:
+                        picture.source, picture.may_reduce = PillowImage(picture.source.file), False
+        for outcome, name in self._outcomes:
+            self._decoder.require_known_depth(outcome, name, self._context)
+        return fields
+
+    def _scratch_for(self, program: Program) -> tuple[int, int]:
         """The bytes of its scratch, and of what libraries allocate meanwhile."""
         buffer = unseen = 0
         is_native = self.pixel == RGB and kernels.IN_USE != "fallback"
@@ -108,7 +133,7 @@ class Pictures:
         )
         return program.scratch_bytes + buffer, unseen + _FALLBACK_SHARE * written
 
-    def run(self, program: Program, scratch: Pixels) -> None:
+    def _run(self, program: Program, scratch: Pixels) -> None:
         program.arrays[0], context = scratch, self._context
         for segment in program.segments:
             began = perf_counter()
@@ -122,11 +147,6 @@ class Pictures:
                 context.spent("decode", decoded - began)
             context.spent("transform", perf_counter() - decoded)
             del pixels
-
-    def require_known_depths(self) -> None:
-        """No scratch may be held."""
-        for outcome, name in self._outcomes:
-            self._decoder.require_known_depth(outcome, name, self._context)
 
     def _read(self, segment: Segment, buffer: Pixels) -> Source | None:
         if (picture := segment.picture) is None:

@@ -85,6 +85,10 @@ class TaskContext(Context):
     def notice(self, text: str) -> None:
         self.figures.notices.add(text)
 
+    def found(self, kind: str, text: str, amount: float = 0) -> None:
+        findings = self.figures.findings
+        findings[kind, text] = max(amount, findings.get((kind, text), amount))
+
     def spent(self, part: str, seconds: float) -> None:
         self.figures.parts[self.stage.name, part] += seconds
 

@@ -68,13 +68,14 @@ class Meter:
         self.batches = self.samples = self.failures = 0
         self.wait_seconds = self.first_wait_seconds = self.blocked_seconds = 0.0
         self.stage_seconds: defaultdict[str, float] = defaultdict(float)
-        self._part_seconds: defaultdict[tuple[str, str], float] = defaultdict(float)
+        self.part_seconds: defaultdict[tuple[str, str], float] = defaultdict(float)
         self._busy_seconds = self._cpu_seconds = self._past_seconds = 0.0
         self._running: set[int] = set()
         # Whether its consumer is another loader, and not the training loop.
         self.is_inner = False
         # Warnings, and whether each has been given.
         self.notices: dict[str, bool] = {}
+        self.findings: dict[tuple[str, str], float] = {}
         self._since = 0.0
 
     @property
@@ -96,16 +97,18 @@ class Meter:
         for name, spent in figures.times.items():
             self.stage_seconds[name] += spent
         for part, spent in figures.parts.items():
-            self._part_seconds[part] += spent
+            self.part_seconds[part] += spent
         self._busy_seconds += figures.seconds
         self._cpu_seconds += figures.cpu_seconds
         self.blocked_seconds += figures.blocked_seconds
         for text in figures.notices:
             self.notices.setdefault(text, False)
+        for finding, amount in figures.findings.items():
+            self.findings[finding] = max(amount, self.findings.get(finding, amount))
 
     def read(self, notes: NoteStore, workers: int) -> Stats:
         seconds, pool = self.seconds, notes.account.pool
-        stages, parts = dict(self.stage_seconds), dict(self._part_seconds)
+        stages, parts = dict(self.stage_seconds), dict(self.part_seconds)
         table = {}
         for stage, spent in stages.items():
             table[stage] = spent

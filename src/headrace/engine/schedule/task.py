@@ -70,6 +70,7 @@ class Figures:
     times: defaultdict[str, float] = field(default_factory=partial(defaultdict, float))
     parts: defaultdict[tuple[str, str], float] = field(default_factory=partial(defaultdict, float))
     notices: set[str] = field(default_factory=set)
+    findings: dict[tuple[str, str], float] = field(default_factory=dict)
     notes: TaskNotes | None = None
     seconds: float = 0.0
     ending_seconds: float = 0.0

@@ -164,9 +164,15 @@ class Recipe:
 
     def add(self, step: Rotation | Step) -> None:
         if not (self.earlier and self.view == View.of(*self._drawn_size)):
-            self.earlier.append((self.view, []))
+            self.draw_view()
         self.earlier[-1][1].append(step)
         self._drawn_size: tuple[int, int] = step.size or self.view.size
+        self.view = View.of(*self._drawn_size)
+
+    def draw_view(self) -> None:
+        """What follows works on its pixels."""
+        self.earlier.append((self.view, []))
+        self._drawn_size = self.view.size
         self.view = View.of(*self._drawn_size)
 
     def shrink_intermediates(self, only_canvases: bool) -> None:

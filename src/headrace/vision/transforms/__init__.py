@@ -1,0 +1,1 @@
+"""Compositions of torchvision, timm and Paddle transforms, run on the native path."""
