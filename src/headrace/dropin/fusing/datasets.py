@@ -90,7 +90,7 @@ class Fused(_Visited):
         if not fits(file, context):
             context.found(findings.LEFT, "images too large for the budget to spare their decoding")
             return original()
-        image = deferred(file, original, context)
+        image = deferred(file, original)
         self._deferred.append(weakref.ref(image))
         return image
 

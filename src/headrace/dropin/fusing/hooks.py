@@ -6,6 +6,7 @@ Outside the dataset of a loader that asks for it, each does only what it did bef
 from __future__ import annotations
 
 import functools
+import io
 import sys
 import threading
 from collections.abc import Callable
@@ -16,8 +17,8 @@ from PIL import ImageFile, JpegImagePlugin
 from headrace.vision.transforms.names import PADDLE, TORCHVISION, V2
 from headrace.vision.transforms.runs import is_composition
 
-# The key in an opened JPEG's `__dict__` of what opens its bytes again.
-REOPEN = "_headrace_reopen"
+# The key in an opened JPEG's `__dict__` of its bytes, once its decoding has been put off.
+DATA = "_headrace_data"
 
 
 class Visitor:
@@ -76,6 +77,6 @@ def _convert(call: functools.partial[Any]) -> Any:
 
 def _load(call: functools.partial[Any]) -> Any:
     """`convert` would have loaded it, so it has to work even after its file has been closed."""
-    if reopen := vars(call.args[0]).pop(REOPEN, None):
-        call.args[0].fp = reopen()
+    if data := vars(call.args[0]).pop(DATA, None):
+        call.args[0].fp = io.BytesIO(data)
     return call()

@@ -30,8 +30,6 @@ def decode_part(jpeg: Jpeg, buffer: Pixels, reduction: int, area: Area, context:
     if not (entropy.AVAILABLE and jpeg.is_plain):
         return None
     jpeg.file.read(jpeg.file.size)
-    if jpeg.index:
-        return decode_area(jpeg, jpeg.index, reduction, area, buffer)
     if not _is_worth_an_index(jpeg, reduction, area):
         return _decode_natively(jpeg, b"", reduction, area, buffer)[0]
     began, indexes = perf_counter(), Indexes(context)
@@ -44,18 +42,6 @@ def decode_part(jpeg: Jpeg, buffer: Pixels, reduction: int, area: Area, context:
         if part:
             return part
     return decode_area(jpeg, index, reduction, area, buffer) if index else None
-
-
-def index_of(jpeg: Jpeg, context: Context) -> bytes:
-    """Find or build it before any area is known. All of the file must have been read."""
-    began, indexes = perf_counter(), Indexes(context)
-    key, jpeg.index = indexes.find(0, jpeg.file.data)
-    if jpeg.index is None:
-        jpeg.index = entropy.build(jpeg.file.data) or b""
-        if jpeg.file.size >= _SMALLEST_FILE:
-            indexes.keep(0, key, jpeg.index)
-    context.spent("index", perf_counter() - began)
-    return jpeg.index
 
 
 def decode_area(jpeg: Jpeg, index: bytes, reduction: int, area: Area, buffer: Pixels) -> Source | None:

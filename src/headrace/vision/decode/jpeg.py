@@ -47,8 +47,6 @@ class Jpeg:
 
     height = width = 0
     format = "JPEG"
-    # Its entropy index, once that has been looked for. An empty one says that none can be made.
-    index: bytes | None = None
 
     def __init__(self, file: Encoded) -> None:
         self.file = file
@@ -90,10 +88,6 @@ class Jpeg:
         ]
         return size + 2 * self.height * self.width * sum(blocks) // max(*blocks, 1)
 
-    def has_end_marker(self) -> bool:
-        """All of the file must have been read."""
-        return self.file.data.rfind(_END, self._scan) >= 0
-
     def buffer_bytes(self, reduction: int) -> int:
         return self._channels * -(-self.height // reduction) * -(-self.width // reduction)
 
@@ -102,7 +96,7 @@ class Jpeg:
         file = self.file
         file.read(file.size)
         data = file.data
-        if not self.has_end_marker():
+        if data.rfind(_END, self._scan) < 0:
             # An interrupted download can leave zeros, which decode without complaint.
             if not self._one_scan or data.endswith(bytes(16)):
                 raise file.error("is cut off: the JPEG data stop before their end")

@@ -127,7 +127,8 @@ class Recipe:
 
     def twin(self) -> Recipe:
         """Of the same source, with views of its own."""
-        twin = copy.copy(self)
+        twin = Recipe.__new__(Recipe)
+        twin.__dict__ = self.__dict__.copy()
         twin.view, twin.earlier = (
             self.view.copy(),
             [(view.copy(), list(steps)) for view, steps in self.earlier],

@@ -36,12 +36,12 @@ _TIMMS_POLICIES = _in((TIMM,), "RandAugment", "AutoAugment")
 _ALONE = GEOMETRIC | _POLICIES | _WARPS | _JITTERS | _TIMMS_POLICIES
 
 # In the order of ColorJitter's draws.
-_JITTERED = types.BRIGHTNESS, types.CONTRAST, types.SATURATION, types.HUE
+_JITTERED = types.PILLOWS_BRIGHTNESS, types.PILLOWS_CONTRAST, types.PILLOWS_SATURATION, types.HUE
 _TIMMS_ADJUSTMENTS = {
     "auto_contrast": types.AUTOCONTRAST,
-    "brightness": types.BRIGHTNESS,
-    "color": types.SATURATION,
-    "contrast": types.CONTRAST,
+    "brightness": types.PILLOWS_BRIGHTNESS,
+    "color": types.PILLOWS_SATURATION,
+    "contrast": types.PILLOWS_CONTRAST,
     "equalize": types.EQUALIZE,
     "invert": types.INVERT,
     "posterize": types.POSTERIZE,

@@ -46,6 +46,7 @@ def _inspected(kind: type, contents: tuple[int, ...]) -> tuple[Name | None, froz
         name: function
         for base in filter(library_of, reversed(kind.__mro__))
         for name, value in vars(base).items()
+        if name == "__call__" or not name.startswith("__")
         if callable(function := getattr(value, "__func__", value)) and not isinstance(function, type)
     }
     files = (getattr(getattr(method, "__code__", None), "co_filename", "") for method in methods.values())

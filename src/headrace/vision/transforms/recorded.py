@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any
@@ -20,7 +21,7 @@ from headrace.vision.transforms.lazy import LazyImage
 # With the nearest pixel, a tie that rounds the other way is a large difference. Pillow is quick at it too.
 _FILTERS = {Image.Resampling[name.upper()]: number for number, name in enumerate(FILTERS) if number}
 _FLIPS = Image.Transpose.FLIP_LEFT_RIGHT, Image.Transpose.FLIP_TOP_BOTTOM
-# Pillow resizes an image that is more slender than this in the other order, and so clips otherwise.
+# Some versions of Pillow have a rule of their own for an image that is more slender.
 _MOST_SLENDER = 100
 
 
@@ -91,7 +92,18 @@ def _resize(recipe: Recipe, height: int, width: int, filter: int) -> None:
     if (height, width) != recipe.view.size:
         if not (recipe.view.y.untouched and recipe.view.x.untouched):
             recipe.draw_view()
+        rows, columns = recipe.view.size
+        if rows - height > max(2 * (columns - width), 0) and _pillow_may_go_down_first():
+            recipe.resize(height, columns, filter)
+            recipe.draw_view()
         recipe.resize(height, width, filter)
+
+
+@functools.cache
+def _pillow_may_go_down_first() -> bool:
+    """Pillow 13 does, where many more rows go than columns. Overshoots are clipped between the passes."""
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (16, 8, 3), np.uint8))
+    return noise.resize((7, 8)) == noise.resize((8, 8)).resize((7, 8))
 
 
 def _are_whole(numbers: Any) -> bool:

@@ -7,5 +7,6 @@ except ImportError:
 else:
     AVAILABLE = True
     build, cut, decode, finds_damage = _native.build, _native.cut, _native.decode, _native.finds_damage
+    is_whole = _native.is_whole
 
-__all__ = ["AVAILABLE", "build", "cut", "decode", "finds_damage"]
+__all__ = ["AVAILABLE", "build", "cut", "decode", "finds_damage", "is_whole"]

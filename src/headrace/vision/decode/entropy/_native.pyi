@@ -7,3 +7,6 @@ def decode(file: bytes | bytearray, index: bytes, reduction: int, area: Area, ou
 
 def finds_damage(file: bytes | bytearray, stray_bytes: int, /) -> bool:
     """False also for a kind of file that it cannot walk."""
+
+def is_whole(file: bytes | bytearray, /) -> bool:
+    """Whether its tables and markers are sound. Then libjpeg may warn about its codes, but does not fail."""

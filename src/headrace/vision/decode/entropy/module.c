@@ -33,6 +33,24 @@ static PyObject *walk(PyObject *args, int gives_index) {
 static PyObject *build(PyObject *self, PyObject *args) { return walk(args, 1); }
 static PyObject *finds_damage(PyObject *self, PyObject *args) { return walk(args, 0); }
 
+static PyObject *is_whole(PyObject *self, PyObject *args) {
+    Py_buffer file;
+    int whole;
+    if (!PyArg_ParseTuple(args, "y*", &file)) return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    Jpeg *jpeg = jpeg_open(file.buf, (size_t)file.len);
+    whole = jpeg && scan_open(jpeg, SIZE_MAX) == 0;
+    for (int c = 0; whole && c < jpeg->components; c++) {
+        const Table *dc = jpeg->dc + jpeg->dc_table[c];
+        whole = jpeg->steps[c] != NULL;
+        for (int i = 0; i < dc->count; i++) whole &= dc->symbols[i] < DC_SIZES;
+    }
+    jpeg_close(jpeg);
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&file);
+    return PyBool_FromLong(whole);
+}
+
 static PyObject *cut(PyObject *self, PyObject *args) {
     Py_buffer file, index;
     Bytes out = {0};
@@ -72,6 +90,7 @@ static PyMethodDef METHODS[] = {
     {"build", build, METH_VARARGS, NULL},
     {"cut", cut, METH_VARARGS, NULL},
     {"finds_damage", finds_damage, METH_VARARGS, NULL},
+    {"is_whole", is_whole, METH_VARARGS, NULL},
     {"decode", decode, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -26,6 +26,11 @@ _LEVELS: dict[int, Callable[[Values, float], Values]] = {
     types.SATURATION: lambda v, amount: amount * v + (1 - amount) * (v * _GREY).sum(axis=1, keepdims=True),
     types.HUE: lambda values, turns: _in_hsv(values, turns, 1, 1),
 }
+_ENHANCERS = {
+    types.PILLOWS_BRIGHTNESS: ImageEnhance.Brightness,
+    types.PILLOWS_CONTRAST: ImageEnhance.Contrast,
+    types.PILLOWS_SATURATION: ImageEnhance.Color,
+}
 
 
 def adjust(image: Pixels, kind: int, amount: float) -> None:
@@ -34,6 +39,8 @@ def adjust(image: Pixels, kind: int, amount: float) -> None:
     elif kind == types.CONTRAST:
         mean = float(image.reshape(-1, 3).mean(axis=0) @ _GREY)
         _in_strips(image, lambda values: amount * values + (1 - amount) * mean)
+    elif kind in _ENHANCERS:
+        image[...] = np.asarray(_ENHANCERS[kind](Image.fromarray(image)).enhance(amount))
     else:
         change = ImageOps.equalize if kind == types.EQUALIZE else ImageOps.autocontrast
         image[...] = np.asarray(change(Image.fromarray(image)))

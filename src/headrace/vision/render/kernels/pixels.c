@@ -94,7 +94,20 @@ INLINE double mean_grey(const uint8_t *p, size_t count) {
     return (0.299 * sums[0] + 0.587 * sums[1] + 0.114 * sums[2]) / count;
 }
 
+INLINE float floored(float value) { return (float)(int)least(greatest(value, 0), 255); }
+
+/* Pillow blends with a whole level of grey, and rounds down. */
+INLINE void blend_as_pillow(uint8_t *p, size_t count, int kind, float own) {
+    const float grey = kind == PILLOWS_SATURATION, mean = kind == PILLOWS_CONTRAST ? floored((float)mean_grey(p, count) + 0.5f) : 0;
+    EACH_PIXEL(p, count, float base = grey * floored((19595 * r + 38470 * g + 7471 * b + 32768) * (1.0f / 65536)) + mean;
+               r = floored(base + own * (r - base)), g = floored(base + own * (g - base)), b = floored(base + own * (b - base)))
+}
+
 INLINE void blend(uint8_t *p, size_t count, int kind, float own) {
+    if (kind >= PILLOWS_BRIGHTNESS) {
+        blend_as_pillow(p, count, kind, own);
+        return;
+    }
     const float grey = kind == SATURATION ? 1 - own : 0, offset = kind == CONTRAST ? (1 - own) * (float)mean_grey(p, count) : 0;
     EACH_PIXEL(p, count, float base = grey * (0.299f * r + 0.587f * g + 0.114f * b) + offset;
                r = own * r + base, g = own * g + base, b = own * b + base)

@@ -88,8 +88,8 @@ static int fill(const double *n, const Image *to) {
 }
 
 static int adjust(const double *n, uint8_t *pixels, size_t count) {
-    if (!is_between(n[0], BRIGHTNESS, EQUALIZE) || !(fabs(n[1]) <= ((int)n[0] == HUE ? 0.5 : 1e6))) return BAD;
-    if (n[0] < HUE) headrace_blend(pixels, count, (int)n[0], (float)n[1]);
+    if (!is_between(n[0], BRIGHTNESS, PILLOWS_SATURATION) || !(fabs(n[1]) <= ((int)n[0] == HUE ? 0.5 : 1e6))) return BAD;
+    if (n[0] < HUE || n[0] >= PILLOWS_BRIGHTNESS) headrace_blend(pixels, count, (int)n[0], (float)n[1]);
     else if ((int)n[0] == HUE) headrace_shift_hue(pixels, count, (float)n[1]);
     else headrace_map_levels(pixels, count, (int)n[0], n[1]);
     return 0;

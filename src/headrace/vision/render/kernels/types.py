@@ -21,10 +21,13 @@ LONGEST_BLUR = 64
 ADJUSTMENTS = (
     *("brightness", "contrast", "saturation", "hue", "invert"),
     *("solarize", "solarize add", "posterize", "autocontrast", "equalize"),
+    *("Pillow's brightness", "Pillow's contrast", "Pillow's saturation"),
 )
 BRIGHTNESS, CONTRAST, SATURATION, HUE, INVERT, SOLARIZE, SOLARIZE_ADD, POSTERIZE, AUTOCONTRAST, EQUALIZE = (
     range(10)
 )
+# These round down, as Pillow does.
+PILLOWS_BRIGHTNESS, PILLOWS_CONTRAST, PILLOWS_SATURATION = range(10, 13)
 
 # The kernels, each with its numbers. The first two write float planes if `Levels.numbers` follow.
 RESAMPLE = 0  # a Span for each axis, and the filter
