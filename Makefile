@@ -27,7 +27,9 @@ export DATA
 run: .venv-run/$(FRAMEWORK)-installed
 	@.venv-run/bin/python examples/classify_$(FRAMEWORK).py $${DATA:+"$$DATA"}
 
+# Hundreds of tests start an interpreter, which must not compile the package anew.
 test: lint
+	.venv/bin/python -m compileall -q src
 	.venv/bin/pytest --numprocesses 2 --dist loadfile
 
 # Ranks, object storage and Ray, in a network namespace that has only loopback.
@@ -52,6 +54,7 @@ fuzz:
 	"$(FUZZ_FOLDER)/entropy" $(FUZZ_SEED) $(FUZZ_ROUNDS) $(FUZZ_SECONDS) "$(FUZZ_FOLDER)"/*.jpg
 
 bench: $(BENCH_ENV)/installed $(RCLONE)
+	$(BENCH_ENV)/bin/python -m compileall -q src
 	$(WITH_RCLONE) $(BENCH_ENV)/bin/python -m benchmarks $${DATA:+--photos "$$DATA"} $(ARGS)
 
 clean:

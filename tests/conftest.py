@@ -7,6 +7,9 @@ from support import headrace_threads, wait_until, worker_processes
 
 os.environ.pop("HEADRACE_MEMORY", None)
 os.environ.pop("HEADRACE_CACHE", None)
+os.environ.pop("HEADRACE_FUSE", None)
+# Beside other tests, the frameworks' threads mostly wait for one another.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=2")
 
 

@@ -3,9 +3,6 @@ import re
 import pytest
 from support import ROOT, photo, run_command, save
 
-# Beside other tests, torch's threads mostly wait for one another.
-ONE_THREAD = {"OMP_NUM_THREADS": "1"}
-
 
 @pytest.mark.parametrize("framework", ["paddle", "torch", "jax"])
 def test_the_classifier_learns(framework):
@@ -29,14 +26,14 @@ def before_and_after(result):
 
 
 def test_the_segmenter_learns():
-    result = run_command(ROOT / "examples/segment_torch.py", "--epochs", 5, env=ONE_THREAD)
+    result = run_command(ROOT / "examples/segment_torch.py", "--epochs", 5)
     before, after = before_and_after(result)
     assert before < 35 and after > 50
 
 
 def test_fine_tuning_learns():
     arguments = "--model", "test_resnet", "--random-weights", "--size", 32, "--epochs", 8
-    result = run_command(ROOT / "examples/finetune_timm.py", *arguments, env=ONE_THREAD)
+    result = run_command(ROOT / "examples/finetune_timm.py", *arguments)
     before, after = before_and_after(result)
     assert before < 50 and after > 55
 

@@ -33,7 +33,9 @@ def test_a_wheel_runs_outside_the_checkout(tmp_path, compiler, words):
         "-w",
         tmp_path,
     ]
-    subprocess.run([*build, source], env=os.environ | compiler, check=True, capture_output=True)
+    subprocess.run(
+        [*build, source], env=os.environ | {"CFLAGS": "-g0"} | compiler, check=True, capture_output=True
+    )
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         assert "headrace/py.typed" in wheel.namelist()
         wheel.extractall(tmp_path / "site")

@@ -14,7 +14,7 @@ from compositions import LEVEL, V1, V2, P, blurred, drawn_composition, seed, sta
 from PIL import Image, ImageDraw, ImageOps
 from support import largest_difference, run_command
 from torch.utils import data
-from torchvision import datasets
+from torchvision import datasets, tv_tensors
 
 import headrace.paddle
 import headrace.torch
@@ -60,7 +60,7 @@ def test_folders_and_their_subsets_and_concatenations(photos, workers, lasting):
     largest, report = compare(dataset, num_workers=workers, persistent_workers=lasting)
     assert 0 < largest <= 2.01 * LEVEL
     assert re.fullmatch(
-        "headrace: fused RandomResizedCrop, .*, Normalize; the largest .* [012] of 255", report
+        "headrace: fused RandomResizedCrop, .*, Normalize; .* by [012] of 255 at most", report
     )
 
 
@@ -169,11 +169,50 @@ def test_two_views_a_size_and_a_file_that_is_never_converted(photos):
     transform = standard()
 
     def read(path):
-        image = file if (file := Image.open(path)).mode == "RGB" else file.convert("RGB")
+        image = opened(path)
         return torch.stack([transform(image), transform(image) + image.width])
 
     largest, report = compare(HandWritten(photos, read))
     assert 0 < largest <= 2.01 * LEVEL and "fused" in report and "went back" not in report
+
+
+def cut_out(image):
+    left = np.random.randint(60)
+    ImageDraw.Draw(image).rectangle((left, 0, left + 20, 80), "red")
+    return image
+
+
+def shifted_by_name(image):
+    return image.rotate(30 * hasattr(image, "filename"))
+
+
+def opened(path):
+    return file if (file := Image.open(path)).mode == "RGB" else file.convert("RGB")
+
+
+BY_TYPE = {Image.Image: 99, tv_tensors.Image: 200}
+SAME_OBJECTS = {
+    "drawn on in place": (rgb, [V1.RandomHorizontalFlip(), cut_out, V1.CenterCrop(80), V1.ToTensor()]),
+    "a file's own attributes": (
+        opened,
+        [V1.RandomVerticalFlip(), shifted_by_name, V1.CenterCrop(80), V1.ToTensor()],
+    ),
+    "a fill by type": (rgb, [V2.RandomCrop(160, pad_if_needed=True, fill=BY_TYPE), V2.ToImage()]),
+    "a tensor's fill": (rgb, [V2.ToImage(), V2.RandomCrop(160, pad_if_needed=True, fill=BY_TYPE)]),
+    "ids in a mask": (rgb, [V1.CenterCrop(80), V1.PILToTensor(), V1.ConvertImageDtype(torch.float32)]),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*went back")
+@pytest.mark.parametrize("name", SAME_OBJECTS)
+def test_transforms_meet_the_same_objects_and_values(photos, name):
+    read, transform = SAME_OBJECTS[name][0], V2.Compose(SAME_OBJECTS[name][1])
+
+    def views(path):
+        assert type(rgb(path)) is Image.Image
+        return torch.stack([transform(image := read(path)), transform(image)])
+
+    assert compare(HandWritten(photos, views))[0] == 0
 
 
 def test_a_difference_brings_the_original_back(photos, monkeypatch):
@@ -244,7 +283,7 @@ if __name__ == "__main__":
 def test_the_commands_report(photos, tmp_path):
     (script := tmp_path / "train.py").write_text(SCRIPT)
     fused = run_command("-m", "headrace", "run", "--fuse", script, photos, "spawn")
-    assert "headrace: fused RandomResizedCrop, ToTensor; the largest difference was" in fused.stderr
+    assert "headrace: fused RandomResizedCrop, ToTensor; where compared" in fused.stderr
     plain = run_command("-m", "headrace", "run", script, photos, "fork")
     assert re.search(r"s \(\d+% of loading\) went to transforms that --fuse can speed up", plain.stderr)
 

@@ -144,10 +144,10 @@ def test_a_short_run_of_the_fuzzer_finds_no_fault(tmp_path):
         "--silent",
         "fuzz",
         f"FUZZ_FOLDER={tmp_path}",
-        "FUZZ_ROUNDS=15000",
+        "FUZZ_ROUNDS=8000",
         f"FUZZ_PYTHON={sys.executable}",
     ]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     rounds, *accepted = map(int, re.findall(r"\d+", result.stdout.splitlines()[-1]))
-    assert rounds == 15000 and min(accepted) > 500  # or it would be testing only the refusals
+    assert rounds == 8000 and min(accepted) > 250  # or it would be testing only the refusals

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -19,36 +20,50 @@ from headrace.vision.pictures import Pictures
 from headrace.vision.render.kernels.types import Pixels
 from headrace.vision.render.program import Picture
 from headrace.vision.render.recipe import Recipe
-from headrace.vision.transforms.lazy import LazyImage
 from headrace.vision.transforms.recorded import Recorded
 
 # The budget is not asked about less.
 _SMALL = 4 * MiB
 
 
-class Deferred(LazyImage):
-    """Any use but a fused one gets the pixels from Pillow."""
+class Deferred:
+    """Stands for the core of an ordinary `Image`. Any use but a fused one gets the pixels from Pillow."""
 
-    def __init__(self, like: Image.Image, source: bytes | Image.Image) -> None:
-        super().__init__(like.size, like.info)
-        self._source = source
-        self._on_use: Callable[[], object] = tuple
+    def __init__(self, image: Image.Image, source: bytes | Image.Image) -> None:
+        self._image, self._source = weakref.ref(image), source
+        self.on_use: Callable[[], object] = tuple
 
-    def on_use(self, callback: Callable[[], object]) -> None:
-        self._on_use = callback
+    @staticmethod
+    def of(value: Any) -> Deferred | None:
+        core = getattr(value, "_im", None) if type(value) is Image.Image else None
+        return core if type(core) is Deferred else None
 
-    def materialise(self) -> None:
-        self._on_use()
-        super().materialise()
+    @staticmethod
+    def image(like: Image.Image, source: bytes | Image.Image) -> Image.Image:
+        image = Image.Image()
+        image._mode, image._size, image.info = "RGB", like.size, dict(like.info)
+        image.im = Deferred(image, source)  # type: ignore[assignment]
+        return image
 
-    def make(self) -> Image.Image:
+    def __getattr__(self, name: str) -> Any:
+        """Pillow's `load` comes here first."""
+        return getattr(self.decode(), name)
+
+    def decode(self) -> Any:
+        self.on_use()
+        core = self.decoded().im
+        if (image := self._image()) is not None:
+            image.im = core
+        return core
+
+    def decoded(self) -> Image.Image:
         return _by_pillow(self._source) if isinstance(self._source, bytes) else self._source
 
-    def recorded(self, pictures: Pictures) -> Recorded:
+    def recorded(self, pictures: Pictures, like: Image.Image) -> Recorded:
         if isinstance(self._source, Image.Image):
             return Recorded.of(self._source, pictures)
-        picture = Picture(self.height, self.width, source=_Jpeg(Encoded("the image", self._source)))
-        return Recorded(Recipe(picture), pictures, self.info)
+        picture = Picture(like.height, like.width, source=_Jpeg(Encoded("the image", self._source)))
+        return Recorded(Recipe(picture), pictures, like.info)
 
 
 def is_unread(image: Any) -> bool:
@@ -63,7 +78,7 @@ def fits(image: Image.Image, context: Context) -> bool:
     return size < _SMALL or context.spare_bytes(size) == size
 
 
-def deferred(file: ImageFile.ImageFile, convert: Callable[[], Image.Image]) -> Deferred:
+def deferred(file: ImageFile.ImageFile, convert: Callable[[], Image.Image]) -> Image.Image:
     """Only a JPEG that Pillow cannot fail on waits, so that errors come where the dataset expects them."""
     if entropy.AVAILABLE and type(file) is JpegImagePlugin.JpegImageFile and file.fp:
         if not (data := vars(file).get(DATA)):
@@ -73,8 +88,8 @@ def deferred(file: ImageFile.ImageFile, convert: Callable[[], Image.Image]) -> D
             if file._exclusive_fp:
                 file.fp.close()
             vars(file)[DATA] = data
-            return Deferred(file, data)
-    return Deferred(converted := convert(), converted)
+            return Deferred.image(file, data)
+    return Deferred.image(converted := convert(), converted)
 
 
 class _Jpeg(Jpeg):

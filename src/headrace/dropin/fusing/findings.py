@@ -10,7 +10,7 @@ from headrace.engine.run.stats import Meter
 FUSED, LEFT, STOPPED = "fused", "left", "stopped"
 # A part of the dataset's time.
 FUSIBLE = "transforms that can be fused"
-_NOTHING = 'no map-style dataset called a composition on what Image.open(file).convert("RGB") gave'
+_NOTHING = "no Compose was called in the thread of a map-style dataset's __getitem__"
 
 
 def has_stopped(meter: Meter) -> bool:
@@ -21,11 +21,10 @@ def report(meters: Sequence[Meter], was_asked: bool) -> list[str]:
     found: dict[str, dict[str, float]] = {FUSED: {}, LEFT: {}, STOPPED: {}}
     for meter in meters:
         for (kind, text), amount in list(meter.findings.items()):
-            if kind == STOPPED or not has_stopped(meter):
-                found[kind][printable(text)] = max(amount, found[kind].get(printable(text), 0))
+            found[kind][printable(text)] = max(amount, found[kind].get(printable(text), 0))
     lines = [
         *(
-            f"headrace: fused {run}; the largest difference was {levels:.0f} of 255"
+            f"headrace: fused {run}; where compared, it differed by {levels:.0f} of 255 at most"
             for run, levels in found[FUSED].items()
         ),
         *(f"headrace: left {what}" for what in found[LEFT]),

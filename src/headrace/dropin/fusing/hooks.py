@@ -39,13 +39,10 @@ active = _Active()
 _lock = threading.Lock()
 
 
-def hook_compositions() -> None:
+def install() -> None:
     for library in (TORCHVISION, V2, PADDLE):
         if kind := getattr(sys.modules.get(library), "Compose", None):
             _wrap(kind, "__call__", _compose)
-
-
-def hook_pillow() -> None:
     _wrap(ImageFile.ImageFile, "convert", _convert)
     _wrap(JpegImagePlugin.JpegImageFile, "load", _load)
 
@@ -64,8 +61,8 @@ def _wrap(kind: type, name: str, hook: Callable[..., Any]) -> None:
 
 
 def _compose(call: functools.partial[Any]) -> Any:
-    if active.visitor and len(call.args) == 2 and not call.keywords and is_composition(call.args[0]):
-        return active.visitor.compose(call.args[0], call.args[1], call)
+    if active.visitor and not call.keywords and is_composition(call.args[0]):
+        return active.visitor.compose(call.args[0], call.args[1] if len(call.args) == 2 else None, call)
     return call()
 
 

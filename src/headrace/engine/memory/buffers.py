@@ -64,8 +64,8 @@ class Lease:
         self.__array_interface__ = block.bytes.__array_interface__ | {"shape": shape, "typestr": dtype.str}
         del self.__array_interface__["descr"]
 
-    def __del__(self) -> None:
-        if hasattr(self, "block"):
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if hasattr(self, "block") and not is_finalizing():
             self._pool.put(self.block)
 
 

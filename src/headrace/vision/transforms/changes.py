@@ -52,6 +52,8 @@ _TIMMS_ADJUSTMENTS = {
 
 def is_change(transform: Any, name: Name | None, form: Form) -> bool:
     """Whether it is known, and does to that form what it does to a Pillow image."""
+    if isinstance(getattr(transform, "fill", None), dict):  # it goes by the image's type
+        return False
     if form.kind == "pillow":
         if name in _CHOICES:
             return all(is_change(member, name_of(member), form) for member in transform.transforms)
@@ -62,7 +64,7 @@ def is_change(transform: Any, name: Name | None, form: Form) -> bool:
         return name in _FLIPS
     if name in _RESIZES and name[0] == V2:  # the first version resizes in floats
         filter = getattr(transform.interpolation, "value", transform.interpolation)
-        return transform.antialias is True and filter in ("bilinear", "bicubic")
+        return transform.antialias is True and filter == "bilinear"  # torch clips other filters otherwise
     return name in _CROPS
 
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from headrace.core.tensors import from_array
 from headrace.vision.render.kernels.types import Levels
-from headrace.vision.transforms.names import PADDLE, TIMM, TORCHVISION, V2, Name
+from headrace.vision.transforms.names import PADDLE, TIMM, TORCHVISION, V2, Name, library_of, name_of
+from headrace.vision.transforms.recorded import Recorded
 
 _UNIT = Levels((1 / 255,) * 3, (0.0,) * 3, False)
 _UNSCALED = _UNIT._replace(scale=(1.0,) * 3)
@@ -24,22 +25,34 @@ class Form(NamedTuple):
     kind: str = "pillow"  # or "numpy", "torch", "tv_tensor" or "paddle"
     is_planar: bool = False
     levels: Levels | None = None
+    # Whether the original divides by 255. A product differs in the last bit, which matters to a mask's ids.
+    divides: bool = False
 
-    def array(self, pixels: NDArray[Any]) -> NDArray[Any]:
-        """From what `Recorded.pixels` gives."""
-        if self.is_planar == bool(self.levels):
-            return pixels
-        return pixels.transpose((2, 0, 1) if self.is_planar else (1, 2, 0))
+    def array(self, image: Recorded, room: Callable[..., Any] = np.empty) -> NDArray[Any]:
+        """`room` is used if the kernels write in this form's order."""
+        is_direct = self.is_planar == bool(self.levels)
+        pixels = image.pixels(_UNSCALED if self.divides else self.levels, room if is_direct else np.empty)
+        if self.divides:
+            pixels /= 255
+        return pixels if is_direct else pixels.transpose((2, 0, 1) if self.is_planar else (1, 2, 0))
 
-    def value(self, pixels: NDArray[Any], info: dict[Any, Any]) -> Any:
+    def value(self, image: Recorded) -> Any:
         if self.kind == "pillow":
-            image = Image.fromarray(pixels)
-            image.info = info
+            image.load()
             return image
-        array = self.array(pixels)
+        array = self.array(image)
         if self.kind == "tv_tensor":
             return from_array("torch", array).as_subclass(sys.modules["torchvision.tv_tensors"].Image)
         return array if self.kind == "numpy" else from_array(self.kind, array)
+
+
+def levels_after(transforms: Sequence[Any]) -> Levels | None:
+    """On the guess that unknown transforms keep them."""
+    form = Form()
+    for transform in transforms:
+        if (name := name_of(transform)) in CONVERSIONS:
+            form = CONVERSIONS[name](transform, form) or form
+    return form.levels
 
 
 def _from_pillow(made: Form) -> Callable[[Any, Form], Form | None]:
@@ -49,14 +62,17 @@ def _from_pillow(made: Form) -> Callable[[Any, Form], Form | None]:
 def _to_tensor(_: Any, form: Form) -> Form | None:
     torch = sys.modules["torch"]
     return (
-        Form("torch", True, _UNIT) if form == Form() and torch.get_default_dtype() is torch.float32 else None
+        Form("torch", True, _UNIT, True)
+        if form == Form() and torch.get_default_dtype() is torch.float32
+        else None
     )
 
 
 def _to_dtype(transform: Any, form: Form) -> Form | None:
     if form.kind not in _TORCH_KINDS or form.levels or transform.dtype is not sys.modules["torch"].float32:
         return None
-    return form._replace(levels=_UNIT if getattr(transform, "scale", True) else _UNSCALED)
+    levels = _UNIT if getattr(transform, "scale", True) else _UNSCALED
+    return form._replace(levels=levels, divides=library_of(type(transform)) == TORCHVISION)
 
 
 def _to_pure_tensor(_: Any, form: Form) -> Form | None:
@@ -74,7 +90,7 @@ def _normalised(transform: Any, form: Form) -> Form | None:
     scale, bias, _ = form.levels or _UNSCALED
     scale = tuple(factor / std for factor, std in zip(scale, stds, strict=True))
     bias = tuple((offset - mean) / std for offset, mean, std in zip(bias, means, stds, strict=True))
-    return form._replace(levels=Levels(scale, bias, False))
+    return form._replace(levels=Levels(scale, bias, False), divides=False)
 
 
 def _three(values: Any) -> list[float] | None:

@@ -16,8 +16,9 @@ from headrace.vision.load import Load, record_of
 from headrace.vision.pictures import Pictures
 from headrace.vision.render.recipe import Recipe
 from headrace.vision.targets.annotations import has_targets
+from headrace.vision.transforms.forms import levels_after
 from headrace.vision.transforms.recorded import Recorded
-from headrace.vision.transforms.runs import Run, apply, first_run, flattened
+from headrace.vision.transforms.runs import Run, apply, flattened
 
 _OPTIONS = "background", "bits", "exif", "max_pixels"
 
@@ -39,9 +40,8 @@ def from_transforms(transforms: Any, **options: Any) -> Load:
 class Transforms(Load):
     def __init__(self, transforms: Any, **options: Any) -> None:
         super().__init__(full_decode=True, **options)
-        self._transforms, self.runs_many, every = transforms, False, list(flattened(transforms))
-        runs = filter(None, (first_run(every[start:]) for start in range(len(every))))
-        self.levels = next((run.form.levels for run in runs if run.form.levels), None)
+        self._transforms, self.runs_many = transforms, False
+        self.levels = levels_after(list(flattened(transforms)))
 
     def wrapped(self) -> Sequence[Any]:
         return (self._transforms,)
@@ -54,12 +54,11 @@ class Transforms(Load):
         pictures = Pictures(self._decoder, *self._reading, context)
 
         def fuse(run: Run, image: Image.Image, is_last: bool) -> Any:
-            if not is_last:
-                return run.fused(image, pictures)
-            room = np.empty if run.form.is_planar != bool(run.form.levels) else row
-            return run.form.array(run.record(image, pictures).pixels(run.form.levels, room))
+            start = Recorded.of(image, pictures)
+            if is_last:
+                return run.form.array(run.record(start, pictures), partial(context.output, self, "image"))
+            return run.fused(image, start, pictures)
 
-        row = partial(context.output, self, "image")
         with pictures.files:
             image = Recorded(Recipe(pictures.open(record)), pictures, {})
             result = map_leaves(_as_array, apply(list(flattened(self._transforms)), image, fuse))

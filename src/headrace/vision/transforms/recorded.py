@@ -16,7 +16,6 @@ from headrace.vision.render.drawing import render
 from headrace.vision.render.kernels.types import BICUBIC, FILTERS, Levels
 from headrace.vision.render.program import Program
 from headrace.vision.render.recipe import Recipe
-from headrace.vision.transforms.lazy import LazyImage
 
 # With the nearest pixel, a tie that rounds the other way is a large difference. Pillow is quick at it too.
 _FILTERS = {Image.Resampling[name.upper()]: number for number, name in enumerate(FILTERS) if number}
@@ -25,11 +24,12 @@ _FLIPS = Image.Transpose.FLIP_LEFT_RIGHT, Image.Transpose.FLIP_TOP_BOTTOM
 _MOST_SLENDER = 100
 
 
-class Recorded(LazyImage):
-    """Whatever it cannot note, Pillow does on the pixels so far."""
+class Recorded(Image.Image):
+    """Whatever it cannot note, Pillow does on the pixels so far. It is an ordinary image from then on."""
 
     def __init__(self, recipe: Recipe, pictures: Pictures, info: dict[Any, Any]) -> None:
-        super().__init__(recipe.view.size[::-1], info)
+        super().__init__()
+        self._mode, self._size, self.info = "RGB", recipe.view.size[::-1], dict(info)
         self._recipe, self._pictures = recipe, pictures
 
     @classmethod
@@ -56,8 +56,12 @@ class Recorded(LazyImage):
         self._pictures.draw(program, [result])
         return result
 
-    def make(self) -> Image.Image:
-        return Image.fromarray(self.pixels())
+    def load(self) -> Any:
+        """Pillow calls this before any use of the pixels."""
+        self.im = Image.fromarray(self.pixels()).im
+        del self._recipe, self._pictures
+        self.__class__ = Image.Image  # type: ignore[assignment]
+        return self.load()
 
     def copy(self) -> Image.Image:
         return Recorded(self._recipe, self._pictures, self.info)

@@ -11,8 +11,7 @@ from PIL import Image
 from headrace.vision.pictures import Pictures
 from headrace.vision.transforms.changes import GEOMETRIC, change, is_change
 from headrace.vision.transforms.forms import CONVERSIONS, Form
-from headrace.vision.transforms.lazy import is_rgb, ordinary
-from headrace.vision.transforms.names import PADDLE, name_of, title_of
+from headrace.vision.transforms.names import PADDLE, TORCHVISION, name_of, title_of
 from headrace.vision.transforms.recorded import Recorded
 
 
@@ -36,14 +35,19 @@ class Run(NamedTuple):
             image = change(transform, pictures, image)
         return Recorded.of(image, pictures)
 
-    def fused(self, image: Image.Image, pictures: Pictures) -> Any:
-        recorded = self.record(image, pictures)
-        return self.form.value(recorded.pixels(self.form.levels), recorded.info)
+    def fused(self, image: Image.Image, start: Recorded, pictures: Pictures) -> Any:
+        """`start` stands for `image`, which is handed on itself if the original would do so."""
+        recorded = self.record(start, pictures)
+        return image if recorded is start and self.form == Form() else self.form.value(recorded)
 
     def original(self, image: Any) -> Any:
         for transform in self.transforms:
             image = transform(image)
         return image
+
+
+def is_rgb(value: Any) -> bool:
+    return isinstance(value, Image.Image) and value.mode == "RGB" and 0 not in value.size
 
 
 def is_composition(value: Any) -> bool:
@@ -64,6 +68,8 @@ def first_run(transforms: Sequence[Any]) -> Run | None:
     for transform in transforms:
         if (name := name_of(transform)) is None or (name[0] == PADDLE and not _takes_images(transform)):
             break
+        if name[0] == TORCHVISION and form.kind == "tv_tensor":  # it may or may not keep that type
+            break
         if name in CONVERSIONS and (converted := CONVERSIONS[name](transform, form)):
             form = converted
         elif is_change(transform, name, form):
@@ -75,8 +81,10 @@ def first_run(transforms: Sequence[Any]) -> Run | None:
 
 
 def _takes_images(transform: Any) -> bool:
-    keys = getattr(transform, "keys", ())
-    return tuple(keys[:1]) == ("image",) and bool(sys.modules["paddle"].in_dynamic_mode())
+    keys, paddle = getattr(transform, "keys", ()), sys.modules["paddle"]
+    return (
+        tuple(keys[:1]) == ("image",) and paddle.in_dynamic_mode() and paddle.get_default_dtype() == "float32"
+    )
 
 
 def apply(
@@ -92,5 +100,7 @@ def apply(
             value = fuse(run, value, not transforms)
         else:
             leave(transforms[0], value)
-            value, transforms = transforms[0](ordinary(value)), transforms[1:]
+            if isinstance(value, Recorded):
+                value.load()
+            value, transforms = transforms[0](value), transforms[1:]
     return value
