@@ -103,7 +103,7 @@ def _three(values: Any) -> list[float] | None:
 
 def _paddle_to_tensor(transform: Any, form: Form) -> Form | None:
     is_known = form == Form() and transform.data_format in ("CHW", "HWC")
-    return Form("paddle", transform.data_format == "CHW", _UNIT) if is_known else None
+    return Form("paddle", transform.data_format == "CHW", _UNIT, True) if is_known else None
 
 
 def _paddle_transpose(transform: Any, form: Form) -> Form | None:
