@@ -60,9 +60,11 @@ def stamp_in(headers: Headers) -> Stamp | None:
 
 def version_in(headers: Headers) -> str | None:
     """A server that makes its replies on the spot may date each with the present, which tells nothing."""
+    if stamp := stamp_from(headers.get("etag"), None, None):
+        return stamp.version
     modified, now = _date(headers, "last-modified"), _date(headers, "date")
     is_present = modified is not None and now is not None and now - modified <= 1
-    stamp = stamp_from(headers.get("etag"), size_in(headers), None if is_present else modified)
+    stamp = stamp_from(None, size_in(headers), None if is_present else modified)
     return stamp.version if stamp else None
 
 

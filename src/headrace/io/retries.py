@@ -28,17 +28,23 @@ _last_warning = -_QUIET_SECONDS
 
 async def with_retries(url: str, request: Callable[[], Awaitable[T]], seconds: float | None) -> T:
     """`seconds` is the limit for one attempt."""
+    retries, began = _retries(), time.monotonic()
+    try:  # without tenacity, which costs a third of a small request
+        return await asyncio.wait_for(request(), seconds)
+    except Exception as error:
+        first = [error]
 
     async def attempt() -> T:
+        if first:
+            raise first.pop()
         return await asyncio.wait_for(request(), seconds)
 
-    retries = _retries()
     retrying = AsyncRetrying(
         retry=retry_if_exception(lambda error: isinstance(error, Exception) and not final_form(url, error)),
         wait=lambda state: max(_DOUBLING(state) * _jitter.uniform(0.5, 1.5), _asked_pause(state)),
         stop=lambda state: state.attempt_number > retries or _asked_pause(state) > _LONGEST_RETRY_AFTER,
         before_sleep=lambda state: _warn(url, state),
-        retry_error_callback=_give_up,
+        retry_error_callback=lambda state: _give_up(state, time.monotonic() - began),
     )
     try:
         result: T = await retrying(attempt)
@@ -49,14 +55,14 @@ async def with_retries(url: str, request: Callable[[], Awaitable[T]], seconds: f
     raise failure
 
 
-def _give_up(state: RetryCallState) -> None:
+def _give_up(state: RetryCallState, seconds: float) -> None:
     cause = words(_error_in(state))
     if (pause := _asked_pause(state)) > _LONGEST_RETRY_AFTER:
         raise Unreachable(
             f"the server answers {cause}, and asks for a pause of {pause:,.0f} s. Try again then."
         )
     raise Unreachable(
-        f"{state.attempt_number} attempts failed in {state.seconds_since_start:.0f} s, the last with "
+        f"{state.attempt_number} attempts failed in {seconds:.0f} s, the last with "
         f"{cause}. To try for longer, raise {_RETRIES_VARIABLE}."
     )
 

@@ -2,32 +2,54 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from headrace.io import replies
 from headrace.io.credentials import configured
-from headrace.io.failures import reply_to
-from headrace.io.replies import Part
+from headrace.io.failures import BadStatus, reply_to
+from headrace.io.replies import Headers, Part
 from headrace.io.stores.base import MOST_IN_FLIGHT, Page, Store, stamp_of
+
+if TYPE_CHECKING:
+    from headrace.io.stores.s3_repeats import Repeat
+
+# By client and bucket. fsspec makes other clients for other options, and in a forked process.
+_repeats: WeakKeyDictionary[Any, dict[str, Repeat]] = WeakKeyDictionary()
 
 
 class S3Store(Store):
     async def read(self, start: int, stop: int) -> Part:
-        system, path = self.system()
-        bucket, key, version = system.split_path(path)
-        wanted = {"Range": replies.range_header(start, stop)} | ({"VersionId": version} if version else {})
         try:
-            reply = await system._call_s3("get_object", Bucket=bucket, Key=key, **wanted, **system.req_kw)
-        except OSError as error:
+            headers, stream = await self._get(replies.range_header(start, stop))
+        except (OSError, BadStatus) as error:
             if reply_to(error)[0] != replies.PAST_THE_END:
                 raise
             return replies.past_the_end(start)
         try:
-            body = await reply["Body"].read()
+            body = await stream.read()
         finally:
-            reply["Body"].close()
-        headers = reply["ResponseMetadata"]["HTTPHeaders"]
+            stream.close()
         return replies.part_in(headers, body, start, stop, "content-range" in headers)
+
+    async def _get(self, wanted: str) -> tuple[Headers, Any]:
+        system, path = self.system()
+        from headrace.io.stores.s3_repeats import watching  # it needs what s3fs brings
+
+        bucket, key, version = system.split_path(path)
+        await system.set_session()
+        client = await system.get_s3(bucket)
+        repeats = _repeats.setdefault(client, {})
+        repeat = repeats.get(bucket) if key and not version else None
+        if repeat and (answer := await repeat.get(client, key, wanted)):
+            return answer
+        more = system.req_kw | ({"VersionId": version} if version else {})
+        with watching(client, key) as made:
+            reply = await system._call_s3("get_object", Bucket=bucket, Key=key, Range=wanted, **more)
+        # A session of the user's may have handlers that treat each request differently.
+        if made and "session" not in system.storage_options:
+            repeats[bucket] = made[0]
+        return reply["ResponseMetadata"]["HTTPHeaders"], reply["Body"]
 
     async def stamps(self, start: str) -> Page:
         system, path = self.system()
