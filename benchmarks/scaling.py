@@ -18,7 +18,7 @@ _SHARDS, _MOST_OBJECTS = 10, 5000
 def remote(copies: Path, rounds: int) -> None:
     with tempfile.TemporaryDirectory(dir=copies.parent) as served:
         bucket = Path(served, "bucket")
-        _write_objects(copies, bucket)
+        write_objects(copies, bucket)
         _write_shards(copies, bucket / "shards")
         with (
             object_store.serve("s3", Path(served)) as port,
@@ -62,7 +62,7 @@ def billion(copies: Path, rounds: int) -> None:
     harness.print_table("A billion lazy records, shuffled", header, rows)
 
 
-def _write_objects(copies: Path, bucket: Path) -> None:
+def write_objects(copies: Path, bucket: Path) -> None:
     (bucket / "images").mkdir(parents=True)
     files = sorted(copies.iterdir())[:_MOST_OBJECTS]
     for file in files:

@@ -7,6 +7,7 @@ from support import headrace_threads, wait_until, worker_processes
 
 os.environ.pop("HEADRACE_MEMORY", None)
 os.environ.pop("HEADRACE_CACHE", None)
+os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1")
 os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=2")
 
 

@@ -10,7 +10,8 @@ from support import ROOT, photo, run_command, save
 
 def test_importing_loads_no_framework():
     check = "import sys, headrace.cli, headrace.vision; from headrace import *\n"
-    check += "print({'paddle', 'torch', 'jax', 'ray', 'fsspec'} & set(sys.modules))"
+    heavy = {"paddle", "torch", "jax", "ray", "fsspec", "datasets", "pandas", "pyarrow"}
+    check += f"print({heavy} & set(sys.modules))"
     assert run_command("-c", check).stdout == "set()\n"
 
 

@@ -11,6 +11,7 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from headrace.adapters import for_pipeline
 from headrace.cache.stage import Cached
 from headrace.collate.pad import Pad
 from headrace.core.described import Described
@@ -35,8 +36,7 @@ class Pipeline:
     """What to load from anything with `len` and `[i]`. Every method returns a new pipeline."""
 
     def __init__(self, data: Any) -> None:
-        if isinstance(data, Pipeline):
-            data = data._node
+        data = data._node if isinstance(data, Pipeline) else for_pipeline(data)
         if isinstance(data, nodes.Node):
             self._node: nodes.Node = data
         elif isinstance(data, (str, bytes)) or hasattr(data, "__fspath__"):

@@ -37,6 +37,62 @@ def test_the_spectrogram_is_librosas(clip):
     assert np.abs(plain["features"] - expected).max() < 1e-4
 
 
+def test_log_mel_is_librosas(clip):
+    for record, bins, n_fft in (
+        (clip, 80, 400),
+        (speech_like(1, 22050), 64, 1023),
+        (speech_like(1, 1600), 8, 64),
+    ):
+        transform = librosa.stft(record["audio"], n_fft=n_fft, hop_length=99, pad_mode="reflect")
+        power = librosa.filters.mel(sr=record["rate"], n_fft=n_fft, n_mels=bins) @ np.abs(transform) ** 2
+        features = audio.LogMel(bins, n_fft=n_fft, hop=99)(record)["features"]
+        assert features.dtype == "float32" and np.abs(features - np.log10(power.clip(1e-10))).max() < 1e-3
+
+
+@pytest.mark.parametrize("bins", [80, 128])
+def test_whispers_features_are_those_of_transformers(clip, bins):
+    from transformers import WhisperFeatureExtractor
+
+    def compare(wave, ours, **options):
+        expected = WhisperFeatureExtractor(bins)(wave, sampling_rate=16000, **options)["input_features"][0]
+        features = ours({"audio": wave, "rate": 16000})["features"]
+        assert (features.dtype, features.shape) == ("float32", expected.shape)
+        assert np.abs(features - expected).max() < 1e-3
+
+    wave, whisper = clip["audio"], audio.LogMel.whisper
+    ends = (np.resize(wave, length) for length in (1, 479_599, 479_801))
+    for each in (wave, wave / 1000, np.zeros(800, "f4"), tone(2).astype("f4"), *ends):
+        compare(each, whisper(bins))
+    compare(np.resize(wave, 500_000), whisper(bins, truncate=True))
+    compare(wave[:20_001], whisper(bins, seconds=None), padding="longest")
+    compare(wave[:20_001], whisper(bins, seconds=2), max_length=32_000)
+
+
+def test_whisper_refuses_what_it_would_misread():
+    with pytest.raises(ValueError, match=r"lasts 30\.50 s, past the 30 s .*\(truncate=True\)"):
+        audio.LogMel.whisper()(speech_like(30.5))
+    with pytest.raises(ValueError, match="shorter than one frame"):
+        audio.LogMel.whisper(seconds=None)(speech_like(0.005))
+    at_8000 = hr.Pipeline([speech_like(1, 8000)]).map(audio.LogMel.whisper())
+    with pytest.raises(ValueError, match=r"not 8000 Hz\. Resample it with audio\.Load\(rate=16000\)"):
+        list(hr.Loader(at_8000, on_error="drop"))
+    with pytest.raises(ValueError, match="300 bins are too many"):
+        audio.LogMel(300)(speech_like(1))
+
+
+def test_a_cache_tells_log_mels_apart_and_batches_hold_them(tmp_path):
+    clips = hr.Pipeline([speech_like(0.5)] * 2)
+    for op in (
+        audio.LogMel(),
+        audio.LogMel.whisper(),
+        audio.LogMel.whisper(128),
+        audio.LogMel.whisper(seconds=1),
+    ):
+        for plan in (clips.map(op), clips.map(op).cache(tmp_path)):
+            (batch,) = hr.Loader(plan.batch(2))
+            assert np.array_equal(batch["features"], [op(clips[0])["features"]] * 2)
+
+
 def kaldis(record, bins):
     options = kaldi_native_fbank.FbankOptions()
     options.frame_opts.dither, options.frame_opts.samp_freq, options.mel_opts.num_bins = (

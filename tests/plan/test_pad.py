@@ -21,6 +21,26 @@ def test_dicts_with_axes_and_values_by_field():
     assert batch["boxes_lengths"].tolist() == [1, 3]
 
 
+def test_padding_on_the_left_and_without_lengths():
+    samples = [
+        {"ids": [1, 2, 3], "x": np.ones((1, 2))},
+        {"ids": [], "x": np.ones((2, 2))},
+        {"ids": [4], "x": []},
+    ]
+    batch = hr.Pad(0, value=-1, multiple=2, side="left")(samples)
+    assert batch["ids"].tolist() == [[-1, 1, 2, 3], [-1] * 4, [-1, -1, -1, 4]]
+    assert batch["x"][:, :, 0].tolist() == [[-1, 1], [1, 1], [-1, -1]]
+    assert batch["ids_lengths"].tolist() == [3, 0, 1]
+    batch = hr.Pad(0, side={"ids": "left"}, lengths=False)(samples)
+    assert list(batch) == ["ids", "x"]
+    assert batch["ids"][2].tolist() == [0, 0, 4] and batch["x"][0, :, 0].tolist() == [1, 0]
+    assert hr.Pad(lengths=False)([[1], [2, 3]]).tolist() == [[1, 0], [2, 3]]
+    padded, label = hr.Pad(lengths=False)([([1], 7), ([2, 3], 8)])
+    assert (padded.tolist(), label.tolist()) == ([[1, 0], [2, 3]], [7, 8])
+    with pytest.raises(ValueError, match="side must be"):
+        hr.Pad(side="front")
+
+
 def test_boxes_and_their_fields_are_padded_as_the_default_collation_does():
     samples = [
         {"boxes": np.ones((n, 4), "f4"), "labels": np.full(n, 7), "crowd": np.ones(n, bool), "text": [1] * 3}
@@ -47,6 +67,7 @@ def test_the_structure_does_not_depend_on_the_lengths(samples):
             r"sample 1 has \(4, 3\)\n.*\n  sample 1 is index 1\n.*axis",
         ),
         (hr.Pad({"audo": 0}), [{"audio": [1]}], r"names 'audo', but the fields are \['audio'\]"),
+        (hr.Pad(side={"id": "left"}), [{"ids": [1]}], "side names 'id'"),
         (hr.Pad(value=-1), [np.ones(2, np.uint8)], "cannot hold the padding value -1"),
         (hr.Pad(axis=2), [np.ones(2)], "cannot pad axis 2"),
         (hr.Pad(), [{"x": [1], "x_lengths": 1}], "overwrite the field 'x_lengths'"),

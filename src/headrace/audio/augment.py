@@ -40,7 +40,7 @@ class SpecAugment(Described, Stage):
         self._value = value
 
     def __call__(self, record: Mapping[str, Any]) -> dict[str, Any]:
-        features = np.array(field_of(record, "features", self, "Spectrogram or Fbank"))
+        features = np.array(field_of(record, "features", self, "Spectrogram, Fbank or LogMel"))
         if features.ndim != 2:
             raise ValueError(f"SpecAugment takes one sample's (bins, frames), not shape {features.shape}")
         value, draws = features.mean() if self._value is None else self._value, current().draws()

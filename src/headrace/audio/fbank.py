@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from headrace.audio.channels import Samples
+from headrace.audio.filters import Filters
 from headrace.audio.frames import (
     BLOCK_BYTES,
     OneRate,
-    field_of,
     frame_blocks,
     frame_count,
     magnitudes,
+    rate_of,
     waveform_of,
 )
 from headrace.core.context import current
@@ -57,7 +58,7 @@ class Fbank(Described, Stage):
         self._one_rate = OneRate()
 
     def __call__(self, record: Mapping[str, Any]) -> dict[str, Any]:
-        audio, rate = waveform_of(record, self), int(field_of(record, "rate", self, ".map(audio.Load())"))
+        audio, rate = waveform_of(record, self), rate_of(record, self)
         self._one_rate.require(record, self)
         length, hop = (int(rate * ms / 1000) for ms in self._milliseconds)
         if length < 2 or hop < 1:
@@ -77,21 +78,17 @@ class Fbank(Described, Stage):
                 frames = frames * np.float32(_SCALE)
                 if self._dither:
                     frames += self._dither * context.rng().standard_normal(frames.shape, np.float32)
-                power = _power(frames, n_fft)
-                # A product with the whole matrix would start BLAS's threads, and is mostly zeros.
-                for row, (first, weights) in zip(features[:, columns], filters, strict=True):
-                    np.einsum("b,bf->f", weights, power[first : first + len(weights)], out=row)
+                filters.apply(_magnitudes(frames, n_fft), features[:, columns])
             np.log(np.maximum(features, _FLOOR, out=features), out=features)
         return {**record, "features": features}
 
 
-def _power(frames: Samples, n_fft: int) -> Samples:
-    """(frequencies, frames). `frames` is overwritten."""
+def _magnitudes(frames: Samples, n_fft: int) -> Samples:
+    """`frames` is overwritten."""
     frames -= frames.mean(axis=1, keepdims=True)
     frames[:, 1:] -= _PREEMPHASIS * frames[:, :-1]
     frames *= n_fft * _povey_window(frames.shape[1])  # its first value is 0, which spares one emphasis
-    power: Samples = np.square(magnitudes(frames, n_fft).T, dtype=np.float32, order="C")
-    return power
+    return magnitudes(frames, n_fft)
 
 
 @lru_cache(maxsize=8)
@@ -100,21 +97,16 @@ def _povey_window(length: int) -> Samples:
 
 
 @lru_cache(maxsize=8)
-def _mel_filters(bins: int, rate: int, n_fft: int, low: float, high: float) -> list[tuple[int, Samples]]:
-    """Each triangle's first frequency, and its weights."""
+def _mel_filters(bins: int, rate: int, n_fft: int, low: float, high: float) -> Filters:
     high = high if high > 0 else rate / 2 + high
     if not low < high <= rate / 2:
         raise ValueError(f"audio at {rate} Hz has no band from {low:g} to {high:g} Hz")
     mels = _mel(np.arange(n_fft // 2) * rate / n_fft)
     edges, width = np.linspace(_mel(low), _mel(high), bins + 2, retstep=True)
-    filters = []
-    for centre in edges[1:-1]:
-        weights = 1 - np.abs(mels - centre) / width
-        covered = np.flatnonzero(weights > 0)
-        if not len(covered):
-            raise ValueError(f"{bins} bins are too many at {rate} Hz: some would be empty. Use fewer.")
-        filters.append((int(covered[0]), weights[covered].astype(np.float32)))
-    return filters
+    weights = (1 - np.abs(mels - edges[1:-1, None]) / width).clip(0)
+    if not weights.any(axis=1).all():
+        raise ValueError(f"{bins} bins are too many at {rate} Hz: some would be empty. Use fewer.")
+    return Filters(weights)
 
 
 def _mel(hertz: Any) -> Any:

@@ -29,12 +29,16 @@ def field_of(record: Any, name: str, op: object, maker: str) -> Any:
     return record[name]
 
 
-def waveform_of(record: Any, op: object) -> Samples:
+def rate_of(record: Any, op: object) -> int:
+    return int(field_of(record, "rate", op, ".map(audio.Load())"))
+
+
+def waveform_of(record: Any, op: object, *, channels: bool = False) -> Samples:
+    """(samples,), or with `channels` also (channels, samples)."""
     audio = as_numpy(field_of(record, "audio", op, ".map(audio.Load())"))
-    if audio.ndim != 1 or not audio.size or audio.dtype.kind != "f":
-        raise ValueError(
-            f"{type(op).__name__} takes one channel of floats, not {audio.dtype} of shape {audio.shape}"
-        )
+    if not 1 <= audio.ndim <= 1 + channels or not audio.size or audio.dtype.kind != "f":
+        wanted = "floats of (samples,) or (channels, samples)" if channels else "one channel of floats"
+        raise ValueError(f"{type(op).__name__} takes {wanted}, not {audio.dtype} of shape {audio.shape}")
     return np.ascontiguousarray(audio, np.float32)
 
 

@@ -59,11 +59,18 @@ class Load(Described, Stage):
         library("soundfile"), library("soxr")
 
     def __call__(self, sample: Sample) -> dict[str, Any]:
+        return self.excerpt(sample, math.inf, 0)
+
+    def excerpt(self, sample: Sample, seconds: float, place: float) -> dict[str, Any]:
+        """Reads only that much of the clip. `place` goes from 0 for its start to 1 for its end."""
         record, context, began = _record_of(sample), current(), perf_counter()
         if record.get("bytes") is None:
             watching.opens(record["path"])
         with Recording(record.get("path", "the audio"), record.pop("bytes", None)) as recording:
             (start, count), channel = self._span(record, recording), _channel_of(record, recording)
+            if seconds * recording.rate < count:
+                wanted = math.ceil(seconds * recording.rate)
+                start, count = start + round(place * (count - wanted)), wanted
             rate = self._rate or recording.rate
             size = 4 * count * (1 if self._mono or channel is not None else recording.channels)
             resampled = 0 if rate == recording.rate else math.ceil(size * rate / recording.rate)

@@ -101,7 +101,7 @@ def pad_per_box(
 
 
 def pad(
-    values: Sequence[Any], path: Path, axis: int, value: float, multiple: int = 1
+    values: Sequence[Any], path: Path, axis: int, value: float, multiple: int = 1, left: bool = False
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """The batch, and each sample's length."""
     arrays = [as_numpy(value) for value in values]
@@ -131,7 +131,8 @@ def pad(
     if value:
         batch[...] = value
     for i in real:
-        batch[i][(*[slice(None)] * axis, slice(lengths[i]))] = arrays[i]
+        start = longest - lengths[i] if left else 0
+        batch[i][(*[slice(None)] * axis, slice(start, start + lengths[i]))] = arrays[i]
     return batch, lengths
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from headrace.adapters import for_stream
 from headrace.core.errors import whole_number
 from headrace.core.protocols import Stage
 from headrace.plan.examples import Examples
@@ -83,16 +84,22 @@ class Stream:
     def __init__(
         self, make_iterator: Callable[..., Iterable[Any]] | Node, *, sharded: bool | None = None
     ) -> None:
+        if sharded not in (None, True, False):
+            raise TypeError(f"sharded must be True or False, not {sharded!r}")
+        make_iterator, sharded = for_stream(make_iterator, sharded)
         if not isinstance(make_iterator, Node) and not callable(make_iterator):
             raise TypeError(
                 f"Stream takes a function that starts a new pass, not a {type(make_iterator).__name__}: "
                 "write hr.Stream(generate) rather than hr.Stream(generate())"
             )
-        if sharded not in (None, True, False):
-            raise TypeError(f"sharded must be True or False, not {sharded!r}")
-        self._origin = make_iterator
+        self._origin: Callable[..., Iterable[Any]] | Node = make_iterator
         self._sharded = isinstance(make_iterator, Shards) or sharded
         self._steps: tuple[PlannedStage | Window | Batching | _Unpack, ...] = ()
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The class names by label, or () if the source has none."""
+        return tuple(getattr(self._origin, "classes", ()))
 
     def map(self, fn: Callable[[Any], Any]) -> Stream:
         """Transform each sample or, after `.batch`, each batch."""

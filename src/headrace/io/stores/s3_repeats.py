@@ -63,7 +63,7 @@ class Repeat:
         return reply["headers"], reply["body"]
 
     async def _signed(self, key: str, own: dict[str, str]) -> dict[str, str]:
-        """The headers with those of Signature Version 4. botocore takes ten times as long to spell them out."""
+        """With the headers of Signature Version 4, which botocore's `add_auth` is slow to spell out."""
         assert self._signer
         auth = await self._signer.get_auth_instance(*self._scope, _VERSION_4)  # it renews keys that expire
         now = time.strftime(SIGV4_TIMESTAMP, time.gmtime())
