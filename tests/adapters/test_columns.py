@@ -22,6 +22,16 @@ def test_a_frame_gives_its_rows_by_position_with_each_columns_type(tmp_path):
     assert len(hr.Pipeline(frame[:0])) == 0
 
 
+@pytest.mark.parametrize(("library", "maker"), [("pyarrow", "table"), ("polars", "DataFrame")])
+def test_other_tables_give_plain_values(library, maker):
+    table = getattr(pytest.importorskip(library), maker)(
+        {"ids": [[1], [2, 3], []], "n": [7, 2**60 + 1, None]}
+    )
+    expected = [{"ids": [2, 3], "n": 2**60 + 1}, {"ids": [], "n": None}]
+    assert list(hr.Pipeline(table[1:])) == expected
+    assert list(hr.Pipeline({"ids": table["ids"], "n": table["n"]})[1:]) == expected
+
+
 def test_a_mapping_gives_rows_that_are_copies(tmp_path):
     def edit(row):
         row["x"] += 1

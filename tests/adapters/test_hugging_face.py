@@ -76,7 +76,7 @@ def test_files_on_disk_and_empty_cells(plan_of, tmp_path):
     with hr.Loader(plan.map(vision.Load()), on_error="drop", executor="inline") as loader:
         samples = list(loader)
         assert "Load needs 'path', 'bytes' or 'image'" in str(loader.failures[0])
-    assert [sample["path"] for sample in samples] == [files[0]["path"], ""]
+    assert [sample["path"] for sample in samples] == [files[0]["path"], "<image>"]
     assert np.array_equal(samples[0]["image"], samples[1]["image"])
 
 
@@ -102,6 +102,7 @@ def test_a_format_chooses_the_columns(pets):
     assert set(hr.Pipeline(pets.with_format("numpy", ["img"]))[3]) == {"bytes", "path"}
     row = hr.Pipeline(pets.with_format("numpy", ["n"], output_all_columns=True))[3]
     assert [type(row[name]) for name in ("bytes", "label", "n")] == [bytes, int, np.int64]
+    assert len(hr.Pipeline(datasets.Dataset.from_dict({}))) == 0
     assert hr.Pipeline(pets.with_format("arrow"))[3].num_rows == 1
 
 

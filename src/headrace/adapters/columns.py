@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -14,12 +15,19 @@ from headrace.core.protocols import Source
 from headrace.core.tensors import is_tensor
 
 
+def is_frame(data: Any) -> bool:
+    return (
+        is_a(data, "pandas", "DataFrame")
+        or is_a(data, "polars", "DataFrame")
+        or is_a(data, "pyarrow", "Table")
+    )
+
+
 def rows_of_frame(frame: Any) -> Any:
-    if repeated := [name for name, count in Counter(frame.columns).items() if count > 1]:
-        raise ValueError(
-            f"the DataFrame has several columns named {repeated[0]!r}: rename or drop all but one"
-        )
-    return ColumnRecords({name: _by_position(column) for name, column in frame.items()}, len(frame))
+    names = list(frame.column_names if is_a(frame, "pyarrow", "Table") else frame.columns)
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"the table has several columns named {repeated[0]!r}: rename or drop all but one")
+    return ColumnRecords({name: _by_position(frame[name]) for name in names}, len(frame))
 
 
 def rows_of_columns(given: Mapping[str, Any]) -> Any:
@@ -52,20 +60,31 @@ class ColumnRecords(ColumnRows, Source):
         return weigh(super().__getitem__(index), copy=True)[0]
 
 
+class _PlainValues:
+    """A column of Arrow's or of Polars', whose own `[i]` may give an object that does not batch."""
+
+    def __init__(self, column: Any, to_list: str) -> None:
+        self._column, self._to_list = column, to_list
+
+    def __len__(self) -> int:
+        return len(self._column)
+
+    def __getitem__(self, index: int) -> Any:
+        return getattr(self._column.slice(index, 1), self._to_list)()[0]
+
+
 def _by_position(column: Any) -> Any:
-    """A Series goes by its labels. NumPy would turn whole numbers with gaps into floats, and copy text."""
-    if not is_a(column, "pandas", "Series"):
-        return column
-    return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
+    if is_a(column, "pandas", "Series"):  # NumPy would make floats of whole numbers with gaps, and copy text
+        return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
+    if is_a(column, "pyarrow", "Array") or is_a(column, "pyarrow", "ChunkedArray"):
+        return _PlainValues(column, "to_pylist")
+    return _PlainValues(column, "to_list") if is_a(column, "polars", "Series") else column
 
 
 def _length_of(name: str, column: Any) -> int:
-    is_table = isinstance(column, Mapping) or is_a(column, "pandas", "DataFrame")
-    if not is_table and not isinstance(column, (str, bytes)) and hasattr(column, "__getitem__"):
-        try:
+    if hasattr(column, "__getitem__") and not (isinstance(column, (str, bytes, Mapping)) or is_frame(column)):
+        with contextlib.suppress(TypeError):  # an array without axes
             return len(column)
-        except TypeError:
-            pass
     raise TypeError(
         f"Pipeline takes a mapping for columns, each an array or a list, but {name!r} is a "
         f"{type(column).__name__}. If its values are the samples, pass list(data.values())."
@@ -73,5 +92,5 @@ def _length_of(name: str, column: Any) -> int:
 
 
 def _is_in_memory(column: Any) -> bool:
-    is_plain = type(column) in (list, tuple, range, np.ndarray, np.memmap)
+    is_plain = type(column) in (list, tuple, range, np.ndarray, np.memmap, _PlainValues)
     return is_plain or is_tensor(column) or is_a(column, "pandas.api.extensions", "ExtensionArray")

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 _USUAL_MEDIA = "image", "audio"
+_DISPLACED = {"bytes": "bytes_column", "path": "path_column"}
 
 
 def is_a(value: Any, module: str, name: str) -> bool:
@@ -17,37 +18,25 @@ def is_a(value: Any, module: str, name: str) -> bool:
 class Layout:
     def __init__(self, features: Mapping[str, Any] | None) -> None:
         """Without features, only a column's usual name and its value show that it is a file."""
-
-        def columns_of(*kinds: str) -> list[str]:
-            found = (features or {}).items()
-            return [
-                name for name, one in found if any(is_a(one, "datasets.features", kind) for kind in kinds)
-            ]
-
-        self.media = columns_of("Image", "Audio") if features else list(_USUAL_MEDIA)
-        self._images, self._is_declared = columns_of("Image"), bool(features)
+        self._is_declared, features = features is not None, features or {}
+        self.media = _columns_of(features, "Image", "Audio") if self._is_declared else list(_USUAL_MEDIA)
+        self._images = _columns_of(features, "Image")
         self._main = _chosen(self.media, _USUAL_MEDIA)
-        self._label = _chosen(columns_of("ClassLabel"), ("label",))
-        if features and "label" in features and self._label != "label":
-            self._label = None
-        self.classes: tuple[str, ...] = tuple(features[self._label].names) if features and self._label else ()
+        label = _chosen(_columns_of(features, "ClassLabel"), ("label",))
+        self._label = label if label == "label" or "label" not in features else None
+        self.classes: tuple[str, ...] = tuple(features[self._label].names) if self._label else ()
 
     def record_of(self, row: Mapping[str, Any]) -> dict[str, Any]:
         record = {"label" if name == self._label else name: value for name, value in row.items()}
-        for name in self.media:
-            if _is_file(record.get(name)):
-                record[name] = _file_in(record[name])
-        main = (
-            self._main if self._is_declared else next((n for n in self.media if _is_file(row.get(n))), None)
-        )
-        if main is None or main not in record:
+        files = {name: _file_in(name, row[name]) for name in self.media if _is_file(row.get(name))}
+        record |= files
+        main = self._main if self._is_declared else next(iter(files), None)
+        if main is None or main not in row:
             return record
-        if _is_file(row[main]) or row[main] is None:
+        if main in files or row[main] is None:
             # `Load` must not take another column for the file, even where this one is empty.
             file = record.pop(main) or {}
-            return file | {
-                f"{name}_column" if name in ("bytes", "path") else name: v for name, v in record.items()
-            }
+            return file | {_DISPLACED.get(name, name): value for name, value in record.items()}
         if main in self._images and "image" not in record:  # an earlier step of the set's has decoded it
             record["image"] = record.pop(main)
         return record
@@ -65,6 +54,10 @@ def undecoded(dataset: Any, media: list[str]) -> Any:
     return dataset
 
 
+def _columns_of(features: Mapping[str, Any], *kinds: str) -> list[str]:
+    return [name for name, one in features.items() if any(is_a(one, "datasets.features", k) for k in kinds)]
+
+
 def _chosen(columns: list[str], usual: tuple[str, ...]) -> str | None:
     return columns[0] if len(columns) == 1 else next((name for name in usual if name in columns), None)
 
@@ -73,8 +66,8 @@ def _is_file(value: Any) -> bool:
     return isinstance(value, dict) and value.keys() == {"bytes", "path"}
 
 
-def _file_in(value: dict[str, Any]) -> dict[str, Any]:
-    """Bytes without a name still get a text for `path`, so that they batch with those that have one."""
+def _file_in(column: str, value: dict[str, Any]) -> dict[str, Any]:
+    """Bytes without a name still get a `path`, for messages and to batch with those that have one."""
     if value["bytes"] is not None:
-        return {"bytes": value["bytes"], "path": value["path"] or ""}
+        return {"bytes": value["bytes"], "path": value["path"] or f"<{column}>"}
     return {"path": value["path"]} if value["path"] else {}

@@ -62,9 +62,11 @@ def frame_count(samples: int, length: int, hop: int) -> int:
     return 1 + (samples - length) // hop
 
 
-def frame_blocks(audio: Samples, length: int, hop: int) -> Iterator[tuple[slice, Samples]]:
+def frame_blocks(
+    audio: Samples, length: int, hop: int, values: int = _BLOCK_VALUES
+) -> Iterator[tuple[slice, Samples]]:
     """Read-only views of (frames, length), and which frames they are."""
-    count, step = frame_count(len(audio), length, hop), max(_BLOCK_VALUES // length, 1)
+    count, step = frame_count(len(audio), length, hop), max(values // length, 1)
     frames = as_strided(audio, (count, length), (4 * hop, 4), writeable=False)
     for start in range(0, count, step):
         yield slice(start, start + step), frames[start : start + step]

@@ -13,7 +13,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 from headrace.audio.channels import Samples
 from headrace.audio.filters import Filters
 from headrace.audio.frames import (
-    BLOCK_BYTES,
     OneRate,
     frame_blocks,
     frame_count,
@@ -27,6 +26,9 @@ from headrace.core.errors import whole_number
 from headrace.core.protocols import Stage
 
 _FLOOR = 1e-10
+# With larger blocks, malloc hands their temporaries back to the system after each clip, which is slow.
+_BLOCK_VALUES = 1 << 16
+_BLOCK_BYTES = 24 * _BLOCK_VALUES
 _WHISPER_RATE, _WHISPER_DECADES = 16000, 8
 # Slaney's mel scale is linear up to this frequency, and logarithmic above it.
 _KNEE_HERTZ, _KNEE_MEL, _LOG_STEP = 1000, 15, math.log(6.4) / 27
@@ -60,24 +62,25 @@ class LogMel(Described, Stage):
         audio, rate = waveform_of(record, self), rate_of(record, self)
         self._one_rate.require(record, self)
         count = frame_count(len(audio) + self._n_fft // 2 * 2, self._n_fft, self._hop)
-        with self._room_for(audio, count):
-            features = self._log_powers(audio, rate, count)
+        features = current().output(self, "features", (self._bins, count), np.float32)
+        self._write(audio, len(audio), rate, features, features.nbytes)
         return {**record, "features": features}
 
-    def _room_for(self, audio: Samples, count: int) -> Any:
-        size = 4 * self._bins * count
-        blocks = min(BLOCK_BYTES, 24 * self._n_fft * count)
-        return current().scratch(0, 2 * audio.nbytes + size + blocks, audio.nbytes + size)
-
-    def _log_powers(self, audio: Samples, rate: int, count: int) -> Samples:
-        """Of the first `count` frames."""
-        filters, features = _filters(self._bins, rate, self._n_fft), np.empty((self._bins, count), np.float32)
-        padded = np.pad(audio, self._n_fft // 2, "reflect")[: (count - 1) * self._hop + self._n_fft]
-        for columns, frames in frame_blocks(padded, self._n_fft, self._hop):
-            filters.apply(magnitudes(frames * self._window, self._n_fft), features[:, columns])
-        np.log(features.clip(_FLOOR, np.inf, out=features), out=features)
-        features *= 1 / math.log(10)  # log10 is not vectorised on every processor
-        return features
+    def _write(self, audio: Samples, length: int, rate: int, out: Samples, kept: int) -> None:
+        """The first frames of the clip, with silence after it up to `length`."""
+        filters, margin = _filters(self._bins, rate, self._n_fft), self._n_fft // 2
+        size = length + 2 * margin
+        with current().scratch(4 * size, _BLOCK_BYTES, audio.nbytes + kept) as scratch:
+            padded = scratch[: 4 * size].view(np.float32)
+            clip = padded[margin:-margin]
+            clip[: len(audio)], clip[len(audio) :] = audio, 0
+            padded[:margin] = np.pad(clip[: margin + 1], (margin, 0), "reflect")[:margin]
+            padded[-margin:] = np.pad(clip[-margin - 1 :], (0, margin), "reflect")[-margin:]
+            used = padded[: (out.shape[1] - 1) * self._hop + self._n_fft]
+            for columns, frames in frame_blocks(used, self._n_fft, self._hop, _BLOCK_VALUES):
+                filters.apply(magnitudes(frames * self._window, self._n_fft), out[:, columns])
+        np.log(out.clip(_FLOOR, np.inf, out=out), out=out)
+        out *= 1 / math.log(10)  # log10 is not vectorised on every processor
 
 
 class WhisperLogMel(LogMel):
@@ -95,18 +98,16 @@ class WhisperLogMel(LogMel):
     def __call__(self, record: Mapping[str, Any]) -> dict[str, Any]:
         audio = self._clip_of(record)
         length = self._length or len(audio)
-        count, context = length // self._hop, current()
+        features = current().output(self, "features", (self._bins, length // self._hop), np.float32)
         # Frames that hold only silence are all alike, so they are not transformed.
         reach = min(len(audio) + self._n_fft, length)
-        heard = reach // self._hop
-        features = context.output(self, "features", (self._bins, count), np.float32)
-        with self._room_for(audio, count):
-            logs = self._log_powers(np.pad(audio, (0, reach - len(audio))), _WHISPER_RATE, heard)
-            lowest = max(float(logs.max()) - _WHISPER_DECADES, math.log10(_FLOOR))
-            logs.clip(lowest, np.inf, out=logs)
-            logs *= 1 / 4
-            np.add(logs, 1, out=features[:, :heard])
-            features[:, heard:] = lowest / 4 + 1
+        heard, silent = np.split(features, [reach // self._hop], axis=1)
+        self._write(audio, reach, _WHISPER_RATE, heard, features.nbytes)
+        lowest = max(float(heard.max()) - _WHISPER_DECADES, math.log10(_FLOOR))
+        heard.clip(lowest, np.inf, out=heard)
+        heard *= 1 / 4
+        heard += 1
+        silent[...] = lowest / 4 + 1
         return {**record, "features": features}
 
     def _clip_of(self, record: Mapping[str, Any]) -> Samples:

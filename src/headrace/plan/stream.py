@@ -84,15 +84,15 @@ class Stream:
     def __init__(
         self, make_iterator: Callable[..., Iterable[Any]] | Node, *, sharded: bool | None = None
     ) -> None:
-        if sharded not in (None, True, False):
-            raise TypeError(f"sharded must be True or False, not {sharded!r}")
         make_iterator, sharded = for_stream(make_iterator, sharded)
         if not isinstance(make_iterator, Node) and not callable(make_iterator):
             raise TypeError(
                 f"Stream takes a function that starts a new pass, not a {type(make_iterator).__name__}: "
                 "write hr.Stream(generate) rather than hr.Stream(generate())"
             )
-        self._origin: Callable[..., Iterable[Any]] | Node = make_iterator
+        if sharded not in (None, True, False):
+            raise TypeError(f"sharded must be True or False, not {sharded!r}")
+        self._origin = make_iterator
         self._sharded = isinstance(make_iterator, Shards) or sharded
         self._steps: tuple[PlannedStage | Window | Batching | _Unpack, ...] = ()
 
