@@ -193,6 +193,9 @@ def test_mistakes_are_explained(pets):
     for unseeded in (rows.shuffle(), datasets.interleave_datasets([rows, rows], [0.5, 0.5]).take(4)):
         with pytest.raises(ValueError, match="without a seed, so each of the 2 ranks"):
             read(hr.Stream(unseeded), rank=0, world_size=2, steps=1)
+    own = type("Own", (datasets.IterableDataset,), {"__iter__": lambda self: iter(())})(rows._ex_iterable)
+    with pytest.raises(TypeError, match="__iter__ of its own"):
+        hr.Stream(own)
     with pytest.raises(TypeError, match=r"pass it to hr\.Stream"):
         hr.Pipeline(rows)
     with pytest.raises(TypeError, match=r"pass it to hr\.Pipeline"):

@@ -16,6 +16,8 @@ _LARGEST_SEED = 1 << 64
 class Passes:
     def __init__(self, dataset: Any, sharded: bool | None) -> None:
         """Unless `sharded` says who divides it, or `datasets` has been told to, that is done here."""
+        if not type(dataset).__iter__.__module__.startswith("datasets."):  # its copies would lose that
+            raise TypeError("this IterableDataset has an __iter__ of its own: write hr.Stream(lambda: data)")
         self._is_whole = not (sharded or dataset._distributed)
         self.is_sharded = sharded is None or not self._is_whole
         self._format = dataset._formatting and dataset._formatting.format_type

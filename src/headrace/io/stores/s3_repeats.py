@@ -11,6 +11,7 @@ import contextlib
 import time
 from collections.abc import Iterator
 from contextvars import ContextVar
+from http.client import responses
 from types import SimpleNamespace
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -58,7 +59,7 @@ class Repeat:
         if (status := response.status_code) in _LEFT_TO_BOTOCORE:
             return None
         if status >= _LEFT_TO_BOTOCORE.stop:
-            raise BadStatus(status, response.raw.reason or "", reply["headers"])
+            raise BadStatus(status, responses.get(status, ""), reply["headers"])
         await handle_checksum_body(response, reply, {"checksum": self._checksums}, operation)
         return reply["headers"], reply["body"]
 
