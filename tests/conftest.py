@@ -10,6 +10,7 @@ os.environ.pop("HEADRACE_CACHE", None)
 os.environ.pop("HEADRACE_FUSE", None)
 # Beside other tests, the frameworks' threads mostly wait for one another.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1")
 os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=2")
 
 
