@@ -25,9 +25,11 @@ from benchmarks import (
     photos,
     quality,
     recipes,
+    s3_clients,
     speech,
     ssd,
     standard_job,
+    whisper,
 )
 
 
@@ -261,6 +263,12 @@ class Suite:
         manifest = speech.write_manifest(min(self.options.files, 5000), self.scratch / "speech")
         contestants = {name: ["benchmarks.speech", name, manifest] for name in ("headrace", "librosa")}
         harness.print_rates("Spectrograms", harness.race(contestants, self.options.rounds), "headrace")
+
+    def whisper(self) -> None:
+        whisper.measure(self.scratch, self.options.rounds)
+
+    def s3_clients(self) -> None:
+        s3_clients.measure(self.copies, self.options.rounds)
 
     def files(self) -> None:
         opening.measure(self.scratch, self.options.rounds)

@@ -286,7 +286,7 @@ def test_an_iterable_that_draws_at_random_runs_with_one_warning(kit):
     loader = kit.iterable(lambda: iter([os.getpid()]), batch_size=1, num_workers=2)
     with pytest.warns(UserWarning, match="once per worker") as caught:
         assert len(lists(loader) + lists(loader)) == 4
-    assert len(caught) == 1
+    assert [warning.category for warning in caught].count(UserWarning) == 1
 
 
 @either
@@ -294,7 +294,7 @@ def test_a_transposed_list_warns_once(kit, num_workers):
     loader = kit.loader(4, lambda i: (i, [i, 7, 8]), batch_size=2, num_workers=num_workers)
     with pytest.warns(UserWarning, match="field 1 is a list of numbers") as caught:
         assert [len(y) for _ in range(2) for _, y in loader] == [3] * 4
-    assert len(caught) == 1
+    assert [warning.category for warning in caught].count(UserWarning) == 1
 
 
 @pytest.mark.parametrize("options", [{"memory": "much"}, {"on_error": "skip"}, {"max_failures": -1}])

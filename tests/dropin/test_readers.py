@@ -146,7 +146,8 @@ def test_case_as_stacks_alternate_under_one_budget_and_stay_flat(tmp_path):
     figures = run_script(tmp_path, script, env=os.environ | {"HEADRACE_MEMORY": "256MiB"})
     assert figures["once"]
     assert abs(figures["mixed"]) < 0.03
-    assert figures["peak"] < 700 * MiB
+    # 300 are Paddle's. glibc may keep the read-ahead and two batches, 160 in all, for each of three threads.
+    assert figures["peak"] < 850 * MiB
     assert figures["growth"] < 48 * MiB
 
 

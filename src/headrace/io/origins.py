@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import urlsplit
 
-from headrace.io.urls import is_url, outermost, split_url, url_in
+from headrace.io.urls import is_url, outermost, split_url
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 # A list of images from all over the web has millions.
@@ -50,11 +50,3 @@ def note_listed(url: str) -> None:
 def name_unless_listed(url: str) -> None:
     if len(_listed) < _MOST_LISTED and origin_of(url) not in _listed:
         name([url])
-
-
-def name_if_only_one(records: Any) -> None:
-    """A program's own list names an origin if all its URLs are there. With several, any may be a stranger."""
-    if isinstance(records, (list, tuple)) and records and (first := url_in(records[0])):
-        origin = origin_of(first)
-        if all(origin_of(url) == origin for url in map(url_in, records) if url):
-            name_unless_listed(first)
