@@ -18,9 +18,10 @@ FUZZ_ROUNDS ?= 1000000000
 RCLONE := $(if $(shell rclone serve s3 --help 2>/dev/null | grep auth-key),,.venv-rclone/bin/rclone)
 WITH_RCLONE := $(if $(RCLONE),PATH="$(CURDIR)/.venv-rclone/bin:$$PATH")
 
-# DATA is a path. It reaches the shell as a variable, so that no character in it means anything.
+# These are paths. They reach the shell as variables, so that no character in them means anything.
 override DATA := $(value DATA)
-export DATA
+override COCO := $(value COCO)
+export DATA COCO
 
 .PHONY: run test test-cluster lint test-gpu fuzz bench clean
 
@@ -55,7 +56,7 @@ fuzz:
 
 bench: $(BENCH_ENV)/installed $(RCLONE)
 	$(BENCH_ENV)/bin/python -m compileall -q src
-	$(WITH_RCLONE) $(BENCH_ENV)/bin/python -m benchmarks $${DATA:+--photos "$$DATA"} $(ARGS)
+	$(WITH_RCLONE) $(BENCH_ENV)/bin/python -m benchmarks $${DATA:+--photos "$$DATA"} $${COCO:+--coco "$$COCO"} $(ARGS)
 
 clean:
 	rm -rf .venv .venv-rclone .venv-run .venv-bench build dist src/*.egg-info src/headrace/*/*/*.so src/headrace/*/*/*/*.so
