@@ -212,7 +212,7 @@ class Suite:
     def fusing(self) -> None:
         rows, root = [], self.scratch / "classes"
         root.mkdir()
-        photos.write_copies(self.originals, min(self.options.files, 4000), root / "photos")
+        photos.write_copies(self.originals, min(self.options.files, 6000), root / "photos")
         for name in folder_scripts.SCRIPTS:
             arguments = name, root, standard_job.WORKERS
             sides = {

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import mmap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from time import monotonic, sleep
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,8 @@ from headrace.engine.schedule.scheduler import Scheduler
 
 # What malloc keeps of less than this is small beside any budget that holds it.
 _WORTH_RETURNING = 8 * MiB
+# A block of this size takes longer than that to make.
+_WORTH_AWAITING, _HANDOVER_SECONDS = 16 * MiB, 0.005
 
 
 class LocalContext(TaskContext):
@@ -112,7 +116,19 @@ class LocalContext(TaskContext):
             into[key] = pool.lease(block, shape, dtype, delivery.__len__) if block else np.empty(shape, dtype)
 
         size, delivery = block_size(size) if size >= SMALLEST_POOLED else size, self.job.delivery
+        if pool.shared and size >= _WORTH_AWAITING:
+            self._await_handover(size)
         self._for_batch(size, take, False, lambda: key not in into)
+
+    def _await_handover(self, size: int) -> None:
+        """A loop drops its batch just after it gets the next. That block saves making one more."""
+        scheduler, pool, deadline = self._scheduler, self.job.account.pool, monotonic() + _HANDOVER_SECONDS
+        while pool.idle_bytes < size and monotonic() < deadline:
+            with self._lock:
+                is_coming = scheduler.consumer_waiting and scheduler.can_take()
+            if pool.lent_bytes + is_coming * size < 2 * size - mmap.PAGESIZE:
+                return
+            sleep(_HANDOVER_SECONDS / 20)
 
     @property
     def held(self) -> int:
