@@ -10,7 +10,7 @@ from headrace.engine.run.stats import Stats
 from headrace.engine.schedule.failures import Failure
 from headrace.io.opening import read_bytes
 from headrace.loader import Loader
-from headrace.pipeline import Pipeline, concat
+from headrace.pipeline import Pipeline, concat, mix
 from headrace.plan.stream import Stream, StreamContext
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ __all__ = [
     "TooManyFailures",
     "concat",
     "device",
+    "mix",
     "op",
     "read_bytes",
     "rng",

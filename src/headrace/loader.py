@@ -7,9 +7,9 @@ import os
 import sys
 import warnings
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any, Literal
 
@@ -24,18 +24,29 @@ from headrace.engine.run.epoch import Epoch, Progress
 from headrace.engine.run.layout import RunPlan
 from headrace.engine.run.resources import Resources
 from headrace.engine.run.run import Run
-from headrace.engine.run.state import Place
+from headrace.engine.run.state import Place, Start
 from headrace.engine.run.stats import Stats
 from headrace.engine.run.trace import trace_step
 from headrace.engine.schedule.failures import Failure
 from headrace.engine.settings import Settings
 from headrace.engine.streams.reader import enclosing_pass, note_inner_loader
 from headrace.pipeline import Pipeline, node_of
-from headrace.plan.laps import EpochPart, parts_on
+from headrace.plan.laps import parts_on
+from headrace.plan.marks import KeyedMark, Marks
 from headrace.plan.nodes import EpochKey, Node
 from headrace.plan.schedule import Schedule, counted_node
 from headrace.plan.share import Share
-from headrace.plan.stream import Stream, ending_losslessly, is_sharded, origin_of, sections_of, signature_of
+from headrace.plan.stream import (
+    Mixture,
+    Seekable,
+    Stream,
+    ending_losslessly,
+    is_sharded,
+    origin_of,
+    sections_of,
+    signature_of,
+    steps_of,
+)
 
 
 class Loader:
@@ -54,7 +65,7 @@ class Loader:
         device: Where the framework's arrays go, in its own notation.
         rank, world_size: This process's place among those that share each step. By default they are found.
         tail: What a last step that does not divide among the ranks does: "pad" or "drop".
-        steps: For a stream: how many steps every rank makes in an epoch.
+        steps: For a stream: how many steps every rank makes in an epoch. Parquet needs none.
     """
 
     def __init__(
@@ -89,18 +100,26 @@ class Loader:
         self._chosen_ranks, self._tail = ranks.checked(rank, world_size), tail
         self._steps = None if steps is None else whole_number("steps", steps, 1)
         self._stream = pipeline if isinstance(pipeline, Stream) else None
+        if steps is not None and self._stream is None:
+            raise ValueError(
+                "steps= is for streams: a pipeline knows its steps. To shorten one, use .sample()."
+            )
         one_of("tail", tail, ("pad", "drop"))
         if self._stream and tail == "drop":
-            raise ValueError("a stream has no uneven last step for tail= to drop: steps= says where it ends")
-        self._plan, self._signature, self._positions = _plan_of(pipeline, on_error != "raise", self._steps)
+            raise ValueError(
+                "a stream has no uneven last step for tail= to drop: use steps= or drop_last=True"
+            )
+        # By the world size. None for a pipeline, and for a stream of unknown length without `steps=`.
+        self._steps_on = cache(partial(_steps_of, self._stream, self._steps))
+        has_steps = self._steps_on(1) is not None
+        self._plan, self._signature, self._positions = _plan_of(pipeline, self._settings.has_gaps, has_steps)
         self._share()
         self._handoff = _handoff_for(to, device)
         self._memory, self._own_resources = memory, self._new_resources(memory)
-        self._next_start = Place(0)
-        self._parts: tuple[EpochPart, ...] = ()
+        self._next_start, self._version = Start(Place(0)), state.VERSION
         self._latest: Progress | None = None
         # A loaded place, until a pass begins. `set_epoch` may ask for it even if its epoch is over.
-        self._loaded: tuple[Place, tuple[EpochPart, ...]] | None = None
+        self._loaded: Start | None = None
         self._may_be_over = False
         # The next pass, if it had to be started to see whether anything is left.
         self._started: Progress | None = None
@@ -114,8 +133,8 @@ class Loader:
 
     def __len__(self) -> int:
         """The steps that each rank makes in a whole epoch."""
-        if self._steps is not None:
-            return self._steps
+        if (steps := self._steps_on(self._share().world_size)) is not None:
+            return steps
         if self._stream or not isinstance(self._plan.origin, Node):
             raise TypeError("a stream's length is not known until it ends")
         return Schedule(self._plan.origin, EpochKey(), 0, self._share()).steps_left
@@ -133,7 +152,7 @@ class Loader:
     def epoch(self) -> int:
         """The epoch that the next pass starts or, after `load_state_dict`, continues."""
         self._pass_over_finished_epoch()
-        return self._next_start.epoch
+        return self._next_start.place.epoch
 
     @property
     def sampler(self) -> Any:
@@ -156,27 +175,30 @@ class Loader:
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that epoch. A loaded state keeps its place if it is in that epoch."""
         epoch, loaded = whole_number("epoch", epoch), self._loaded
-        if loaded and loaded[0].epoch == epoch:
-            self._go_to(*loaded, keeps_started=loaded[0] == self._next_start)
+        if loaded and loaded.place.epoch == epoch:
+            self._go_to(loaded, keeps_started=loaded.place == self._next_start.place)
         else:
-            self._go_to(Place(epoch))
+            self._go_to(Start(Place(epoch)))
         self._latest = None
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch delivered, as a few JSON values."""
-        latest, place, parts = self._latest, self._next_start, self._parts
+        latest, start = self._latest, self._next_start
         if latest and not latest.completed:
             place, parts = latest.place, latest.parts
             parts = parts and (*parts[:-1], parts[-1]._replace(done=place.position))
-        return state.encode(place, self._settings.seed, self._signature, parts)
+            start = Start(place, parts, tuple(latest.marks_after(place.position)))
+        return state.encode(start, self._settings.seed, self._signature, self._version)
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Make the next pass continue from a saved place, with the seed that it was saved under."""
-        place, seed = state.decode(state_dict, self._signature, self._positions)
-        self._loaded = place, state.parts_in(state_dict)
-        self._go_to(*self._loaded)
+    def load_state_dict(self, state_dict: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
+        """Make the next pass continue from a saved place, with the seed that it was saved under.
+
+        Any one rank's state will do. A list of all the ranks' spares some streams reading their way there.
+        """
+        self._loaded, seed, self._version = state.decode(state_dict, self._signature, self._positions)
+        self._go_to(self._loaded)
         self._settings = replace(self._settings, seed=seed)
-        self._latest, self._may_be_over = None, place.position > 0
+        self._latest, self._may_be_over = None, self._loaded.place.position > 0
 
     def peek(self) -> Any:
         """The batch that the next pass will start with. Nothing moves."""
@@ -192,11 +214,9 @@ class Loader:
 
     def trace(self, epoch: int, step: int) -> Any:
         """That step's batch again. It prints each sample's file and line, and what was drawn for it."""
-        epoch, step, share = whole_number("epoch", epoch), whole_number("step", step), self._share()
-        plan, settings = replace(self._plan, share=share), replace(self._settings, executor="inline")
-        if self._steps is not None:
-            plan.parts = parts_on(share.world_size, self._steps, ())
-        batch, text = trace_step(plan, Place(epoch, step), settings, self._resources, self._handoff)
+        place = Place(whole_number("epoch", epoch), whole_number("step", step))
+        plan, settings = self._plan_from(Start(place)), replace(self._settings, executor="inline")
+        batch, text = trace_step(plan, place, settings, self._resources, self._handoff)
         print(text)
         return batch
 
@@ -225,7 +245,7 @@ class Loader:
     def _share(self) -> Share:
         """Found anew each time, since a script may make its loader before its process group."""
         rank, world_size = self._chosen_ranks or ranks.detect()
-        if self._stream and world_size > 1 and self._steps is None:
+        if self._stream and world_size > 1 and self._steps_on(1) is None:
             raise ValueError(
                 f"a stream on {world_size} ranks needs steps=, the steps that each makes in an epoch, or one "
                 "could end early and leave the others waiting. To read all of it here, pass world_size=1."
@@ -234,8 +254,8 @@ class Loader:
             self._plan.sharded = is_sharded(self._stream, world_size)
         return Share(rank, world_size, self._tail)
 
-    def _go_to(self, place: Place, parts: tuple[EpochPart, ...] = (), keeps_started: bool = False) -> None:
-        self._next_start, self._parts, self._may_be_over = place, parts, False
+    def _go_to(self, start: Start, keeps_started: bool = False) -> None:
+        self._next_start, self._may_be_over = start, False
         if self._started and not keeps_started:
             run, self._started = self._started.run, None
             if run:
@@ -243,7 +263,7 @@ class Loader:
 
     def _follow_trainer(self, epoch: int) -> None:
         """Without a length to go by, a trainer reads the first batch before it names the epoch."""
-        latest, has_length = self._latest, self._steps or not self._stream
+        latest, has_length = self._latest, self._steps_on(1) is not None or not self._stream
         if has_length or not latest or latest.completed or latest.place.epoch != epoch:
             self.set_epoch(epoch)
 
@@ -253,18 +273,33 @@ class Loader:
         if self._share().world_size > 1:
             note_inner_loader()
         is_padding = (outer := enclosing_pass()) and outer.lap  # a pass that the other ranks do not make
-        following = (self._next_start, self._parts) if is_padding else (Place(progress.place.epoch + 1), ())
+        following = self._next_start if is_padding else Start(Place(progress.place.epoch + 1))
         # No call from here on, and so no interrupt.
         self._latest, self._started, self._loaded = progress, None, None
-        self._next_start, self._parts = following
+        self._next_start = following
         return progress
 
+    def _plan_from(self, start: Start) -> RunPlan:
+        plan = replace(self._plan, share=self._share())
+        if (steps := self._steps_on(world_size := plan.share.world_size)) is not None:
+            plan.parts = parts_on(world_size, steps, start.parts)
+            plan.fills = self._steps is not None or world_size > 1 or len(plan.parts) > 1
+        if isinstance(plan.origin, (Seekable, Mixture)) and self._version > 1:
+            plan.marks = Marks(start.marks)
+        return plan
+
     def _next_pass(self, counted: bool) -> Progress:
-        share, start = self._share(), self._next_start
-        plan = replace(self._plan, share=share)
-        if self._steps is not None:
-            plan.parts = parts_on(share.world_size, self._steps, self._parts)
-            start = Place(start.epoch, plan.parts[-1].done)
+        start, has_gaps = self._next_start, self._settings.has_gaps
+        plan = self._plan_from(start)
+        place = Place(start.place.epoch, plan.parts[-1].done) if plan.parts else start.place
+        # Other ranks may load this one's state, and take over from the old ranks' first marks.
+        inherited = dict(
+            sorted(start.marks, key=lambda each: each[1], reverse=True) if plan.parts[1:] else ()
+        )
+
+        def marks_after(steps: int) -> list[KeyedMark]:
+            return list(dict.fromkeys([*inherited.items(), *plan.marks_after(steps, has_gaps)]))
+
         start_run = partial(
             Run,
             plan,
@@ -273,37 +308,40 @@ class Loader:
             handoff=self._handoff,
             counted=counted,
         )
-        return Progress(start, start_run, parts=plan.parts)
+        return Progress(place, start_run, parts=plan.parts, marks_after=marks_after)
 
     def _pass_over_finished_epoch(self) -> None:
         """A state that was saved after an epoch's last batch starts the next."""
         if not self._may_be_over:
             return
         progress, origin = self._next_pass(counted=True), self._plan.origin
-        if progress.parts:
+        # Alone and without padding, a stream ends early by the samples that failed.
+        if progress.parts and (not self._settings.has_gaps or self._plan_from(self._next_start).fills):
             has_more = progress.place.position < progress.parts[-1].steps
         elif isinstance(origin, Node) and not self._plan.sections:
             has_more = Schedule(origin, EpochKey(), progress.place.position, self._share()).steps_left > 0
-        else:  # only replaying a stream can tell, and that is not done twice
+        else:  # only reading a stream can tell, and that is not done twice
             has_more = progress.look_ahead()
             self._started = progress
         if has_more:
             self._may_be_over = False
         else:
-            self._go_to(Place(self._next_start.epoch + 1))
+            self._go_to(Start(Place(self._next_start.place.epoch + 1)))
 
 
-def _plan_of(source: Pipeline | Stream, has_gaps: bool, steps: int | None) -> tuple[RunPlan, str, int | None]:
+def _steps_of(stream: Stream | None, chosen: int | None, world_size: int) -> int | None:
+    if chosen is not None or stream is None or isinstance(origin_of(stream), Node):
+        return chosen
+    return steps_of(stream, world_size)
+
+
+def _plan_of(source: Pipeline | Stream, has_gaps: bool, has_steps: bool) -> tuple[RunPlan, str, int | None]:
     """With what a state must agree on, and how many positions it can count."""
     if isinstance(source, Pipeline):
-        if steps is not None:
-            raise ValueError(
-                "steps= is for streams: a pipeline knows its steps. To shorten one, use .sample()."
-            )
         plan = RunPlan(node_of(source))
-    elif steps is not None:
+    elif has_steps or isinstance(origin_of(source), (Seekable, Mixture)):
         sections = ending_losslessly(sections_of(source, has_gaps), has_gaps)
-        return RunPlan(origin_of(source), sections), signature_of(source) + state.WITH_STEPS, None
+        return RunPlan(origin_of(source), sections), signature_of(source) + state.WITH_STEPS * has_steps, None
     elif (plan := RunPlan(origin_of(source), sections_of(source, has_gaps))).sections:
         return plan, signature_of(source), None
     assert isinstance(plan.origin, Node)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, overload
 
@@ -22,11 +23,12 @@ from headrace.plan import nodes
 from headrace.plan.buckets import Buckets, Limits
 from headrace.plan.examples import Examples
 from headrace.plan.metadata import length_reader, over_records
+from headrace.plan.mixing import Mix, Turns
 from headrace.plan.partners import WithPartners
 from headrace.plan.permutation import Indices, permute
 from headrace.plan.schedule import POSITIONS_PER_STEP
 from headrace.plan.stages import Batching, PlannedStage
-from headrace.plan.stream import Stream
+from headrace.plan.stream import Mixture, Shards, Stream, is_batched, length_of, maps_of, origin_of
 
 _SPLIT_SALT = 0x5917
 
@@ -170,7 +172,7 @@ class Pipeline:
         if not parent.stable:
             raise ValueError(
                 ".bucket() plans from records that are the same in every epoch, and shuffles them itself: "
-                "it cannot follow .sample(), or shuffles inside hr.concat()"
+                "it cannot follow .sample(), or shuffles inside hr.concat() or hr.mix()"
             )
         lengths = np.fromiter(over_records(parent, length_reader(length, max_padded), "bucket"), np.float64)
         batching = Batching(1, False, collate or Pad(), parent.last_stage_number + 1)
@@ -227,14 +229,62 @@ def concat(*pipelines: Pipeline) -> Pipeline:
     parts = [part._node for part in pipelines]
     if len({part.batched for part in parts}) > 1:
         raise ValueError("cannot concatenate a batched pipeline with one that is not")
-    # A function of the user's may have numbered a part's labels anew.
-    kept = [data for part in parts if not _has_own_maps(part) for data in sources_of(part)]
-    _common_classes([data for data in kept if isinstance(data, Source) and data.has_class_names])
+    _require_same_classes(pipelines)
     return Pipeline(nodes.Concat(parts))
 
 
-def _has_own_maps(node: nodes.Node) -> bool:
-    return any(not isinstance(stage.fn, Described) for route in node.routes for stage in route.stages[1:])
+@overload
+def mix(parts: Sequence[Pipeline], weights: ArrayLike | None = None, *, seed: int = 0) -> Pipeline: ...
+@overload
+def mix(parts: Sequence[Pipeline | Stream], weights: ArrayLike | None = None, *, seed: int = 0) -> Stream: ...
+def mix(parts: Sequence[Any], weights: ArrayLike | None = None, *, seed: int = 0) -> Pipeline | Stream:
+    """Samples from the parts in the proportions of `weights`, which are equal by default.
+
+    Each part keeps its own maps and order. An epoch lasts until every part has been seen whole, and those
+    that end sooner start again. It is a pipeline if all the parts are.
+    """
+    kinds = Pipeline, Stream
+    if not isinstance(parts, Sequence) or not parts or not all(isinstance(part, kinds) for part in parts):
+        raise TypeError("mix takes a list of pipelines or streams: hr.mix([a, b], weights=[0.7, 0.3])")
+    shares = np.ones(len(parts)) if weights is None else np.asarray(weights, np.float64)
+    if shares.shape != (len(parts),):
+        raise ValueError(f"mix needs {len(parts)} weights, one for each part, but got shape {shares.shape}")
+    if not np.isfinite(shares).all() or (shares < 0).any() or not shares.any():
+        raise ValueError("weights must be finite, none negative and not all zero")
+    streams = [part if isinstance(part, Stream) else Stream(part._node) for part in parts]
+    if len(set(map(is_batched, streams))) > 1:
+        raise ValueError("cannot mix a batched part with one that is not: batch the mix, or every part")
+    used = np.flatnonzero(shares).tolist()
+    if empty := [number for number in used if length_of(streams[number]) == 0]:
+        raise ValueError(f"part {empty[0]} of the mix is empty, so it cannot have its weight. Leave it out.")
+    _require_same_classes([parts[number] for number in used])
+    turns = Turns((shares[used] / shares.max()).tolist(), whole_number("seed", seed))
+    if all(isinstance(part, Pipeline) for part in parts):
+        return Pipeline(Mix([parts[number]._node for number in used], turns))
+    chosen = [streams[number] for number in used]
+    sources = [data for part in chosen for data in _sources_under(part, True)]
+    return Stream(Mixture(chosen, turns, partial(_common_classes, sources)))
+
+
+def _require_same_classes(parts: Sequence[Pipeline | Stream]) -> None:
+    # A function of the user's may have numbered a part's labels anew.
+    sources = [data for part in parts for data in _sources_under(part, False)]
+    _common_classes(
+        [d for d in sources if isinstance(d, Shards) or (isinstance(d, Source) and d.has_class_names)]
+    )
+
+
+def _sources_under(part: Pipeline | Stream, with_own_maps: bool) -> list[Any]:
+    """`with_own_maps` says whether those count too that a function of the user's follows."""
+    origin = part._node if isinstance(part, Pipeline) else origin_of(part)
+    maps = [] if isinstance(part, Pipeline) else maps_of(part)
+    if isinstance(origin, nodes.Node):
+        maps += [stage for route in origin.routes for stage in route.stages[1:] if not stage.is_filter]
+    if not (with_own_maps or all(isinstance(stage.fn, Described) for stage in maps)):
+        return []
+    if isinstance(origin, Mixture):
+        return [data for inner in origin.parts for data in _sources_under(inner, with_own_maps)]
+    return sources_of(origin) if isinstance(origin, nodes.Node) else [origin]
 
 
 def _common_classes(sources: Sequence[Any]) -> tuple[str, ...]:
@@ -244,7 +294,7 @@ def _common_classes(sources: Sequence[Any]) -> tuple[str, ...]:
         for label, (own, other) in enumerate(zip(classes, longest, strict=False)):
             if own != other:
                 raise ValueError(
-                    f"the concatenated sources have different classes: label {label} is {own!r} in one and "
+                    f"the joined sources have different classes: label {label} is {own!r} in one and "
                     f"{other!r} in another. Pass the same classes= to each, or relabel a part in a map."
                 )
     return longest

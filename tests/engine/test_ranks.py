@@ -223,8 +223,8 @@ def test_closing_while_a_pass_for_padding_starts_leaves_nothing_in_the_budget(mo
             wait_until(lambda: layout.is_closed)
         return start(layout, *arguments)
 
-    begun, start = [], Layout._start
-    monkeypatch.setattr(Layout, "_start", start_late)
+    begun, start = [], Layout._new_section
+    monkeypatch.setattr(Layout, "_new_section", start_late)
     with hr.Loader(hr.Stream(lambda: [1]).filter(bool).batch(1), steps=2, memory="1MiB") as loader:
         next(epoch := iter(loader))
         assert wait_until(lambda: len(begun) == 3)

@@ -19,6 +19,7 @@ from support import KiB, MiB, notes, pack, photo, save, tone, write_shards
 import headrace as hr
 from headrace import audio, vision
 from headrace.plan.stream import origin_of
+from headrace.sources.shards.archive import Place
 from headrace.sources.shards.keys import samples_in
 
 
@@ -235,14 +236,18 @@ def test_a_root_is_no_pattern(tmp_path):
     assert labels(read("*.tar", tmp_path / "set [1]")) == labels(read(f"{tmp_path}/set [1]/*.tar")) == [0, 1]
 
 
+def archive_of(members):
+    return SimpleNamespace(
+        members=lambda: members, has_files=True, error=ValueError, start=Place(), place=None
+    )
+
+
 def test_a_long_shard_takes_little_memory():
     def most_held(count):
         members = ((f"{n}.jpg", b"") for n in range(count))
         tracemalloc.start()
         try:
-            assert (
-                sum(1 for _ in samples_in(SimpleNamespace(members=lambda: members, has_files=True))) == count
-            )
+            assert sum(1 for _ in samples_in(archive_of(members))) == count
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
@@ -252,7 +257,7 @@ def test_a_long_shard_takes_little_memory():
 
 def test_files_that_lie_apart_are_found_however_late():
     names = [*(f"{n}.jpg" for n in range(30_000)), "17000.cls"]
-    archive = SimpleNamespace(members=lambda: ((name, b"") for name in names), error=ValueError)
+    archive = archive_of((name, b"") for name in names)
     with pytest.raises(ValueError, match="files of 17000 in several places"):
         list(samples_in(archive))
 
@@ -301,7 +306,7 @@ def test_dots_in_names_and_in_fields(tmp_path, names, samples):
 
 def test_names_that_share_their_start_are_not_held_together():
     members = ((f"img.{n // 2:05}.{('cls', 'jpg')[n % 2]}", b"") for n in range(1000))
-    key, files = next(samples_in(SimpleNamespace(members=lambda: members)))
+    key, files, _ = next(samples_in(archive_of(members)))
     assert (key, list(files)) == ("img.00000", ["cls", "jpg"]) and len(list(members)) > 900
 
 

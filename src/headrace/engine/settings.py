@@ -35,5 +35,10 @@ class Settings:
             raise ValueError(f"timeout must be a positive number of seconds, or None, not {timeout!r}")
 
     @property
+    def has_gaps(self) -> bool:
+        """Whether a stream leaves out the samples that fail."""
+        return self.on_error != "raise"
+
+    @property
     def inline(self) -> bool:
         return self.executor == "inline" or self.workers == 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from headrace.engine.run.resources import Resources
 from headrace.engine.run.run import Run
 from headrace.engine.run.state import Place
 from headrace.plan.laps import EpochPart
+from headrace.plan.marks import KeyedMark
 
 FORKED = "this iterator's workers stayed in the process that this one forked from: iterate the loader anew"
 
@@ -26,8 +27,10 @@ class Progress:
     place: Place
     start_run: Callable[[Place], Run]
     run: Run | None = None
-    # For a stream with `steps=`.
+    # For a stream whose steps are known.
     parts: tuple[EpochPart, ...] = ()
+    # For a stream that resumes without replay: what a state needs after that many steps.
+    marks_after: Callable[[int], Sequence[KeyedMark]] = lambda steps: ()
 
     @property
     def completed(self) -> bool:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from headrace.core.context import Cancelled, PassName
+from headrace.core.footprint import weigh
 from headrace.core.keys import derive
 from headrace.engine.execute.choice import transports_for
 from headrace.engine.execute.code import Code
@@ -23,15 +25,28 @@ from headrace.engine.schedule.failures import FailureLog
 from headrace.engine.schedule.pace import Pace
 from headrace.engine.schedule.scheduler import Scheduler
 from headrace.engine.settings import Settings
-from headrace.engine.streams.feeder import Feeder, Items, relay
+from headrace.engine.streams.feeder import Feeder, Items, checked_for_length, skipping, unpacked
+from headrace.engine.streams.mixer import mixed
 from headrace.engine.streams.reader import READER_SHARE, Reader
 from headrace.engine.streams.window import WINDOWS_SHARE, ShuffleWindow
-from headrace.plan.laps import PADDING, EpochPart, RankPass, StepFiller, number_at, rank_at
+from headrace.plan.laps import PADDING, EpochPart, RankPass, StepFiller, lap_at, number_at, pass_at, rank_at
+from headrace.plan.marks import KeyedMark, Marks, Skip
 from headrace.plan.nodes import Batch, EpochKey, Node
 from headrace.plan.schedule import Planner, Schedule
+from headrace.plan.seeking import Lap, Seeker, with_pipeline
 from headrace.plan.share import ALONE, Share
 from headrace.plan.stages import Ending
-from headrace.plan.stream import Section, Shards
+from headrace.plan.stream import (
+    Mixture,
+    Origin,
+    Section,
+    Seekable,
+    Shards,
+    is_batched,
+    is_sharded,
+    origin_of,
+    sections_of,
+)
 
 # What a stream's sections before the last may keep from the last.
 _EARLIER_SHARE = 1 / 8
@@ -41,7 +56,7 @@ _EARLIER_SHARE = 1 / 8
 class RunPlan:
     """Where samples come from, and the sections of a stream that follow."""
 
-    origin: Node | Planner | Callable[..., Iterable[Any]]
+    origin: Origin | Planner
     sections: list[Section] = field(default_factory=list)
     # For an origin that is a planner.
     code: Code | None = None
@@ -49,16 +64,68 @@ class RunPlan:
     last_step: Callable[[Any], Any] | None = None
     share: Share = ALONE
     sharded: bool | None = None
-    # For a stream with `steps=`. The last is the one to run.
+    # For a stream whose steps are known. The last is the one to run.
     parts: tuple[EpochPart, ...] = ()
+    # Whether a part that ends before its steps is filled up with padding.
+    fills: bool = False
+    # For a stream that resumes without replay. Its windows shuffle in blocks.
+    marks: Marks | None = None
 
     @property
     def padding_mark(self) -> Callable[[Any, Any], Any] | None:
-        if self.share.world_size == 1 and not self.parts:
+        if self.share.world_size == 1 and not self.fills:
             return None
-        is_batched = isinstance(self.origin, Node) and self.origin.batched
-        is_batched = is_batched or any(section.ending for section in self.sections)
-        return padding.marked_whole if is_batched else padding.marked
+        origin = self.origin
+        batched = is_batched(origin.parts[0]) if isinstance(origin, Mixture) else False
+        batched = batched or (isinstance(origin, Node) and origin.batched)
+        batched = batched or any(section.ending for section in self.sections)
+        return padding.marked_whole if batched else padding.marked
+
+    def seeker(self, own: RankPass, has_gaps: bool) -> Seeker:
+        """The marks of a pass for padding are not kept."""
+        assert not isinstance(self.origin, Planner)
+        marks = self.marks if self.marks and not own.lap else Marks()
+        return Seeker(self.origin, with_pipeline(self.origin, self.sections), has_gaps, own, marks)
+
+    def marks_after(self, steps: int, has_gaps: bool, forgets: bool = False) -> list[KeyedMark]:
+        """Those that this rank needs to go on after that many steps."""
+        if not self.marks:
+            return []
+        size = self.sections[-1].step_size
+        own, count = pass_at(self.parts, self.share.rank, size, steps * size)
+        return self.seeker(own, has_gaps).marks_for(count, forgets)
+
+
+@dataclass(frozen=True)
+class _Branch:
+    """A plan, or one lap of a part of its mix, which has a seed of its own."""
+
+    plan: RunPlan
+    settings: Settings
+    # The parts that lead to it.
+    path: tuple[int, ...] = ()
+
+    @property
+    def steps(self) -> list[Section | None]:
+        sections = self.plan.sections
+        return [None] if isinstance(self.plan.origin, Planner) else with_pipeline(self.plan.origin, sections)
+
+    @property
+    def reads_ahead(self) -> bool:
+        return isinstance(self.plan.origin, Shards) and self.plan.origin.reads_ahead
+
+    def part(self, number: int, own: RankPass) -> _Branch:
+        assert isinstance(self.plan.origin, Mixture)
+        stream = self.plan.origin.parts[number]
+        plan = RunPlan(origin_of(stream), sections_of(stream, self.settings.has_gaps), marks=self.plan.marks)
+        plan.share, plan.sharded = Share(own.rank, own.world_size), is_sharded(stream, own.world_size)
+        settings = replace(self.settings, seed=derive(self.settings.seed, number, own.lap))
+        return _Branch(plan, settings, (*self.path, number))
+
+    def with_parts(self) -> Iterator[_Branch]:
+        yield self
+        for number in range(len(self.plan.origin.parts) if isinstance(self.plan.origin, Mixture) else 0):
+            yield from self.part(number, RankPass()).with_parts()
 
 
 @dataclass
@@ -82,66 +149,145 @@ class Layout:
     is_threaded: bool = False
 
     def __post_init__(self) -> None:
-        self._key = EpochKey(self.settings.seed, self.place.epoch)
-        first = [None] if isinstance(self.plan.origin, (Node, Planner)) else []
-        self._all: list[Section | None] = [*first, *self.plan.sections]
-        self._windows = sum(section.window is not None for section in self.plan.sections)
-        self._reads_ahead = isinstance(self.plan.origin, Shards) and self.plan.origin.reads_ahead
+        self._root = _Branch(self.plan, self.settings)
+        branches = list(self._root.with_parts())
+        self._count = sum(len(branch.steps) for branch in branches)
+        self._windows = sum(bool(section.window) for branch in branches for section in branch.plan.sections)
+        self._readers = sum(branch.reads_ahead for branch in branches)
 
     def start_last(self) -> SectionRun:
-        return self._start(len(self._all) - 1, RankPass(), None)
+        plan, branch = self.plan, self._root
+        number, position = len(branch.steps) - 1, self.place.position
+        run, last = self._new_section(branch, number, None), branch.steps[number]
+        if isinstance(plan.origin, Planner):
+            run.scheduler.planner = plan.origin
+        elif last is None:
+            assert isinstance(plan.origin, Node)
+            run.scheduler.planner = Schedule(plan.origin, self._key(branch), position, plan.share)
+        else:
+            if last.may_lose(self.settings.has_gaps):  # its results tell nothing of its inputs
+                self.to_discard, position = position, 0
+            reader, size = self._reader(branch, number, run.scheduler), last.step_size
 
-    def _start(self, number: int, own: RankPass, downstream: Scheduler | None) -> SectionRun:
-        plan, section, name = self.plan, self._all[number], self._namer(number)
-        *earlier, code = (_code_of(plan, each) for each in self._all[: number + 1])
-        code.salt = sum(other.has_users_code for other in earlier)
-        run = self._new_section(number, code, name, downstream)
-        scheduler = run.scheduler
-        if isinstance(plan.origin, Planner) and section is None:
-            scheduler.planner = plan.origin
-        elif isinstance(plan.origin, Node) and section is None:
-            share = Share(own.rank, own.world_size, "uneven") if plan.parts else plan.share
-            scheduler.planner = Schedule(
-                plan.origin, self._key, 0 if downstream else self.place.position, share
-            )
-        elif section:
-            reader = None if number else self._reader(scheduler)
+            def read(own: RankPass, skip: Skip) -> Items:
+                seeker = plan.seeker(own, self.settings.has_gaps)
+                return self._inputs(branch, number, seeker, run.scheduler, reader, skip)
 
-            def read(own: RankPass) -> Items:
-                items = reader.items(own) if reader else self._items_of(number - 1, own, scheduler)
-                return self._shuffled(items, section, scheduler, own, name)
-
-            if plan.parts and not downstream:
-                items = StepFiller(read, section.step_size).items(plan.parts, plan.share.rank)
+            if plan.fills:
+                wanted = range(position * size, plan.parts[-1].steps * size)
+                items = StepFiller(read, size).items(plan.parts, plan.share.rank, wanted)
             else:
-                items = read(own)
-            skip = 0 if downstream else self._plan_replay(section)
-            scheduler.planner = Feeder(scheduler, section, items, reader, skip, name)
+                items = checked_for_length(read(RankPass(), skip := Skip(position * size)), skip, size)
+            run.scheduler.planner = Feeder(run.scheduler, last, items, reader, self._namer(branch, number))
         run.start()
         return run
 
-    def _items_of(self, number: int, own: RankPass, downstream: Scheduler) -> Items:
-        """With `steps=`, the sections before the last start anew for each pass that a rank makes."""
-        following, run = self._all[number + 1], self._start(number, own, downstream)
+    def _results(
+        self, branch: _Branch, number: int, seeker: Seeker, downstream: Scheduler, skip: Skip
+    ) -> Items:
+        """A section's results in one pass. It starts as late as it is known to be able to."""
+        section, origin, losses = branch.steps[number], branch.plan.origin, seeker.losses(number)
+        made, steps = (losses.before(skip.left) or (0, 0)) if losses else (skip.left, skip.left)
+        made, steps = (made, steps) if branch.plan.marks else (0, 0)
+        run, skip.left = self._new_section(branch, number, downstream), skip.left - made
+        if section:
+            reader, missing = self._reader(branch, number, run.scheduler), Skip(steps * section.step_size)
+            items = self._inputs(branch, number, seeker, run.scheduler, reader, missing)
+            run.scheduler.planner = Feeder(run.scheduler, section, items, reader, self._namer(branch, number))
+        else:
+            assert isinstance(origin, Node)
+            share = Share(seeker.own.rank, seeker.own.world_size, "uneven")
+            run.scheduler.planner = schedule = Schedule(origin, self._key(branch), 0, share)
+            missing = Skip(max(steps - schedule.steps_left, 0))
+            schedule.position = schedule.position_after(steps)
+        run.start()
         try:
-            yield from relay(run.outputs(), unpacks=bool(following and following.unpacks))
+            for position, _, value in run.outputs():
+                made += 1
+                if losses and branch.plan.marks:
+                    losses.offer(made, steps + run.steps)
+                if skip.left:
+                    skip.left -= 1
+                else:
+                    yield position, *weigh(value)
             if self.is_closed:
                 raise Cancelled
+            skip.left += section.steps_lost(missing.left) if section else missing.left
         finally:
             self.resources.budget.soon(run.close)
             if self.settings.inline and run.feeder:
                 run.feeder.close()
 
-    def _new_section(
-        self, number: int, code: Code, name: Callable[[int], str], downstream: Scheduler | None
-    ) -> SectionRun:
-        resources, settings, count = self.resources, self.settings, len(self._all)
+    def _inputs(
+        self,
+        branch: _Branch,
+        number: int,
+        seeker: Seeker,
+        scheduler: Scheduler,
+        reader: Reader | None,
+        skip: Skip,
+    ) -> Items:
+        """What a section's stages get in one pass."""
+        section, own = branch.steps[number], seeker.own
+        assert section
+        unshuffled = partial(self._unshuffled, branch, number, seeker, scheduler, reader)
+        if section.window is None:
+            yield from unshuffled(skip)
+            return
+        size, seed, salt = section.window.size, section.window.seed, section.window.number
+        key = derive(self._key(branch).for_stage(seed), salt)
+        key = derive(key, own.first_position) if own.first_position else key
+        account = self._account(scheduler, WINDOWS_SHARE / self._windows)
+        window = ShuffleWindow(size, key, account, self._namer(branch, number))
+        if not branch.plan.marks:
+            yield from skipping(window.sliding(unshuffled(Skip())), skip)
+            return
+        blocks, skip.left = divmod(skip.left, size)
+        yield from window.in_blocks(unshuffled(missing := Skip(blocks * size)), blocks, skip)
+        skip.left += missing.left
+
+    def _unshuffled(
+        self,
+        branch: _Branch,
+        number: int,
+        seeker: Seeker,
+        scheduler: Scheduler,
+        reader: Reader | None,
+        skip: Skip,
+    ) -> Items:
+        section, origin, seeks = branch.steps[number], branch.plan.origin, bool(branch.plan.marks)
+        assert section
+        if reader:
+            return reader.items(seeker.own, skip, seeker.source() if seeks else None)
+        if not number:
+            assert isinstance(origin, Mixture)
+
+            def read(part: int, lap: Lap, skip: Skip) -> Items:
+                inner, own = branch.part(part, lap.of(seeker.own)), seeker.inside(part, lap)
+                return self._results(inner, len(inner.steps) - 1, own, scheduler, skip)
+
+            return mixed(origin.turns, seeker, read, skip)
+        results = partial(self._results, branch, number - 1, seeker, scheduler)
+        if not section.unpacks:
+            return results(skip)
+        trail = seeker.unpacking(section) if seeks else None
+        samples, lists = (trail and trail.before(skip.left)) or (0, 0)
+        skip.left -= samples
+        return skipping(unpacked(results(Skip(lists)), samples, lists, trail), skip)
+
+    def _key(self, branch: _Branch) -> EpochKey:
+        return EpochKey(branch.settings.seed, self.place.epoch)
+
+    def _new_section(self, branch: _Branch, number: int, downstream: Scheduler | None) -> SectionRun:
+        resources, settings, count = self.resources, branch.settings, self._count
+        *earlier, code = (_code_of(branch.plan, each) for each in branch.steps[: number + 1])
+        code.salt, name = sum(other.has_users_code for other in earlier), self._namer(branch, number)
         limit, output = resources.budget.limit, None if downstream else self.output
-        kept = WINDOWS_SHARE * bool(self._windows) + READER_SHARE * self._reads_ahead
+        kept = WINDOWS_SHARE * bool(self._windows) + READER_SHARE * bool(self._readers)
         kept += _EARLIER_SHARE * (not downstream and count > 1)
         ceiling = limit - int(limit * kept)
         share = int(limit * _EARLIER_SHARE / (count - 1)) if downstream else ceiling if kept else sys.maxsize
-        transport_for, workers = transports_for(code, settings, resources, number)
+        transport_for, workers = transports_for(code, settings, resources, derive(*branch.path, number))
         pace = Pace(settings, workers.task_seconds if workers else None, limit, share)
 
         def new_worker(worker: int) -> Worker:
@@ -161,24 +307,12 @@ class Layout:
         self.is_threaded |= not (workers or settings.inline)
         return run
 
-    def _reader(self, scheduler: Scheduler) -> Reader:
-        assert callable(self.plan.origin)
-        context = (
-            self.settings.seed,
-            self.place.epoch,
-            self._account(scheduler, READER_SHARE * self._reads_ahead),
-        )
-        return Reader(self.plan.origin, self.plan.sharded, context, self.meter.stage_seconds)
-
-    def _shuffled(
-        self, items: Items, section: Section, scheduler: Scheduler, own: RankPass, name: Callable[[int], str]
-    ) -> Items:
-        if (window := section.window) is None:
-            return items
-        key = derive(self._key.for_stage(window.seed), window.number)
-        key = derive(key, own.first_position) if own.first_position else key
-        account = self._account(scheduler, WINDOWS_SHARE / self._windows)
-        return ShuffleWindow(window.size, key, account, name).shuffle(items)
+    def _reader(self, branch: _Branch, number: int, scheduler: Scheduler) -> Reader | None:
+        if number or not callable(origin := branch.plan.origin):
+            return None
+        account = self._account(scheduler, READER_SHARE / self._readers if branch.reads_ahead else 0)
+        context = branch.settings.seed, self.place.epoch, account, scheduler
+        return Reader(origin, branch.plan.sharded, context, self.meter.stage_seconds)
 
     def _account(self, scheduler: Scheduler, share: float) -> Any:
         with scheduler.budget.lock:
@@ -186,25 +320,29 @@ class Layout:
                 raise Cancelled
             return scheduler.new_account(int(scheduler.budget.limit * share))
 
-    def _plan_replay(self, last: Section) -> int:
-        """How many inputs the last section can skip unprocessed. If none, its results are discarded."""
-        if last.may_lose(self.settings.on_error != "raise"):
-            self.to_discard = self.place.position
-            return 0
-        return self.place.position * last.step_size
-
-    def _namer(self, number: int) -> Callable[[int], str]:
+    def _namer(self, branch: _Branch, number: int) -> Callable[[int], str]:
         """What a section's samples are called in messages, by their positions."""
-        origin, key = self.plan.origin, self._key
-        if makers := [section.unpacks for section in self._all[: number + 1] if section and section.unpacks]:
+        plan, origin, key = branch.plan, branch.plan.origin, self._key(branch)
+        if makers := [step.unpacks for step in branch.steps[: number + 1] if step and step.unpacks]:
             return lambda position: f"sample {number_at(position)} of those from {makers[-1].name}"
         if isinstance(origin, Planner):
             return origin.describe
         if isinstance(origin, Node):
             return lambda position: Schedule(origin, key).describe(position % PADDING)
-        if self.plan.share.world_size == 1:
-            return lambda position: f"item {number_at(position)} of the stream"
-        return lambda position: f"item {number_at(position)} of rank {rank_at(position)}'s part of the stream"
+        stream = "".join(f"part {part} of " for part in reversed(branch.path))
+        stream += "the mix" if branch.path else "the stream"
+        # A pass for padding may be of a later world size than the epoch began on.
+        sizes = [part.world_size for part in plan.parts] or [plan.share.world_size]
+
+        def name(position: int) -> str:
+            rank, item = rank_at(position), number_at(position)
+            whose = f"rank {rank}'s part of " if max(sizes) > 1 else ""
+            place = ""
+            if isinstance(origin, Seekable) and (len(sizes) == 1 or not lap_at(position)):
+                place = origin.describe(key.seed, key.epoch, RankPass(rank, sizes[0]), item)
+            return place or f"item {item} of {whose}{stream}"
+
+        return name
 
 
 def _code_of(plan: RunPlan, section: Section | None) -> Code:

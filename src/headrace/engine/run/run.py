@@ -29,6 +29,8 @@ from headrace.engine.streams.feeder import ENDED_EARLY
 _JOIN_SECONDS = 2.0
 _FEEDER_SECONDS = 10.0
 _WORTH_TRIMMING = 16 * MiB
+# How many samples or batches pass before the marks that lie behind them are dropped.
+_STEPS_TO_FORGET = 32
 
 # Until they are shut down and their threads have ended.
 _runs: set[Run] = set()
@@ -89,6 +91,8 @@ class Run:
     def next(self) -> Any:
         """The next batch. Raises StopIteration at the end; any exception closes the run."""
         try:
+            if self.place.position % _STEPS_TO_FORGET == 0:
+                self.layout.plan.marks_after(self.place.position, self._settings.has_gaps, forgets=True)
             _, end, batch = self._ahead.pop() if self._ahead else next(self._outputs or self.start())
             # A replay counts its failures again from the start.
             epoch, position, _ = self.place

@@ -46,6 +46,8 @@ class SectionRun:
         self._inline_worker: Worker | None = None
         # The latest job to be delivered. It holds no samples any more.
         self.latest: Job | None = None
+        # The batches or single samples that `outputs` has passed, including those that were left out.
+        self.steps = 0
         self._waited = 0.0
         self._stalls: dict[Watched, tuple[object, float]] = {}
 
@@ -77,6 +79,7 @@ class SectionRun:
             self.latest = job if self._inline_worker else None
             try:
                 if job.work.ending or job.is_discarded:
+                    self.steps += 1
                     self.scheduler.planner.took(job.work, job.batch is REJECTED)
                     self._raise_or_record(job)
                     if job.batch is not REJECTED:
@@ -111,6 +114,7 @@ class SectionRun:
             results[:] = [output.mark(value, job.is_padding(slot)) for slot, value in enumerate(results)]
         results.reverse()
         for slot, position in enumerate(job.work.positions):
+            self.steps += 1
             if troubled:
                 self._raise_or_record(job, slot)
             if results[-1] is REJECTED:

@@ -27,6 +27,15 @@ def scratch_overflow(job: Job, needed: int) -> BudgetError:
     return overflow(job.account, "decoding this sample beside its batch needs", needed, "")
 
 
+def reading_overflow(needed: int, most: int, limit: int) -> BudgetError:
+    comfortable = -(-needed * limit // max(most, 1) // MiB) + 1
+    return BudgetError(
+        f"reading it needs {format_size(needed)} ({needed:,} bytes), but the budget is {format_size(limit)}, "
+        f'of which reading may take {format_size(most)}. Pass memory="{comfortable}MiB" or more.',
+        needed,
+    )
+
+
 def overflow(account: Account, what: str, needed: int, alternative: str) -> BudgetError:
     limit, ceiling = account.budget.limit, account.ceiling
     share = "" if ceiling == limit else f", of which a stream's earlier stages leave {format_size(ceiling)}"

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 import threading
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
+from contextlib import closing
 from time import perf_counter
-from typing import Any
 
 from headrace.core.context import Cancelled
 from headrace.core.footprint import weigh
@@ -17,6 +16,7 @@ from headrace.engine.schedule.overflow import overflow
 from headrace.engine.schedule.scheduler import Scheduler
 from headrace.engine.streams.reader import Reader
 from headrace.plan.laps import Item, number_at
+from headrace.plan.marks import Skip, Trail
 from headrace.plan.schedule import Planner, Work
 from headrace.plan.stream import Section
 
@@ -29,12 +29,33 @@ _TURN_SECONDS = 0.001
 Items = Generator[Item, None, None]
 
 
-def relay(outputs: Iterator[tuple[int, int, Any]], unpacks: bool) -> Items:
-    """The previous section's results as items. If each is several samples, they are numbered anew."""
-    numbers = itertools.count()
-    for position, _, value in outputs:
-        for sample in value if unpacks else (value,):
-            yield position - number_at(position) + next(numbers) if unpacks else position, *weigh(sample)
+def skipping(items: Items, skip: Skip) -> Items:
+    with closing(items):
+        for item in items:
+            if skip.left:
+                skip.left -= 1
+            else:
+                yield item
+            del item
+
+
+def unpacked(results: Items, samples: int, lists: int, trail: Trail | None) -> Items:
+    """The samples in each result, numbered anew. It starts after that many of either."""
+    with closing(results):
+        for position, several, _ in results:
+            for sample in several:
+                yield position - number_at(position) + samples, *weigh(sample)
+                samples += 1
+            lists += 1
+            if trail:
+                trail.add(samples, lists)
+
+
+def checked_for_length(items: Items, skip: Skip, step_size: int) -> Items:
+    """Only the last step that was delivered may have been short."""
+    yield from items
+    if skip.left >= step_size:
+        raise ValueError(ENDED_EARLY)
 
 
 class Feeder(Planner):
@@ -46,11 +67,10 @@ class Feeder(Planner):
         section: Section,
         items: Items,
         reader: Reader | None,
-        skip: int,
         name: Callable[[int], str],
     ) -> None:
         self._scheduler, self._section, self._items, self._reader = scheduler, section, items, reader
-        self._skip, self._name = skip, name
+        self._name = name
         self._lock, self._taken = scheduler.budget.lock, Signal()
         self._waiting: list[Item] = []
         self._waiting_bytes = self._prepaid = self._offered = 0
@@ -96,8 +116,6 @@ class Feeder(Planner):
         """Read until there is enough, or for that long if it is not 0. Returns whether there is more."""
         deadline, error = perf_counter() + seconds, None
         try:
-            if self._skip:
-                self._skip_delivered()
             for item in self._items:
                 self._add(item)
                 del item
@@ -155,19 +173,14 @@ class Feeder(Planner):
             self._scheduler.pace.light = False
             self._scheduler.call_worker()
 
-    def _skip_delivered(self) -> None:
-        wanted, self._skip = self._skip, 0
-        if sum(1 for _ in itertools.islice(self._items, wanted)) <= wanted - self._section.step_size:
-            raise ValueError(ENDED_EARLY)
-
     # For the watchdog, which holds the lock
 
     def activity(self) -> object:
-        reader = self._reader
-        return (reader.reading, reader.context.pulses) if reader and reader.reading is not None else None
+        context = self._reader and self._reader.context
+        return (context.reading, context.pulses) if context and context.reading is not None else None
 
     def give_up(self, thread: threading.Thread, limit: Limit) -> bool:
-        if self._reader is None or (number := self._reader.reading) is None:
+        if self._reader is None or (number := self._reader.context.reading) is None:
             return False
         self._end(self._reader.note(limit.error(stack_of(thread)), number))
         return True

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 from array import array
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from headrace.core.context import Cancelled, active
 from headrace.core.errors import add_note
-from headrace.core.keys import Draws
+from headrace.core.keys import Draws, derive
 from headrace.engine.memory.budget import Account
 from headrace.io.spill import SpillFile
 from headrace.plan.laps import Item
+from headrace.plan.marks import Skip
 
 # The window takes memory from the budget in steps of this size, to stay away from the lock.
 _STEP = 1 << 16
@@ -20,34 +23,90 @@ WINDOWS_SHARE = 1 / 4
 _IN_MEMORY = -1
 
 
+class _Slots:
+    """In arrays, so that a sample on disk costs 32 bytes of memory."""
+
+    def __init__(self) -> None:
+        self._columns: tuple[Any, ...] = array("q"), [], array("q"), array("q")
+
+    def __len__(self) -> int:
+        return len(self._columns[0])
+
+    def add(self, position: int, value: Any, size: int, offset: int) -> None:
+        for column, entry in zip(self._columns, (position, value, size, offset), strict=True):
+            column.append(entry)
+
+    def draw(self, draws: Draws) -> list[Any]:
+        slot = draws.below(len(self))
+        drawn = [column[slot] for column in self._columns]
+        for column in self._columns:
+            column[slot] = column[-1]
+            column.pop()
+        return drawn
+
+    def clear(self) -> None:
+        for column in self._columns:
+            del column[:]
+
+
 class ShuffleWindow:
     def __init__(self, size: int, key: int, account: Account, name: Callable[[int], str]) -> None:
-        self._size = size
-        self._draws = Draws(key)
-        self._account = account
-        self._name = name
+        self._size, self._key, self._account, self._name = size, key, account, name
         self._spill = SpillFile()
         self._bytes = 0
-        self._values: list[Any] = []
-        # Per slot. In arrays, so that a sample on disk costs 32 bytes of memory.
-        self._positions, self._sizes, self._offsets = array("q"), array("q"), array("q")
+        self._slots = _Slots(), _Slots()
 
-    def shuffle(self, items: Generator[Item, None, None]) -> Generator[Item, None, None]:
-        try:
+    def sliding(self, items: Generator[Item, None, None]) -> Generator[Item, None, None]:
+        """Each sample is drawn from the last that many. One may stay for any time."""
+        slots, draws = self._slots[0], Draws(self._key)
+        with self._closing(items):
             for item in items:
-                self._add(*item)
+                self._add(slots, *item)
                 del item  # it may be on disk now
-                if len(self._values) == self._size:
-                    yield self._draw()
-            while self._values:
-                yield self._draw()
+                if len(slots) == self._size:
+                    yield self._draw(slots, draws)
+            while slots:
+                yield self._draw(slots, draws)
+
+    def in_blocks(
+        self, items: Generator[Item, None, None], first_block: int, skip: Skip
+    ) -> Generator[Item, None, None]:
+        """Each run of that many is shuffled by itself, so a pass can start at any of them.
+
+        The next block fills as this one empties. `items` start with `first_block`.
+        """
+        current, following = self._slots
+        with self._closing(items):
+            for block in itertools.count(first_block):
+                self._fill(current, items, self._size - len(current))
+                if not current:
+                    return
+                draws = Draws(derive(self._key, block))
+                while current and skip.left:
+                    self._draw(current, draws)
+                    skip.left -= 1
+                while current:
+                    yield self._draw(current, draws)
+                    self._fill(following, items, 1)
+                current, following = following, current
+
+    @contextmanager
+    def _closing(self, items: Generator[Item, None, None]) -> Iterator[None]:
+        try:
+            yield
         finally:
-            self._values.clear()
+            for slots in self._slots:
+                slots.clear()
             self._spill.close()
             self._account.budget.soon(self._account.close)
             items.close()
 
-    def _add(self, position: int, value: Any, size: int) -> None:
+    def _fill(self, slots: _Slots, items: Iterator[Item], count: int) -> None:
+        for item in itertools.islice(items, count):
+            self._add(slots, *item)
+            del item
+
+    def _add(self, slots: _Slots, position: int, value: Any, size: int) -> None:
         if self._account.closed:
             raise Cancelled
         if active.context:
@@ -65,18 +124,10 @@ class ShuffleWindow:
                     "Shuffle before the map that loads samples, use a smaller window, or raise memory=.",
                 )
                 raise
-        self._values.append(value)
-        self._positions.append(position)
-        self._sizes.append(size)
-        self._offsets.append(offset)
+        slots.add(position, value, size, offset)
 
-    def _draw(self) -> Item:
-        slot = self._draws.below(len(self._values))
-        position, value, size = self._positions[slot], self._values[slot], self._sizes[slot]
-        offset = self._offsets[slot]
-        for column in (self._positions, self._values, self._sizes, self._offsets):
-            column[slot] = column[-1]
-            column.pop()
+    def _draw(self, slots: _Slots, draws: Draws) -> Item:
+        position, value, size, offset = slots.draw(draws)
         if offset != _IN_MEMORY:
             return position, self._spill.read(offset), size
         self._bytes -= size

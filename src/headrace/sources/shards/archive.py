@@ -8,13 +8,16 @@ from __future__ import annotations
 
 import bz2
 import gzip
+import io
 import lzma
+import os
 import zlib
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any, NamedTuple, cast
 
 from headrace.core.errors import printable, without_credentials
 from headrace.core.sizes import MiB, format_size
+from headrace.io.ranges import ChunkReader
 
 LARGEST_MEMBER = 2048 * MiB
 _BLOCK, _LARGEST_NOTE, _UNPACKED_CHUNK = 512, MiB, MiB // 4
@@ -35,49 +38,67 @@ class ShardError(OSError, ValueError):
     """A shard is cut off, damaged, or no tar archive."""
 
 
-class _Bytes:
-    """Chunks as a file."""
+class Unread(NamedTuple):
+    """A file's content that was passed over."""
 
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks = chunks
-        self.chunk = next(chunks, b"")
-        self._start = self._before = 0
+    start: int
+    size: int
 
-    def tell(self) -> int:
-        return self._before + self._start
 
-    def read(self, size: int) -> bytes:
-        start = self._start
-        if start + size <= len(self.chunk):
-            self._start += size
-            return self.chunk[start : start + size]
-        pieces = []
-        while self.chunk and start + size > len(self.chunk):
-            pieces.append(self.chunk[start:])
-            size -= len(pieces[-1])
-            self._before += len(self.chunk)
-            self.chunk = b""  # before the next one arrives
-            self.chunk, start = next(self._chunks, b""), 0
-        self._start = size if self.chunk else 0
-        return b"".join([*pieces, self.chunk[:size]])
+class Place(NamedTuple):
+    """Where a header starts, and where the archive does that it is in, of those that were joined."""
+
+    offset: int = 0
+    archive: int = 0
+
+
+class _Skimmed:
+    """A local file that is read in the very pieces that are asked for."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.read, self.tell, self._file = file.read, file.tell, file
+        self._size = os.fstat(file.fileno()).st_size
+
+    def pass_over(self, size: int) -> bool:
+        """Whether there were that many bytes."""
+        return self._file.seek(min(self.tell() + size, self._size + 1)) <= self._size
+
+    def content(self, unread: Unread) -> bytes:
+        place = self.tell()
+        self._file.seek(unread.start)
+        content = self.read(unread.size)
+        self._file.seek(place)
+        return content
 
 
 class Archive:
-    def __init__(self, name: str, chunks: Iterator[bytes]) -> None:
-        self.name = without_credentials(name)
+    def __init__(self, name: str, content: Iterator[bytes] | IO[bytes], start: Place = Place()) -> None:  # noqa: B008
+        """`content` is chunks from `start` on, or a plain local archive, which is then only skimmed."""
+        self.name, self.start = without_credentials(name), start
         self._last = ""
-        self._bytes = _Bytes(chunks)
-        for sign, unpack in _UNPACKERS.items():
-            if self._bytes.chunk.startswith(sign):
-                self._bytes = _Bytes(self._unpacked(unpack(self._bytes)))
-                break
+        # After the latest file. A compressed archive cannot be entered there.
+        self.place: Place | None = start
+        self._bytes: ChunkReader | _Skimmed
+        if isinstance(content, io.IOBase):
+            content.seek(start.offset)
+            self._bytes = _Skimmed(cast(IO[bytes], content))
+            return
+        self._bytes = ChunkReader(content, start.offset)
+        if not start.offset and (unpack := unpacker_for(self._bytes.chunk)):
+            self._bytes, self.place = ChunkReader(self._unpacked(unpack(self._bytes))), None
+
+    def content_of(self, content: bytes | Unread) -> bytes:
+        if not isinstance(content, Unread):
+            return content
+        assert isinstance(self._bytes, _Skimmed)
+        return self._bytes.content(content)
 
     @property
     def has_files(self) -> bool:
         return bool(self._last)
 
-    def members(self) -> Iterator[tuple[str, bytes]]:
-        read, zeros, start = self._bytes.read, 0, 0
+    def members(self) -> Iterator[tuple[str, bytes | Unread]]:
+        read, zeros, start = self._bytes.read, 0, self.start.archive
         notes: dict[bytes, bytes] = {}
         # Archives that were joined with cat go on after an end mark.
         while header := read(_BLOCK):
@@ -102,7 +123,10 @@ class Archive:
             if kind == _SPARSE or b"GNU.sparse.realsize" in notes or b"GNU.sparse.size" in notes:
                 raise self.error(f"holds {printable(name)}, which is sparse. Pack without --sparse.")
             if kind in _FILE:
-                yield name, self._content(int(notes.get(b"size", size)), LARGEST_MEMBER)
+                content = self._member(int(notes.get(b"size", size)))
+                self.place = self.place and Place(self._bytes.tell(), start)
+                yield name, content
+                del content
             elif kind not in _FOLDER_OR_LABEL:
                 what = "a link" if kind in _LINKS else "no ordinary file"
                 raise self.error(
@@ -135,6 +159,14 @@ class Archive:
         except ValueError:
             pass
         raise self._damaged()
+
+    def _member(self, size: int) -> bytes | Unread:
+        if not isinstance(self._bytes, _Skimmed) or size > LARGEST_MEMBER:
+            return self._content(size, LARGEST_MEMBER)
+        unread = Unread(self._bytes.tell(), size)
+        if not self._bytes.pass_over(size + -size % _BLOCK):
+            raise self._cut_off()
+        return unread
 
     def _content(self, size: int, most: int) -> bytes:
         if size > most:
@@ -187,6 +219,11 @@ class Archive:
 
     def _place(self) -> str:
         return f", in or after {printable(self._last)}" if self._last else ""
+
+
+def unpacker_for(start: bytes) -> Any:
+    """None if a file that starts so is not compressed."""
+    return next((unpack for sign, unpack in _UNPACKERS.items() if start.startswith(sign)), None)
 
 
 def _is_end_mark(zeros: int, length: int) -> bool:

@@ -15,7 +15,7 @@ import numpy as np
 
 from headrace.core.errors import printable
 from headrace.parsing.table import AUDIO_SUFFIXES, IMAGE_SUFFIXES
-from headrace.sources.shards.archive import Archive
+from headrace.sources.shards.archive import Archive, Place, Unread
 
 KeyEnd = Literal["first dot", "last dot"]
 
@@ -37,7 +37,21 @@ class File(NamedTuple):
     middle: str
     ending: str
     name: str
-    content: bytes
+    content: bytes | Unread
+    # Where the archive goes on after it.
+    end: Place | None
+
+
+class Sample(NamedTuple):
+    key: str
+    # By what follows the key in their names.
+    files: dict[str, File]
+    # Where reading could start and still find the same samples after this one, if it could.
+    end: Place | None
+
+
+class NeedsStart(Exception):
+    """Which sample a file belongs to depends on the names before the place where reading began."""
 
 
 class Keys:
@@ -65,11 +79,13 @@ class Keys:
         self._recent.add(hash(key))
 
 
-def samples_in(archive: Archive, end: KeyEnd | None = None) -> Iterator[tuple[str, dict[str, File]]]:
-    """Each key, with its files by what follows it in their names."""
+def samples_in(archive: Archive, end: KeyEnd | None = None) -> Iterator[Sample]:
     seen = Keys()
     for stem, run in itertools.groupby(_files_in(archive), lambda file: file.stem):
-        for key, members in _samples_of(archive, stem, run, end, seen):
+        # A run that is cut up is judged by its start, so it cannot be entered in its middle.
+        samples = _samples_of(archive, stem, run, end, seen)
+        can_enter = isinstance(samples, list) or end == "last dot"
+        for key, members in samples:
             files = {file.name[len(key) + 1 :].lower(): file for file in members}
             if len(files) < len(members):
                 raise archive.error(f"holds one of {printable(key)}'s files twice")
@@ -80,8 +96,8 @@ def samples_in(archive: Archive, end: KeyEnd | None = None) -> Iterator[tuple[st
                     f"pack with tar --sort=name.{advice}"
                 )
             seen.add(key)
-            yield key, files
-    if archive.has_files and not seen:
+            yield Sample(key, files, members[-1].end if can_enter else None)
+    if archive.has_files and not seen and not archive.start.offset:
         raise archive.error("holds no samples: no file in it is named like 0001.jpg")
 
 
@@ -93,7 +109,9 @@ def _files_in(archive: Archive) -> Iterator[File]:
         # Such as README, and the ._ twins that macOS adds.
         if stem and suffix and not is_metadata:
             middle, _, ending = suffix.rpartition(".")
-            yield File(folder + slash + stem, middle, ending.lower(), name.removeprefix("./"), content)
+            yield File(
+                folder + slash + stem, middle, ending.lower(), name.removeprefix("./"), content, archive.place
+            )
 
 
 def _samples_of(
@@ -104,6 +122,8 @@ def _samples_of(
         return ((key, list(files)) for key, files in itertools.groupby(run, _up_to_last_dot))
     start = list(itertools.islice(run, _LOOKED_AT))
     middles = {file.middle for file in start}
+    if archive.start.offset and len(start) == 1 and start[0].middle and not end:
+        raise NeedsStart
     if end or middles == {""} or (len(start) == 1 and stem not in seen):
         return [(stem, [*start, *run])]
     if len(middles) == 1 and (_NUMBERED.search(start[0].middle) or not _has_number(stem)):

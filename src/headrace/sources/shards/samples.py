@@ -32,14 +32,14 @@ class RecordMaker:
         record: dict[str, Any] = {"key": key}
         if suffix := self._media_in(archive, key, files):
             file = files.pop(suffix)
-            record["path"], record["bytes"] = f"{archive.name}/{file.name}", file.content
+            record["path"], record["bytes"] = f"{archive.name}/{file.name}", archive.content_of(file.content)
         else:  # `Load` would look for a `path` on disk
             record["shard"] = archive.name
         for suffix, file in files.items():
             if (field := _RENAMED.get(suffix, suffix)) in record or field in _OWN_FIELDS:
                 raise archive.error(f"holds {printable(file.name)}, which would be a second field {field!r}")
             try:
-                record[field] = self._value_of(file)
+                record[field] = self._value_of(file.ending, archive.content_of(file.content))
             except Exception as error:  # NumPy raises many types for a damaged header
                 raise archive.error(
                     f"holds {printable(file.name)}, which cannot be read: {printable(error)}"
@@ -64,15 +64,15 @@ class RecordMaker:
             )
         return media[0]
 
-    def _value_of(self, file: File) -> Any:
-        kind = _RENAMED.get(file.ending, file.ending)
+    def _value_of(self, ending: str, content: bytes) -> Any:
+        kind = _RENAMED.get(ending, ending)
         if kind == "label":
-            return self.classes.of(self._text_of(file.content))
+            return self.classes.of(self._text_of(content))
         if kind in ("text", "json"):  # samples' objects seldom have the same fields to be batched by
-            return self._text_of(file.content)
+            return self._text_of(content)
         if kind == "npy":
-            return np.lib.format.read_array(io.BytesIO(file.content), allow_pickle=False)
-        return file.content
+            return np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
+        return content
 
     def _text_of(self, content: bytes) -> str:
         try:

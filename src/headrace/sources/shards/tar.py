@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import zlib
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,21 +19,24 @@ from headrace.core.keys import derive
 from headrace.io import paths
 from headrace.io.chunks import chunks_of_each
 from headrace.io.opening import open_header
+from headrace.io.ranges import chunks_from
 from headrace.io.urls import is_url
 from headrace.parsing.reader import require_known
 from headrace.plan.examples import MOST_EXAMPLES
+from headrace.plan.marks import Skip, Trail
 from headrace.plan.permutation import permute
-from headrace.plan.stream import Shards, Stream, StreamContext
+from headrace.plan.stream import Seekable, Shards, Stream, StreamContext
 from headrace.sources.class_numbers import ClassNumbers
 from headrace.sources.labels import Classes, class_names
 from headrace.sources.records import StrPath
-from headrace.sources.shards.archive import Archive
-from headrace.sources.shards.keys import KeyEnd, samples_in
+from headrace.sources.shards.archive import Archive, Place, unpacker_for
+from headrace.sources.shards.keys import KeyEnd, NeedsStart, samples_in
 from headrace.sources.shards.names import shards_named
 from headrace.sources.shards.samples import RecordMaker
 
+_SUFFIXES = ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz"
 _ORDER_SALT = 0x7A12
-_EXAMPLE_CHUNK = 1 << 18
+_EXAMPLE_CHUNK, _SIGN_BYTES = 1 << 18, 16
 
 
 def tar(
@@ -58,7 +61,7 @@ def tar(
     if encoding:
         require_known(encoding)
     patterns = [shards] if isinstance(shards, (str, os.PathLike)) else shards
-    files = tuple(file for pattern in patterns for file in shards_named(os.fspath(pattern), root))
+    files = tuple(file for pattern in patterns for file in shards_named(os.fspath(pattern), root, _SUFFIXES))
     if not files:
         raise ValueError("tar needs at least one shard")
     numbers = ClassNumbers(class_names(classes, encoding=encoding))
@@ -66,14 +69,29 @@ def tar(
     return Stream(_TarShards(files, key, record_of, reads_ahead=any(map(is_url, files))))
 
 
+class _Mark(NamedTuple):
+    before: int = 0
+    # Among the rank's shards.
+    shard: int = 0
+    # The samples of that shard that lie before the place: all of them, and the rank's own.
+    samples: int = 0
+    own_samples: int = 0
+    offset: int = 0
+    archive: int = 0
+
+
 @dataclass(frozen=True)
-class _TarShards(Shards):
+class _TarShards(Seekable):
     files: tuple[str, ...]
     key_end: KeyEnd | None
     record_of: RecordMaker
     reads_ahead: bool = False
     is_shuffled: bool = False
     seed: int | None = None
+
+    @property
+    def classes(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(self.record_of.classes.classes)
 
     def shuffled(self, seed: int | None) -> Shards:
         return self if self.is_shuffled else replace(self, is_shuffled=True, seed=seed)
@@ -83,15 +101,48 @@ class _TarShards(Shards):
         names = map(paths.basename, self.files)
         return f"tar({len(self.files)},{zlib.crc32(ascii(list(names)).encode())})"
 
-    def __call__(self, context: StreamContext) -> Iterator[dict[str, Any]]:
-        world_size = context.world_size
-        parts = _parts_of(self._order(context.epoch), context.rank, world_size)
-        with closing(chunks_of_each([file for file, _ in parts])) as contents:
-            for (file, own), chunks in zip(parts, contents, strict=True):
-                archive = Archive(file, chunks)
-                for number, (key, members) in enumerate(samples_in(archive, self.key_end)):
-                    if number % world_size in own:
-                        yield self.record_of(archive, key, members)
+    def read(self, context: StreamContext, skip: Skip, trail: Trail | None) -> Iterator[dict[str, Any]]:
+        parts, world_size = (
+            _parts_of(self._order(context.epoch), context.rank, context.world_size),
+            context.world_size,
+        )
+        mark = _Mark(*(trail and trail.before(skip.left)) or ())
+        skip.left -= mark.before
+        # Shards are opened singly while there is anything to skip, and from then on read ahead.
+        while mark.shard < len(parts) and (skip.left or mark.offset):
+            with ExitStack() as stack:
+                archive = _entered(
+                    parts[mark.shard][0], Place(mark.offset, mark.archive), bool(skip.left), stack
+                )
+                mark = yield from self._records(archive, mark, parts[mark.shard][1], world_size, skip, trail)
+        with closing(chunks_of_each([file for file, _ in parts[mark.shard :]])) as contents:
+            for (file, own), chunks in zip(parts[mark.shard :], contents, strict=True):
+                mark = yield from self._records(Archive(file, chunks), mark, own, world_size, skip, trail)
+
+    def _records(
+        self, archive: Archive, start: _Mark, own: range, world_size: int, skip: Skip, trail: Trail | None
+    ) -> Generator[dict[str, Any], None, _Mark]:
+        """Returns where to go on."""
+        count, first, context = start.before, start.before - start.own_samples, current()
+        try:
+            for number, (key, files, end) in enumerate(samples_in(archive, self.key_end), start.samples):
+                context.pulse()
+                if number % world_size not in own:
+                    continue
+                count += 1
+                if trail and end:
+                    trail.offer(count, start.shard, number + 1, count - first, *end)
+                if skip.left:
+                    skip.left -= 1
+                    context.leave_if_unwanted()
+                else:
+                    yield self.record_of(archive, key, files)
+        except NeedsStart:
+            skip.left += count - first
+            return _Mark(first, start.shard)
+        if trail:
+            trail.add(*_Mark(count, start.shard + 1))
+        return _Mark(count, start.shard + 1)
 
     def examples(self) -> Iterator[dict[str, Any]]:
         with closing(self._in_listed_order()) as records:
@@ -101,7 +152,7 @@ class _TarShards(Shards):
         for file in self.files:
             with open_header(file)[0] as raw:
                 archive = Archive(file, iter(partial(raw.read, _EXAMPLE_CHUNK), b""))
-                for key, members in samples_in(archive, self.key_end):
+                for key, members, _ in samples_in(archive, self.key_end):
                     yield self.record_of(archive, key, members)
 
     def _order(self, epoch: int) -> list[str]:
@@ -109,6 +160,15 @@ class _TarShards(Shards):
             return list(self.files)
         key = derive(current().seed if self.seed is None else self.seed, epoch, _ORDER_SALT)
         return [self.files[i] for i in permute(np.arange(len(self.files)), len(self.files), key)]
+
+
+def _entered(file: str, place: Place, skips: bool, stack: ExitStack) -> Archive:
+    """Samples are skipped by their headers alone where seeking costs nothing."""
+    if skips and not is_url(file):
+        raw = stack.enter_context(open(file, "rb", buffering=0))  # noqa: SIM115
+        if not unpacker_for(raw.read(_SIGN_BYTES)):
+            return Archive(file, raw, place)
+    return Archive(file, stack.enter_context(closing(chunks_from(file, place.offset))), place)
 
 
 def _parts_of(files: list[str], rank: int, world_size: int) -> list[tuple[str, range]]:
