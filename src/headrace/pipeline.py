@@ -234,7 +234,7 @@ def concat(*pipelines: Pipeline) -> Pipeline:
 
 
 @overload
-def mix(parts: Sequence[Pipeline], weights: ArrayLike | None = None, *, seed: int = 0) -> Pipeline: ...
+def mix(parts: Sequence[Pipeline], weights: ArrayLike | None = None, *, seed: int = 0) -> Pipeline: ...  # type: ignore[overload-overlap]
 @overload
 def mix(parts: Sequence[Pipeline | Stream], weights: ArrayLike | None = None, *, seed: int = 0) -> Stream: ...
 def mix(parts: Sequence[Any], weights: ArrayLike | None = None, *, seed: int = 0) -> Pipeline | Stream:

@@ -80,7 +80,8 @@ class Span(Iterator[bytes]):
     """A range of a file, in chunks. It asks at once for as many remote bytes as `room` holds."""
 
     def __init__(self, file: RangedFile, start: int, stop: int, room: int) -> None:
-        self._file, self._next, self._asked, self._stop = file, start, start, min(stop, file.size)
+        self.start, self.stop = start, min(stop, file.size)
+        self._file, self._next, self._asked = file, start, start
         largest = _LARGEST_CHUNK if file.is_remote else LOCAL_CHUNK
         self._chunk = min(max(room // 8, _SMALLEST_CHUNK), largest)
         # One chunk is being read, and an arriving one exists twice for a moment.
@@ -89,7 +90,7 @@ class Span(Iterator[bytes]):
         self._ask_for_more()
 
     def __next__(self) -> bytes:
-        start, stop = self._next, min(self._next + self._chunk, self._stop)
+        start, stop = self._next, min(self._next + self._chunk, self.stop)
         if start >= stop:
             raise StopIteration
         chunk = self._file.read(start, stop, self._requests.popleft() if self._requests else None)
@@ -99,7 +100,7 @@ class Span(Iterator[bytes]):
 
     def pass_over(self, size: int) -> int:
         """Leave out up to that many bytes unread. Returns how many it did."""
-        size = min(size, self._stop - self._next)
+        size = min(size, self.stop - self._next)
         size -= size % self._chunk if self._requests else 0
         for _ in range(min(size // self._chunk, len(self._requests))):
             self._requests.popleft().cancel()
@@ -113,8 +114,8 @@ class Span(Iterator[bytes]):
 
     def _ask_for_more(self) -> None:
         self._asked = max(self._asked, self._next)
-        while self._file.is_remote and self._asked < self._stop and len(self._requests) < self._most_requests:
-            start, self._asked = self._asked, min(self._asked + self._chunk, self._stop)
+        while self._file.is_remote and self._asked < self.stop and len(self._requests) < self._most_requests:
+            start, self._asked = self._asked, min(self._asked + self._chunk, self.stop)
             self._requests.append(self._file.ask(start, self._asked))
 
 

@@ -11,6 +11,7 @@ from headrace.sources.masks import mask_list
 from headrace.sources.shards.tar import tar
 from headrace.sources.speech.kaldi import kaldi
 from headrace.sources.speech.manifest import audio_manifest
+from headrace.sources.tables.parquet import parquet
 
 __all__ = [
     "audio_manifest",
@@ -20,6 +21,7 @@ __all__ = [
     "image_list",
     "kaldi",
     "mask_list",
+    "parquet",
     "tar",
     "voc",
     "wider",

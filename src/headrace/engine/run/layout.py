@@ -240,7 +240,7 @@ class Layout:
         account = self._account(scheduler, WINDOWS_SHARE / self._windows)
         window = ShuffleWindow(size, key, account, self._namer(branch, number))
         if not branch.plan.marks:
-            yield from skipping(window.sliding(unshuffled(Skip())), skip)
+            yield from skipping(window.shuffle(unshuffled(Skip())), skip)
             return
         blocks, skip.left = divmod(skip.left, size)
         yield from window.in_blocks(unshuffled(missing := Skip(blocks * size)), blocks, skip)

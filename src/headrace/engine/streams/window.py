@@ -56,7 +56,7 @@ class ShuffleWindow:
         self._bytes = 0
         self._slots = _Slots(), _Slots()
 
-    def sliding(self, items: Generator[Item, None, None]) -> Generator[Item, None, None]:
+    def shuffle(self, items: Generator[Item, None, None]) -> Generator[Item, None, None]:
         """Each sample is drawn from the last that many. One may stay for any time."""
         slots, draws = self._slots[0], Draws(self._key)
         with self._closing(items):

@@ -1,0 +1,1 @@
+"""Parquet files as a stream of rows. Only `parquet.py` is imported before pyarrow is needed."""
