@@ -26,6 +26,12 @@ def lay_out(folder, page):
             ((name, (folder / "images" / name).read_bytes()), (name[:-3] + "cls", b"1")) for name in names
         ]
         pack(folder / f"shards/{shard:02}.tar", [file for sample in samples[shard::4] for file in sample])
+    if "sources.parquet(" in page.read_text():
+        from parquet_files import write_photos
+
+        (folder / "data").mkdir()
+        for number in range(2):
+            write_photos(folder / f"data/train-{number}.parquet", 35)
     (folder / "speech").mkdir()
     soundfile.write(folder / "speech/a.wav", tone(1), 16000)
     (folder / "speech/train.csv").write_text("a.wav,a tone\n" * 3)

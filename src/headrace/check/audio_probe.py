@@ -31,17 +31,17 @@ class AudioProbe:
         samples, seconds = clip["audio"], len(clip["audio"]) / clip["rate"]
         facts.measures, facts.scratch = (len(samples), clip["rate"]), samples.nbytes
         facts.digest = xxhash.xxh3_64_intdigest(samples.data)
-        with Recording(path, header_only=True) as recording:
+        with Recording(path, record.get("bytes"), header_only=True) as recording:
             if recording.format not in _AUDIO_FORMATS.get(paths.suffix(path), [recording.format]):
                 problems.append(("misnamed file", f"{path} is really {recording.format}"))
             present = seconds if "offset" in record else recording.frames / recording.rate
         if present > seconds:
             problems.append(("long clip", f"{path} lasts {present:.2f} s, of which {seconds:.2f} are read"))
-        elif record["duration"] - seconds > DURATION_SLACK:
+        elif (record.get("duration") or 0) - seconds > DURATION_SLACK:
             problems.append(("wrong duration", f"{path} lasts {seconds:.2f} s, not {record['duration']:.2f}"))
         if samples.max() - samples.min() < 2 * _SILENT:
             problems.append(("silence", f"{path} is silent"))
-        if (text := record.get("text")) is not None:
+        if isinstance(text := record.get("text"), str):
             self._check_transcript(text, seconds, path, problems)
 
     def _check_transcript(

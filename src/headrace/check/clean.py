@@ -46,7 +46,7 @@ def require_writable(out: str, surveys: Sequence[Survey]) -> None:
 def _files_of(survey: Survey) -> Iterator[str]:
     records = survey.records
     yield from survey.opened.files_read
-    yield from map(records.path_of, range(len(records)))
+    yield from map(records.path_of, range(len(records.paths)))
     if isinstance(records, MaskRecords):
         yield from (records[index]["mask"] for index in range(len(records)))
     elif isinstance(records, DetectionRecords) and records.shapes is not None:

@@ -26,12 +26,14 @@ from headrace.vision.targets.frames import UnknownFrame, WrongSize, boxes_are_up
 class ImageProbe:
     def __init__(self, records: Any, **keywords: Any) -> None:
         """The keywords are `Load`'s."""
-        self._decoder = Decoder(**keywords).in_set(Examples(Data(records)))
+        self._decoder = Decoder(**keywords).in_set(
+            getattr(records, "examples", None) or Examples(Data(records))
+        )
         self._mask_classes = getattr(records, "mask_classes", 0)
 
     def __call__(self, record: Mapping[str, Any], facts: Facts) -> None:
         context = current()
-        with closing(Encoded(record["path"])) as file:
+        with closing(Encoded(record["path"], record.get("bytes"))) as file:
             source = self._decoder.open(file)
             header = header_of(source)
             outcome = self._decoder.try_whole(source, context)

@@ -26,15 +26,20 @@ class Facts:
     box_problems: list[tuple[str, int, str]] = field(default_factory=list)
     # The class ids in its mask.
     ids: list[int] = field(default_factory=list)
+    # For records that cannot be looked up again.
+    path: str = ""
+    label: Any = None
 
 
 Probe = Callable[[Mapping[str, Any], Facts], None]
 
 
 def examine(probe: Probe, record: Mapping[str, Any]) -> Facts:
-    facts, path = Facts(), record["path"]
+    path = record["path"]
+    facts = Facts(path=path, label=record.get("label", record.get("text")))
     try:
-        if not is_url(path) and not os.path.isfile(path):  # a URL's first request tells
+        # A URL's first request tells.
+        if record.get("bytes") is None and not is_url(path) and not os.path.isfile(path):
             raise FileNotFoundError
         probe(record, facts)
     except (FileNotFoundError, IsADirectoryError):
@@ -45,7 +50,7 @@ def examine(probe: Probe, record: Mapping[str, Any]) -> Facts:
         problem = f"{printable(path)} needs a larger budget to be checked: pass --memory. ({error})"
         raise BudgetError(problem) from None
     except (OSError, ValueError) as error:
-        if paths.is_storage_fault(path, error):
+        if record.get("bytes") is None and paths.is_storage_fault(path, error):
             raise
         facts.problems.append(("unreadable file", str(error)))
     return facts

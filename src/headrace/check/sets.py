@@ -5,15 +5,17 @@ from __future__ import annotations
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 from headrace import sources
 from headrace.check.formats import FORMATS, format_of
+from headrace.check.table_records import TableRecords
 from headrace.core.errors import without_credentials
 from headrace.io import paths
 from headrace.parsing.findings import BadInput, Finding, bad_input, collecting
 from headrace.parsing.table import IMAGE_SUFFIXES
 from headrace.pipeline import Pipeline, node_of, sources_of
+from headrace.plan.stream import Stream, origin_of
 from headrace.sources.class_folders import splits_in
 from headrace.sources.detection.layout import ANNOTATIONS, subfolder
 from headrace.sources.detection.voc_masks import has_no_boxes
@@ -21,6 +23,7 @@ from headrace.sources.detection.yolo_config import Config, config_in
 from headrace.sources.folders import Listing
 from headrace.sources.records import Records
 from headrace.sources.splits import splits_among
+from headrace.sources.tables.parquet import names_parquet
 
 _SPLITS_LIE_IN = {"voc": ANNOTATIONS, "yolo": ("images",), "audio_manifest": ()}
 
@@ -29,7 +32,7 @@ _SPLITS_LIE_IN = {"voc": ANNOTATIONS, "yolo": ("images",), "audio_manifest": ()}
 class OpenedSet:
     name: str
     format: str
-    pipeline: Pipeline
+    pipeline: Pipeline | Stream
     records: Records
     findings: list[Finding]
     files_read: set[str]
@@ -45,6 +48,8 @@ def open_sets(
     path: str, format: str | None, options: Mapping[str, Any], splits: Sequence[str]
 ) -> list[OpenedSet]:
     """One for each of `splits`, which by default are all that the set has."""
+    if format == "parquet" or (not format and names_parquet(path)):
+        return _open_tables(path, options, splits)
     if not paths.exists(path):
         raise bad_input(path, 0, "there is no such file or folder")
     format = format or format_of(path, options.get("encoding"))
@@ -59,6 +64,17 @@ def open_sets(
     sets = [_open(path, format, {**options, **part}) for part in parts]
     sets[0].findings += missing
     return sets
+
+
+def _open_tables(path: str, options: Mapping[str, Any], splits: Sequence[str]) -> list[OpenedSet]:
+    if splits or (unknown := set(options) - {"columns", "media", "root"}):
+        what = "--split: name a split's files, as in 'train-*.parquet'" if splits else min(unknown)
+        raise bad_input(path, 0, f"is read by parquet, which takes columns, media and root but no {what}")
+    columns = options["columns"].split(",") if "columns" in options else None
+    stream = sources.parquet(path, **{**options, "columns": columns})
+    name = without_credentials(path)
+    records = TableRecords(name, cast(Any, origin_of(stream)))
+    return [OpenedSet(name, "parquet", stream, records, [], set(records.files()), options)]
 
 
 def _is_only_for_masks(folder: str) -> bool:

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from headrace.check.kinds import ERRORS
 from headrace.check.mask_files import IGNORED
-from headrace.check.probes import Probe, examine
+from headrace.check.probes import Facts, Probe, examine
 from headrace.check.sets import OpenedSet
+from headrace.check.table_records import TableRecords
 from headrace.core.sizes import MiB
 from headrace.loader import Loader
 from headrace.parsing.findings import Finding
@@ -31,7 +32,9 @@ class Survey:
     def __init__(self, opened: OpenedSet) -> None:
         self.opened = opened
         self.records = records = opened.records
-        self.is_speech = isinstance(records, SpeechRecords)
+        self.is_speech = isinstance(records, SpeechRecords) or (
+            isinstance(records, TableRecords) and records.is_speech
+        )
         self.findings = list(opened.findings)
         self.measures = np.zeros((len(records), 2), np.int64)
         self._digests = np.zeros(len(records), np.uint64)
@@ -46,6 +49,8 @@ class Survey:
         with Loader(pipeline, memory=memory, workers=workers, executor="threads", world_size=1) as loader:
             for index, facts in enumerate(itertools.chain.from_iterable(loader)):
                 self.measures[index], self._digests[index] = facts.measures, facts.digest
+                if isinstance(self.records, TableRecords):
+                    self._note_row(self.records, index, facts)
                 self._most_scratch = max(self._most_scratch, facts.scratch)
                 for kind, text in facts.problems:
                     self._add(kind, index, text)
@@ -117,8 +122,23 @@ class Survey:
             count = len(records.classes)
             ids = [n for n in self._ids if n >= 0 and (n < count if count else n not in IGNORED)]
             return np.repeat(np.array(ids, np.int64), [self._ids[number] for number in ids])
+        if isinstance(records, TableRecords):
+            return np.array([n for n in records.labels if _is_class(n, records.classes)], np.int64)
         labels = records.labels if isinstance(records, ImageRecords) and not self.has_free_text else ()
         return np.array(labels, np.int64)
+
+    def _note_row(self, records: TableRecords, index: int, facts: Facts) -> None:
+        records.note(facts.path, label := facts.label)
+        # `datasets` gives -1 to the rows of a split that has no labels.
+        if records.classes and label != -1 and not _is_class(label, records.classes):
+            self._add(
+                "bad record", index, f"its label, {label}, is none of the {len(records.classes)} classes"
+            )
+
+    def _are_labelled_alike(self, one: int, other: int) -> bool:
+        if isinstance(records := self.records, TableRecords):
+            return bool(np.array_equal(records.labels[one], records.labels[other]))
+        return all(records[one].get(name) == records[other].get(name) for name in ("label", "text"))
 
     def _add(self, kind: str, index: int, text: str) -> None:
         records = self.records
@@ -144,9 +164,7 @@ class Survey:
         for index in np.flatnonzero((originals != np.arange(len(which))) & self.readable).tolist():
             original = int(originals[index])
             text = f"{records.path_of(index)} is the same as {records.describe_record(original)}"
-            differs = any(
-                records[index].get(name) != records[original].get(name) for name in ("label", "text")
-            )
+            differs = not self._are_labelled_alike(index, original)
             self._add("duplicate", index, text + ", but is labelled otherwise" * differs)
 
     def _find_uneven_labels(self) -> None:
@@ -178,6 +196,10 @@ class Survey:
             for index in np.flatnonzero(self.readable & (rates != usual)).tolist():
                 text = f"{self.records.path_of(index)} is at {rates[index]} Hz, and most are at {usual}"
                 self._add("mixed sample rates", index, text)
+
+
+def _is_class(label: object, classes: Sequence[str]) -> bool:
+    return isinstance(label, int) and label >= 0 and (label < len(classes) or not classes)
 
 
 def _gaps(labels: Sequence[int]) -> Iterator[str]:

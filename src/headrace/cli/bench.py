@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from typing import Annotated
+from typing import Annotated, Any
 
+import numpy as np
 import typer
 
 import headrace as hr
 from headrace import vision
 from headrace.cli.decoding import Background, Bits, decoding
 from headrace.cli.report import fail, peak_resident_bytes, progress_bar
+from headrace.core.errors import printable
 from headrace.core.sizes import format_size
 from headrace.io import paths
+from headrace.plan.stream import origin_of
+from headrace.sources.tables.parquet import names_parquet
 from headrace.vision.render import kernels
 
+_WINDOW = 1000
 _KERNELS = {
     "avx2": "compiled, AVX2",
     "portable": "compiled, without AVX2",
@@ -25,11 +30,13 @@ _KERNELS = {
 
 def bench(
     path: Annotated[
-        str, typer.Argument(help="A folder of images, or a list of paths and labels; either may be a URL.")
+        str,
+        typer.Argument(help="A folder of images, a list of paths and labels, or Parquet; any may be a URL."),
     ],
     root: Annotated[str | None, typer.Option(help="Where the list's paths start.")] = None,
     split: Annotated[str | None, typer.Option(help="One of the folder's splits.")] = None,
     encoding: Annotated[str | None, typer.Option(help="The list's encoding, if not UTF-8.")] = None,
+    media: Annotated[str | None, typer.Option(help="The Parquet column that holds the images.")] = None,
     bits: Bits = None,
     background: Background = "white",
     batch_size: Annotated[int, typer.Option(min=1, help="Images in a batch.")] = 64,
@@ -47,32 +54,50 @@ def bench(
     """
     try:
         with paths.remembering():
-            is_folder = paths.isdir(path)
-            if is_folder:
-                records = hr.sources.image_folder(path, split=split, classes=())
-            else:
+            is_table = names_parquet(path)
+            is_list = not (is_table or paths.isdir(path))
+            if is_table:
+                rows = _rows(path, root, split, media)
+            elif is_list:
                 records = hr.sources.image_list(path, root, encoding=encoding, classes=())
-        total = images or len(records)
+            else:
+                records = hr.sources.image_folder(path, split=split, classes=())
+        count = rows.length(0, 1) if is_table else len(records)
+        total = images or count
         # One long epoch, so that a small set is not timed on starting and stopping.
-        chosen = hr.concat(*[records.shuffle()] * -(-total // len(records)))[:total]
+        repeats, steps = -(-total // count), -(-total // batch_size) if is_table and images else None
+        chosen: hr.Pipeline | hr.Stream
+        if is_table:
+            chosen = hr.Stream(
+                dataclasses.replace(rows, groups=np.tile(rows.groups, (repeats + 1 if steps else 1, 1)))
+            )
+            chosen = chosen.shuffle(_WINDOW)
+        else:
+            chosen = hr.concat(*[records.shuffle()] * repeats)[:total]
         ops = vision.RandomResizedCrop(size), vision.Flip(), vision.Normalize()
         load = vision.Load(*ops, **decoding(bits, background))
         pipeline = chosen.map(load).batch(batch_size)
         allowed = max(100, total // 2)
         with hr.Loader(
-            pipeline, memory=memory, workers=workers, world_size=1, on_error="drop", max_failures=allowed
+            pipeline,
+            memory=memory,
+            workers=workers,
+            world_size=1,
+            on_error="drop",
+            max_failures=allowed,
+            steps=steps,
         ) as loader:
             _drain(loader, total)
             stats = loader.stats()
     except hr.TooManyFailures as error:
-        advice = "" if is_folder else "\nIf the list's paths start elsewhere, pass --root."
+        advice = "\nIf the list's paths start elsewhere, pass --root." if is_list else ""
         fail(RuntimeError(f"{error}{advice}"), 2)
     except (OSError, ValueError, ImportError, hr.BudgetError) as error:
         fail(error, 2)
     failures = list(dict.fromkeys(map(str, loader.failures)))
     if as_json:
         extra = {
-            "records": len(records),
+            "records": count,
             "images_per_second": stats.samples_per_second,
             "process_peak_bytes": peak_resident_bytes(),
             "kernels": kernels.IN_USE,
@@ -80,14 +105,26 @@ def bench(
         }
         typer.echo(json.dumps(extra | dataclasses.asdict(stats), indent=2))
     else:
-        typer.echo(
-            f"{stats.samples_per_second:,.0f} images/s from {len(records):,} files, {stats.workers} workers"
-        )
+        what = f"{count:,} {'rows' if is_table else 'files'}"
+        typer.echo(f"{stats.samples_per_second:,.0f} images/s from {what}, {stats.workers} workers")
         typer.echo(f"process    {format_size(peak_resident_bytes())} at peak")
         typer.echo(f"kernels    {_KERNELS[kernels.IN_USE]}\n{stats}")
         for failure in failures[:10]:
             typer.echo(f"failed     {failure}")
     raise typer.Exit(1 if failures else 0)
+
+
+def _rows(path: str, root: str | None, split: str | None, media: str | None) -> Any:
+    """Only the images are read: other columns may not be fit to be batched."""
+    if split:
+        raise ValueError("Parquet takes no --split: name a split's files, as in 'train-*.parquet'")
+    shards: Any = origin_of(hr.sources.parquet(path, root=root, media=media))
+    if (column := shards.fields.media) is None:
+        has = ", ".join(shards.fields.columns)
+        raise ValueError(f"{printable(path)} has no one column of images among {has}. Pass --media.")
+    return dataclasses.replace(
+        shards, fields=dataclasses.replace(shards.fields, columns=(column,), label=None)
+    )
 
 
 def _drain(loader: hr.Loader, total: int) -> None:

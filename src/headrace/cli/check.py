@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 def check(
     paths: Annotated[
         list[str],
-        typer.Argument(help="A list, manifest or folder, or its URL. Several are also checked for overlap."),
+        typer.Argument(
+            help="A list, manifest, folder or Parquet file, or a URL. Several are checked for overlap."
+        ),
     ],
     format: Annotated[str | None, typer.Option(help="The source that reads it; detected by default.")] = None,
     root: Annotated[str | None, typer.Option(help="Where its paths start.")] = None,
@@ -64,6 +66,8 @@ def check(
         surveys = [Survey(one) for path in paths for one in open_sets(path, format, options, split or ())]
         if write_clean and (len(surveys) > 1 or write_clean == report):
             raise ValueError("--write-clean takes one set or one --split at a time, and a file of its own")
+        if write_clean and surveys[0].opened.format == "parquet":
+            raise ValueError('--write-clean writes no Parquet. To train past bad rows, pass on_error="drop".')
         if vocabulary and not any(survey.is_speech for survey in surveys):
             raise ValueError(f"--vocabulary is for speech, but this is read by {surveys[0].opened.format}")
         tokens = audio.Vocabulary(vocabulary) if vocabulary else None

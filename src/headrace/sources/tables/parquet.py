@@ -14,6 +14,14 @@ from headrace.sources.shards.names import shards_named
 SUFFIXES = ".parquet", ".parq", ".pq"
 
 
+def names_parquet(path: str) -> bool:
+    """Whether it is such a file, a pattern for some, or a folder that has some."""
+    if paths.has_suffix(path, SUFFIXES):
+        return True
+    is_folder = paths.can_list(path) and paths.isdir(path)
+    return is_folder and any(name.lower().endswith(SUFFIXES) for name, _ in paths.entries(path))
+
+
 def parquet(
     files: StrPath | Iterable[StrPath],
     columns: Sequence[str] | None = None,
