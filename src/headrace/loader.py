@@ -38,7 +38,7 @@ from headrace.plan.schedule import Schedule, counted_node
 from headrace.plan.share import Share
 from headrace.plan.stream import (
     Mixture,
-    Seekable,
+    Shards,
     Stream,
     ending_losslessly,
     is_sharded,
@@ -284,7 +284,7 @@ class Loader:
         if (steps := self._steps_on(world_size := plan.share.world_size)) is not None:
             plan.parts = parts_on(world_size, steps, start.parts)
             plan.fills = self._steps is not None or world_size > 1 or len(plan.parts) > 1
-        if isinstance(plan.origin, (Seekable, Mixture)) and self._version > 1:
+        if isinstance(plan.origin, (Shards, Mixture)) and self._version > 1:
             plan.marks = Marks(start.marks)
         return plan
 
@@ -339,7 +339,7 @@ def _plan_of(source: Pipeline | Stream, has_gaps: bool, has_steps: bool) -> tupl
     """With what a state must agree on, and how many positions it can count."""
     if isinstance(source, Pipeline):
         plan = RunPlan(node_of(source))
-    elif has_steps or isinstance(origin_of(source), (Seekable, Mixture)):
+    elif has_steps or isinstance(origin_of(source), (Shards, Mixture)):
         sections = ending_losslessly(sections_of(source, has_gaps), has_gaps)
         return RunPlan(origin_of(source), sections), signature_of(source) + state.WITH_STEPS * has_steps, None
     elif (plan := RunPlan(origin_of(source), sections_of(source, has_gaps))).sections:

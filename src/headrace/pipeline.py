@@ -28,7 +28,7 @@ from headrace.plan.partners import WithPartners
 from headrace.plan.permutation import Indices, permute
 from headrace.plan.schedule import POSITIONS_PER_STEP
 from headrace.plan.stages import Batching, PlannedStage
-from headrace.plan.stream import Mixture, Shards, Stream, is_batched, length_of, maps_of, origin_of
+from headrace.plan.stream import Mixture, Stream, is_batched, length_of, maps_of, origin_of
 
 _SPLIT_SALT = 0x5917
 
@@ -269,9 +269,7 @@ def mix(parts: Sequence[Any], weights: ArrayLike | None = None, *, seed: int = 0
 def _require_same_classes(parts: Sequence[Pipeline | Stream]) -> None:
     # A function of the user's may have numbered a part's labels anew.
     sources = [data for part in parts for data in _sources_under(part, False)]
-    _common_classes(
-        [d for d in sources if isinstance(d, Shards) or (isinstance(d, Source) and d.has_class_names)]
-    )
+    _common_classes([d for d in sources if callable(d) or (isinstance(d, Source) and d.has_class_names)])
 
 
 def _sources_under(part: Pipeline | Stream, with_own_maps: bool) -> list[Any]:

@@ -32,11 +32,12 @@ def test_a_resumed_run_asks_for_little_more_than_is_left(s3, kind, write):
         batches = iter(loader)
         assert len(list(itertools.islice(batches, 90))) == 90
         state, rest = loader.state_dict(), list(map(plain, batches))
-    s3.relay.requests.clear()
+    requests = []
+    s3.relay.fault = requests.append
     resumed = hr.Loader(plan)
     resumed.load_state_dict(state)
     assert list(map(plain, resumed)) == rest
-    ranges = re.findall(rb"(?i)range: bytes=(\d+)-(\d+)", b"".join(s3.relay.requests))
+    ranges = re.findall(rb"(?i)range: bytes=(\d+)-(\d+)", b"".join(requests))
     asked = sum(int(last) - int(first) + 1 for first, last in ranges)
     assert 0.09 < asked / sum(file.stat().st_size for file in s3.folder.iterdir()) < 0.15
 

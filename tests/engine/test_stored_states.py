@@ -31,6 +31,18 @@ def test_version_1(plan, position, order, batches):
     assert [batch.tolist() for batch in itertools.islice(loader, 2)] == batches
 
 
+def test_version_1_of_shards_keeps_its_shuffle_in_later_states_and_epochs(tmp_path):
+    write_shards(tmp_path, [4] * 3)
+    plan = hr.sources.tar(tmp_path).shuffle(4).map(lambda sample: sample["label"]).batch(3)
+    loader, again = (hr.Loader(plan, executor="inline") for _ in range(2))
+    state = {"version": 1, "seed": 3, "epoch": 0, "position": 1, "failures": 0, "order": "4c452d094c0198d8"}
+    loader.load_state_dict(state)
+    assert next(iter(loader)).tolist() == [8, 2, 0]
+    again.load_state_dict(loader.state_dict())
+    assert [batch.tolist() for batch in again] == [[5, 4, 11], [3, 6, 7]]
+    assert [batch.tolist() for batch in again] == [[0, 8, 1], [10, 9, 2], [3, 6, 7], [11, 4, 5]]
+
+
 def test_version_1_of_shards_on_their_third_world_size(tmp_path):
     write_shards(tmp_path, [8] * 5)
     plan = hr.sources.tar(tmp_path).shuffle(4).map(lambda s: (s["label"], hr.rng().integers(1000))).batch(2)

@@ -121,8 +121,9 @@ def _figures(survey: Survey) -> Iterator[str]:
         if not (sample := _loaded(load, record) or _loaded(load, bare)):
             continue
         thumbnail(sample["image"], sample, _SIDE, legend).save(file, "JPEG", quality=80)
-        label = record.get("label", "") if np.ndim(record.get("label")) == 0 else ""
-        label = record.get("text", records.classes[label] if label in range(len(records.classes)) else label)
+        label = record.get("label", "")
+        is_named = isinstance(label, int) and 0 <= label < len(records.classes)
+        label = record.get("text", records.classes[label] if is_named else label)
         name = _text(paths.basename(record["path"]))
         badges = "".join(f' <span class="badge {severity(k)}">{k}</span>' for k in kinds.get(index, ()))
         data = base64.b64encode(file.getvalue()).decode()

@@ -42,8 +42,8 @@ class Trail:
 
     def before(self, count: int) -> Mark | None:
         """The last that has at most that many items before it."""
-        index = bisect.bisect(self._marks, (count + 1,))
-        return self._marks[index - 1] if index else None
+        index = bisect.bisect(marks := self._marks.copy(), (count + 1,))
+        return marks[index - 1] if index else None
 
     def forget_before(self, mark: Mark) -> None:
         del self._marks[: bisect.bisect_left(self._marks, mark)]

@@ -36,13 +36,14 @@ class StreamContext:
 
 
 class Shards(ABC):
-    """A stream's function that reads files, whose order `.shuffle` changes too."""
+    """A stream's files. `.shuffle` changes their order too, and a pass can start in its middle."""
 
     # Whether it needs a part of the budget, for bytes that are on their way.
     reads_ahead = False
 
+    @property
     @abstractmethod
-    def __call__(self, context: StreamContext) -> Iterator[Any]: ...
+    def classes(self) -> tuple[str, ...]: ...
 
     @abstractmethod
     def examples(self) -> Iterator[Any]:
@@ -53,13 +54,6 @@ class Shards(ABC):
 
     @abstractmethod
     def signature(self) -> str: ...
-
-
-class Seekable(Shards):
-    """Shards whose pass can start in its middle."""
-
-    # The class names by label.
-    classes: tuple[str, ...] = ()
 
     @abstractmethod
     def read(self, context: StreamContext, skip: Skip, trail: Trail | None) -> Iterator[Any]:
@@ -235,7 +229,7 @@ def has_filter(node: Node) -> bool:
 def length_of(stream: Stream, rank: int = 0, world_size: int = 1) -> int | None:
     """What a rank's pass yields if no sample fails, or None if only reading it can tell."""
     origin, length = stream._origin, None
-    if isinstance(origin, Seekable):
+    if isinstance(origin, Shards):
         length = origin.length(rank, world_size)
     elif isinstance(origin, Node) and not has_filter(origin):
         length = Schedule(origin, EpochKey(), 0, Share(rank, world_size, "uneven")).steps_left

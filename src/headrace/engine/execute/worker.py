@@ -69,7 +69,7 @@ class Worker:
     def do(self, claim: tuple[Job, Task]) -> None:
         context, scheduler, (job, task) = self.context, self._scheduler, claim
         self._claim, context.job, context.columns = claim, job, job.columns
-        context.notes = scheduler.notes.for_task(scheduler.pace.peak)
+        context.notes = scheduler.notes.for_task(scheduler.pace.peak, scheduler.inbox.ceiling)
         # Reading a thread's CPU time is a system call, which quick samples would feel.
         began, cpu = perf_counter(), None if scheduler.pace.light else thread_time()
         try:

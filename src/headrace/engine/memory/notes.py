@@ -26,9 +26,10 @@ class NoteStore:
         self.is_full = False
         budget.note_stores.append(self)
 
-    def for_task(self, job_bytes: int | None) -> notes.TaskNotes:
+    def for_task(self, job_bytes: int | None, ceiling: int) -> notes.TaskNotes:
+        """`ceiling` is what a stream's windows and readers leave of the budget."""
         budget = self.account.budget
-        most = min(budget.limit // 2, budget.limit - _JOBS_FIRST * (job_bytes or 0))
+        most = min(budget.limit // 2, ceiling - _JOBS_FIRST * (job_bytes or 0))
         taken, slack = sum([store.account.used for store in budget.note_stores]), budget.limit // 256
         return notes.TaskNotes(self.table, taken + slack < most and budget.reserved + slack < budget.limit)
 

@@ -40,7 +40,6 @@ from headrace.plan.stream import (
     Mixture,
     Origin,
     Section,
-    Seekable,
     Shards,
     is_batched,
     is_sharded,
@@ -338,7 +337,7 @@ class Layout:
             rank, item = rank_at(position), number_at(position)
             whose = f"rank {rank}'s part of " if max(sizes) > 1 else ""
             place = ""
-            if isinstance(origin, Seekable) and (len(sizes) == 1 or not lap_at(position)):
+            if isinstance(origin, Shards) and (len(sizes) == 1 or not lap_at(position)):
                 place = origin.describe(key.seed, key.epoch, RankPass(rank, sizes[0]), item)
             return place or f"item {item} of {whose}{stream}"
 

@@ -20,7 +20,7 @@ from headrace.engine.schedule.overflow import reading_overflow
 from headrace.engine.schedule.scheduler import Scheduler
 from headrace.plan.laps import Item, RankPass
 from headrace.plan.marks import Skip, Trail
-from headrace.plan.stream import Seekable, Shards, StreamContext, start_pass
+from headrace.plan.stream import Shards, StreamContext, start_pass
 
 # The part of the budget for shards' bytes that are on their way.
 READER_SHARE = 1 / 8
@@ -109,14 +109,14 @@ class Reader:
         given = StreamContext(context.epoch, own.rank, own.world_size, context.rng())
         iterator: Iterator[Any] | None = None
         source = self._make_iterator
-        first = skip.left if isinstance(source, Seekable) else 0
+        first = skip.left if isinstance(source, Shards) else 0
         position, stride, copies = own.first_position + first, 1, not isinstance(source, Shards)
         try:
             for number in itertools.count(first):
                 outer = active.context
                 try:
                     active.context, context.reading, began = context, number, perf_counter()
-                    if iterator is None and isinstance(source, Seekable):
+                    if iterator is None and isinstance(source, Shards):
                         iterator = source.read(given, skip, trail)
                     elif iterator is None:
                         iterator = start_pass(source, given)

@@ -25,7 +25,7 @@ from headrace.parsing.reader import require_known
 from headrace.plan.examples import MOST_EXAMPLES
 from headrace.plan.marks import Skip, Trail
 from headrace.plan.permutation import permute
-from headrace.plan.stream import Seekable, Shards, Stream, StreamContext
+from headrace.plan.stream import Shards, Stream, StreamContext
 from headrace.sources.class_numbers import ClassNumbers
 from headrace.sources.labels import Classes, class_names
 from headrace.sources.records import StrPath
@@ -81,7 +81,7 @@ class _Mark(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _TarShards(Seekable):
+class _TarShards(Shards):
     files: tuple[str, ...]
     key_end: KeyEnd | None
     record_of: RecordMaker
@@ -90,7 +90,7 @@ class _TarShards(Seekable):
     seed: int | None = None
 
     @property
-    def classes(self) -> tuple[str, ...]:  # type: ignore[override]
+    def classes(self) -> tuple[str, ...]:
         return tuple(self.record_of.classes.classes)
 
     def shuffled(self, seed: int | None) -> Shards:

@@ -24,7 +24,7 @@ from headrace.plan.laps import RankPass
 from headrace.plan.marks import Skip, Trail
 from headrace.plan.permutation import Indices, permute
 from headrace.plan.share import Share
-from headrace.plan.stream import Seekable, Shards, StreamContext
+from headrace.plan.stream import Shards, StreamContext
 from headrace.sources.folders import for_each
 from headrace.sources.tables.columns import Agreement, Fields
 from headrace.sources.tables.files import TableFile
@@ -38,7 +38,7 @@ _FOOTER_BYTES, _MOST_FOOTERS = MiB // 4, 16
 
 
 @dataclass(frozen=True, eq=False)
-class ParquetShards(Seekable):
+class ParquetShards(Shards):
     files: tuple[TableFile, ...]
     fields: Fields
     # For each row group that has rows: its file, its number there, and its rows.
@@ -69,7 +69,7 @@ class ParquetShards(Seekable):
         return cls(tuple(files), agreement.fields(), groups[groups[:, 2] > 0])
 
     @property
-    def classes(self) -> tuple[str, ...]:  # type: ignore[override]
+    def classes(self) -> tuple[str, ...]:
         return self.fields.classes
 
     def shuffled(self, seed: int | None) -> Shards:
