@@ -45,7 +45,7 @@ class ByteStrings:
             while self._reader.tell() < self._stop:
                 page = next_page(self._reader, self._stop)
                 end, count = self._reader.tell() + page.stored_size, page.details.get(1, 0)
-                if not isinstance(count, int) or count < 0:
+                if count < 0:
                     raise Damage("a page has no valid header")
                 if page.kind == DICTIONARY:
                     self._keep_dictionary(page, count)
@@ -72,14 +72,14 @@ class ByteStrings:
             content = (
                 self._reader if is_direct else ChunkReader(unpacked(stored, self._codec, size, self._room))
             )
-            encoding, end = details.get(2), content.tell() + size
-            if self._depth and details.get(3) != _RLE:
+            encoding, end = details[2], content.tell() + size
+            if self._depth and details[3] != _RLE:
                 raise Damage("its nulls are in a form that writers no longer use")
             levels = _value(content, end) if self._depth else b""
         else:
             raw, is_direct = ChunkReader(stored), False
-            exactly(raw, details.get(6, 0))
-            encoding, levels = details.get(4), exactly(raw, details.get(5, 0))
+            exactly(raw, details[6])
+            encoding, levels = details[4], exactly(raw, details[5])
             codec, end = self._codec if details.get(7, True) else "UNCOMPRESSED", size - raw.tell()
             content = ChunkReader(unpacked(iter(partial(raw.read, LOCAL_CHUNK), b""), codec, end, self._room))
         is_there = np.ones(count, bool)

@@ -10,6 +10,8 @@ from headrace.io.ranges import ChunkReader
 DATA, DICTIONARY, DATA_2 = 0, 2, 3
 # Where each kind's own fields are in a page's header.
 _DETAILS = {DATA: 5, DICTIONARY: 7, DATA_2: 8}
+# Those of them that are read: counts, encodings and lengths.
+_NEEDED = {DATA: (1, 2, 3), DICTIONARY: (1,), DATA_2: (1, 4, 5, 6)}
 # The types of Thrift's compact protocol that a page's header has.
 _TRUE, _FALSE, _BYTE, _INTEGERS, _DOUBLE, _BINARY, _LIST, _STRUCT = 1, 2, 3, (4, 5, 6), 7, 8, 9, 12
 _DEEPEST, _LARGEST_HEADER = 8, 16 << 20
@@ -48,6 +50,9 @@ def next_page(reader: ChunkReader, stop: int) -> Page:
     details = fields.get(_DETAILS.get(kind, 0), {})
     if size < 0 or not 0 <= stored_size <= stop - reader.tell() or not isinstance(details, dict):
         raise Damage("a page is longer than its column")
+    numbers = [fields.get(4, 0), *(details.get(number) for number in _NEEDED.get(kind, ()))]
+    if not all(isinstance(number, int) for number in numbers):
+        raise Damage("a page has no valid header")
     return Page(kind, size, stored_size, fields.get(4), details, b"".join(pieces))
 
 
