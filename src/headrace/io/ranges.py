@@ -18,6 +18,7 @@ from headrace.io.waiting import awaited
 LOCAL_CHUNK = 512 * KiB
 MOST_AHEAD = 128 * MiB
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 64 * KiB, 8 * MiB
+_LARGE, _AFTER_TAKEN = 8 * KiB, 256
 
 
 class RangedFile:
@@ -87,16 +88,28 @@ class Span(Iterator[bytes]):
         # One chunk is being read, and an arriving one exists twice for a moment.
         self._most_requests = max(room // self._chunk - 2, 1)
         self._requests: deque[Future[bytes]] = deque()
+        self._has_taken = False
         self._ask_for_more()
 
     def __next__(self) -> bytes:
-        start, stop = self._next, min(self._next + self._chunk, self.stop)
+        start, stop = (
+            self._next,
+            min(self._next + (_AFTER_TAKEN if self._has_taken else self._chunk), self.stop),
+        )
+        self._has_taken = False
         if start >= stop:
             raise StopIteration
         chunk = self._file.read(start, stop, self._requests.popleft() if self._requests else None)
         self._next = stop
         self._ask_for_more()
         return chunk
+
+    def take(self, start: int, size: int) -> bytes | None:
+        """Those bytes of a local file in one read. The chunks go on after them, with a small one."""
+        if self._file.is_remote or start + size > self.stop:
+            return None
+        self._next, self._has_taken = start + size, True
+        return self._file.read(start, start + size)
 
     def pass_over(self, size: int) -> int:
         """Leave out up to that many bytes unread. Returns how many it did."""
@@ -142,6 +155,15 @@ class ChunkReader:
         if start + size <= len(self.chunk):
             self._start += size
             return self.chunk[start : start + size]
+        # That copies a large value once, where joining it from chunks would three times.
+        if (
+            size >= _LARGE
+            and isinstance(self._chunks, Span)
+            and (data := self._chunks.take(self.tell(), size))
+        ):
+            self._before, self._start = self.tell() + len(data), 0
+            self.chunk = next(self._chunks, b"")
+            return data
         pieces = []
         while self.chunk and start + size > len(self.chunk):
             pieces.append(self.chunk[start:])
