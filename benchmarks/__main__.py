@@ -29,6 +29,7 @@ from benchmarks import (
     speech,
     ssd,
     standard_job,
+    tables,
     whisper,
 )
 
@@ -263,6 +264,12 @@ class Suite:
         manifest = speech.write_manifest(min(self.options.files, 5000), self.scratch / "speech")
         contestants = {name: ["benchmarks.speech", name, manifest] for name in ("headrace", "librosa")}
         harness.print_rates("Spectrograms", harness.race(contestants, self.options.rounds), "headrace")
+
+    def parquet(self) -> None:
+        tables.measure_rate(self.copies, self.options.rounds)
+
+    def parquet_memory(self) -> None:
+        tables.measure_memory(self.copies)
 
     def whisper(self) -> None:
         whisper.measure(self.scratch, self.options.rounds)

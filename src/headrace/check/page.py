@@ -122,7 +122,8 @@ def _figures(survey: Survey) -> Iterator[str]:
             continue
         thumbnail(sample["image"], sample, _SIDE, legend).save(file, "JPEG", quality=80)
         label = record.get("label", "")
-        label = record.get("text", records.classes[label] if records.classes and label != "" else label)
+        is_named = isinstance(label, int) and 0 <= label < len(records.classes)
+        label = record.get("text", records.classes[label] if is_named else label)
         name = _text(paths.basename(record["path"]))
         badges = "".join(f' <span class="badge {severity(k)}">{k}</span>' for k in kinds.get(index, ()))
         data = base64.b64encode(file.getvalue()).decode()
