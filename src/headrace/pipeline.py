@@ -18,7 +18,7 @@ from headrace.collate.pad import Pad
 from headrace.core.described import Described
 from headrace.core.errors import whole_number
 from headrace.core.keys import derive
-from headrace.core.protocols import Source, Stage
+from headrace.core.protocols import Stage
 from headrace.engine.execute.evaluate import evaluate
 from headrace.plan import nodes
 from headrace.plan.buckets import Buckets, Limits
@@ -269,7 +269,7 @@ def mix(parts: Sequence[Any], weights: ArrayLike | None = None, *, seed: int = 0
 def _require_same_classes(parts: Sequence[Pipeline | Stream]) -> None:
     # A function of the user's may have numbered a part's labels anew.
     sources = [data for part in parts for data in _sources_under(part, False)]
-    _common_classes([d for d in sources if callable(d) or (isinstance(d, Source) and d.has_class_names)])
+    _common_classes([d for d in sources if callable(d) or getattr(d, "has_class_names", False)])
 
 
 def _sources_under(part: Pipeline | Stream, with_own_maps: bool) -> list[Any]:

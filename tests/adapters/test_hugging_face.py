@@ -202,3 +202,35 @@ def test_mistakes_are_explained(pets):
         hr.Stream(pets)
     with pytest.raises(TypeError, match=r"pass one, such as data\['train'\]"):
         hr.Pipeline(datasets.DatasetDict(train=pets))
+
+
+def test_clashing_classes_are_refused_beside_a_column_that_datasets_decodes():
+    def rows(names):
+        features = datasets.Features(
+            label=datasets.ClassLabel(names=names), crops=datasets.List(datasets.Image())
+        )
+        return hr.Pipeline(datasets.Dataset.from_dict({"label": [0, 1], "crops": [[], []]}, features))
+
+    with pytest.raises(ValueError, match="class"):
+        hr.mix([rows(["cat", "dog"]), rows(["dog", "cat"])])
+
+
+@pytest.mark.parametrize("form", ["pipeline", "stream", "iterable"])
+def test_a_part_with_its_own_seed_is_shuffled_anew_for_each_lap_of_a_mix(form):
+    data = datasets.Dataset.from_dict({"id": range(10)})
+    small, large = hr.Pipeline(data).shuffle(seed=5), hr.Pipeline({"id": np.full(30, -1)})
+    if form == "iterable":
+        small = hr.Stream(data.to_iterable_dataset(num_shards=2).shuffle(seed=0, buffer_size=10))
+    mixed = hr.mix([large.filter(bool) if form == "stream" else large, small])
+    ids = [row["id"] for row in hr.Loader(mixed, executor="inline") if row["id"] >= 0]
+    laps = [tuple(ids[start : start + 10]) for start in (0, 10)]
+    assert laps[0] != laps[1] and sorted(laps[0]) == sorted(laps[1]) == list(range(10))
+
+
+def test_a_set_gives_the_same_records_from_its_parquet_file(tmp_path):
+    file = {"bytes": b"x", "path": "a.png"}
+    kinds = {"image": datasets.Image(), "depth": datasets.Image(), "path": datasets.Value("string")}
+    columns = {"image": [file], "depth": [file | {"path": None}], "path": ["mine"]}
+    data = datasets.Dataset.from_dict(columns, datasets.Features(kinds))
+    data.to_parquet(tmp_path / "a.parquet")
+    assert list(hr.Loader(hr.sources.parquet(tmp_path / "a.parquet"))) == [hr.Pipeline(data)[0]]

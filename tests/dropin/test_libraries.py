@@ -112,8 +112,8 @@ def test_a_subclass_that_keeps_one_iterator_as_ultralytics_does():
             self.iterator = self._get_iterator()
             return self.iterator
 
-    loader = Infinite(range(8), 4, num_workers=1)
+    others, loader = set(worker_processes()), Infinite(range(8), 4, num_workers=1)
     assert next(iter(loader)).tolist() == [0, 1, 2, 3] and loader.stats().samples == 4
-    assert hasattr(loader.iterator, "_workers") and worker_processes()
+    assert hasattr(loader.iterator, "_workers") and set(worker_processes()) - others
     loader.iterator._shutdown_workers()
-    assert wait_until(lambda: not worker_processes())
+    assert wait_until(lambda: not set(worker_processes()) - others)

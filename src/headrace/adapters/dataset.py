@@ -40,6 +40,10 @@ class DatasetRows:
     def __init__(self, dataset: Any, layout: Layout) -> None:
         self._dataset, self._layout, self.classes = dataset, layout, layout.classes
 
+    @property
+    def has_class_names(self) -> bool:
+        return bool(self.classes)
+
     def __len__(self) -> int:
         return len(self._dataset)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from headrace.adapters.dataset import TABLE_FORMATS
 from headrace.adapters.layout import Layout, undecoded
+from headrace.core.context import current
 
 # NumPy seeds a generator with 128 bits from the system if it is given none.
 _LARGEST_SEED = 1 << 64
@@ -29,7 +30,9 @@ class Passes:
         self._dataset = undecoded(dataset.with_format(None) if self._unformatted else dataset, media)
 
     def __call__(self, context: Any) -> Iterator[Any]:
-        rows = self._part(context.epoch, context.rank, context.world_size if self._is_whole else 1)
+        # A pass that starts again within an epoch is another attempt, and gets another order.
+        epoch = context.epoch + (current().attempt << 32)
+        rows = self._part(epoch, context.rank, context.world_size if self._is_whole else 1)
         if self._unformatted:
             rows = self._formatted(rows)
         for row in rows:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-_USUAL_MEDIA = "image", "audio"
+USUAL_MEDIA = "image", "audio"
 _DISPLACED = {"bytes": "bytes_column", "path": "path_column"}
 
 
@@ -19,16 +19,16 @@ class Layout:
     def __init__(self, features: Mapping[str, Any] | None) -> None:
         """Without features, only a column's usual name and its value show that it is a file."""
         self._is_declared, features = features is not None, features or {}
-        self.media = _columns_of(features, "Image", "Audio") if self._is_declared else list(_USUAL_MEDIA)
+        self.media = _columns_of(features, "Image", "Audio") if self._is_declared else list(USUAL_MEDIA)
         self._images = _columns_of(features, "Image")
-        self._main = _chosen(self.media, _USUAL_MEDIA)
-        label = _chosen(_columns_of(features, "ClassLabel"), ("label",))
+        self._main = chosen(self.media, USUAL_MEDIA)
+        label = chosen(_columns_of(features, "ClassLabel"), ("label",))
         self._label = label if label == "label" or "label" not in features else None
         self.classes: tuple[str, ...] = tuple(features[self._label].names) if self._label else ()
 
     def record_of(self, row: Mapping[str, Any]) -> dict[str, Any]:
         record = {"label" if name == self._label else name: value for name, value in row.items()}
-        files = {name: _file_in(name, row[name]) for name in self.media if _is_file(row.get(name))}
+        files = {name: file_in(name, row[name]) for name in self.media if _is_file(row.get(name))}
         record |= files
         main = self._main if self._is_declared else next(iter(files), None)
         if main is None or main not in row:
@@ -58,7 +58,7 @@ def _columns_of(features: Mapping[str, Any], *kinds: str) -> list[str]:
     return [name for name, one in features.items() if any(is_a(one, "datasets.features", k) for k in kinds)]
 
 
-def _chosen(columns: list[str], usual: tuple[str, ...]) -> str | None:
+def chosen(columns: list[str], usual: tuple[str, ...]) -> str | None:
     return columns[0] if len(columns) == 1 else next((name for name in usual if name in columns), None)
 
 
@@ -66,7 +66,7 @@ def _is_file(value: Any) -> bool:
     return isinstance(value, dict) and value.keys() == {"bytes", "path"}
 
 
-def _file_in(column: str, value: dict[str, Any]) -> dict[str, Any]:
+def file_in(column: str, value: dict[str, Any]) -> dict[str, Any]:
     """Bytes without a name still get a `path`, for messages and to batch with those that have one."""
     if value["bytes"] is not None:
         return {"bytes": value["bytes"], "path": value["path"] or f"<{column}>"}

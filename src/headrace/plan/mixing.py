@@ -95,7 +95,9 @@ class Mix(Node):
             laps, places = np.divmod(turns, part.length)
             for lap in {0} if part.stable else set(laps[is_own].tolist()):
                 mine = is_own if part.stable else is_own & (laps == lap)
-                own_routes, indices[mine] = part.resolve(places[mine], key.below(number).below(lap))
+                own_routes, indices[mine] = part.resolve(
+                    places[mine], key.below(number).below(lap).in_lap(lap)
+                )
                 routes[mine] = own_routes + self._first_routes[number]
         return routes, indices
 

@@ -26,11 +26,16 @@ class EpochKey:
     seed: int = 0
     epoch: int = 0
     salt: int = 0
+    # Not 0 once a part of a mix has started again.
+    lap: int = 0
 
     def for_stage(self, own_seed: int | None) -> int:
         if own_seed is None:
             return derive(self.seed, self.epoch, self.salt)
-        return derive(own_seed, self.epoch)
+        return derive(own_seed, self.epoch, self.lap) if self.lap else derive(own_seed, self.epoch)
+
+    def in_lap(self, lap: int) -> EpochKey:
+        return replace(self, lap=derive(self.lap, lap)) if lap else self
 
     def below(self, branch: int = 0) -> EpochKey:
         return replace(self, salt=derive(self.salt, branch))

@@ -103,6 +103,7 @@ class _Branch:
     settings: Settings
     # The parts that lead to it.
     path: tuple[int, ...] = ()
+    key: EpochKey = field(default_factory=EpochKey)
 
     @property
     def steps(self) -> list[Section | None]:
@@ -119,7 +120,7 @@ class _Branch:
         plan = RunPlan(origin_of(stream), sections_of(stream, self.settings.has_gaps), marks=self.plan.marks)
         plan.share, plan.sharded = Share(own.rank, own.world_size), is_sharded(stream, own.world_size)
         settings = replace(self.settings, seed=derive(self.settings.seed, number, own.lap))
-        return _Branch(plan, settings, (*self.path, number))
+        return _Branch(plan, settings, (*self.path, number), self.key.in_lap(own.lap))
 
     def with_parts(self) -> Iterator[_Branch]:
         yield self
@@ -275,7 +276,7 @@ class Layout:
         return skipping(unpacked(results(Skip(lists)), samples, lists, trail), skip)
 
     def _key(self, branch: _Branch) -> EpochKey:
-        return EpochKey(branch.settings.seed, self.place.epoch)
+        return replace(branch.key, seed=branch.settings.seed, epoch=self.place.epoch)
 
     def _new_section(self, branch: _Branch, number: int, downstream: Scheduler | None) -> SectionRun:
         resources, settings, count = self.resources, branch.settings, self._count

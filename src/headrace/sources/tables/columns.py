@@ -10,12 +10,12 @@ from typing import Any
 
 import pyarrow as pa
 
+from headrace.adapters import layout
 from headrace.core.errors import printable, without_credentials
 from headrace.sources.tables.files import TableFile, error_in
 
 # Where pandas keeps an index that has no name.
 _INDEX = re.compile(r"__index_level_\d+__")
-_USUAL_MEDIA = "image", "audio"
 
 
 @dataclass(frozen=True)
@@ -27,12 +27,19 @@ class Fields:
     classes: tuple[str, ...]
     # "Image" or "Audio", if the files say which `media` is.
     kind: str | None
+    # The columns of images and recordings, `media` perhaps among them.
+    files: tuple[str, ...]
 
     def record_of(self, row: dict[str, Any], file: TableFile, number: int) -> dict[str, Any]:
         if self.label:
             row["label"] = row.pop(self.label)
+        for column in self.files:
+            if column != self.media and row[column]:
+                row[column] = layout.file_in(column, row[column])
         if self.media is None:
             return row
+        if self.media in self.files and "path" in row:
+            row["path_column"] = row.pop("path")
         value = row.pop(self.media)
         data, path = (value["bytes"], value["path"]) if isinstance(value, dict) else (value, None)
         if data is None and path:  # the row only names its file
@@ -85,7 +92,7 @@ class Agreement:
                 "Leave it out with columns=."
             )
         classes = _classes_in(self._features.get(label or ""))
-        return Fields(self._columns, media, label, classes, self._kind_of(media or ""))
+        return Fields(self._columns, media, label, classes, self._kind_of(media or ""), tuple(self._files()))
 
     def _require_columns(self, name: str, schema: Any) -> None:
         for column in self._columns:
@@ -108,13 +115,14 @@ class Agreement:
                     f"media= names a column of files' bytes in {self._first}, but {chosen!r} {has}"
                 )
             return chosen
-        found = [
+        return layout.chosen(self._files(), layout.USUAL_MEDIA)
+
+    def _files(self) -> list[str]:
+        return [
             column
             for column, (kind, _) in self._types.items()
             if is_file(kind) and self._kind_of(column) in (None, "Image", "Audio")
         ]
-        found = found if len(found) == 1 else [column for column in found if column in _USUAL_MEDIA]
-        return found[0] if len(found) == 1 else None
 
     def _label_column(self) -> str | None:
         found = [column for column in self._columns if _classes_in(self._features.get(column))]

@@ -36,7 +36,7 @@ def parquet(
     `.shuffle(window)` shuffles the row groups too.
     """
     if importlib.util.find_spec("pyarrow") is None:
-        raise ModuleNotFoundError("Parquet needs pyarrow: pip install 'headrace[parquet]'", name="pyarrow")
+        raise ModuleNotFoundError("Parquet needs pyarrow: pip install pyarrow", name="pyarrow")
     from headrace.sources.tables.shards import ParquetShards
 
     if columns is not None and (isinstance(columns, str) or not columns):

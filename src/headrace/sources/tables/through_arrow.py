@@ -70,8 +70,8 @@ class PagedFile(io.RawIOBase):
         while reader.tell() < span.stop:
             page = next_page(reader, span.stop)
             # Its bytes as they are read, as Arrow buffers them, unpacked and, for a dictionary, decoded.
-            is_dictionary = page.kind == DICTIONARY
-            self._make_room((number, is_dictionary), page.size if is_dictionary else 0)
+            if page.kind == DICTIONARY:
+                self._needs[number, True] = page.size
             self._make_room((number, False), 3 * page.stored_size + page.size)
             yield page.header
             for done in range(0, page.stored_size, LOCAL_CHUNK):
