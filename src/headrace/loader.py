@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import importlib
 import os
-import sys
-import warnings
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -86,9 +84,6 @@ class Loader:
         tail: Literal["pad", "drop"] = "pad",
         steps: int | None = None,
     ) -> None:
-        if executor == "processes" and sys.platform == "win32":
-            warnings.warn('executor="processes" does not work on Windows, so threads are used', stacklevel=2)
-            executor = "threads"
         if workers is None:
             workers = cluster.default_tasks() if executor == "ray" else host.default_workers()
         self._settings = Settings(seed, workers, executor, on_error, max_failures, timeout)

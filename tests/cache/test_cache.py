@@ -381,9 +381,11 @@ WRITER = """
 @linux_only
 def test_writers_that_are_killed_at_random_moments_leave_no_wrong_sample(tmp_path):
     script = """
-    import random, signal
+    import itertools, random, signal
     rng = random.Random(0)
-    for round in range(25):
+    for round in itertools.count():
+        if round >= 25 and hr.Loader(pipeline).stats().mapped_bytes:  # a busy machine needs more
+            break
         writers = []
         for seed in (2 * round, 2 * round + 1):
             if not (pid := os.fork()):
@@ -391,7 +393,7 @@ def test_writers_that_are_killed_at_random_moments_leave_no_wrong_sample(tmp_pat
                 os._exit(0 if all(map(is_right, loader)) else 7)
             writers.append(pid)
         for pid in writers:
-            time.sleep(rng.uniform(0.002, 0.02))
+            time.sleep(rng.uniform(0.002, 0.02) * max(round - 24, 1))
             os.kill(pid, signal.SIGKILL)
             assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) != 7
     loader = hr.Loader(pipeline)
@@ -445,7 +447,7 @@ def test_partners_are_lent_and_read_again_if_their_file_changed(tmp_path, images
         is_built_in = True
 
         def _load(self, samples, context):
-            are_lent.append(not samples[1]["image"].flags.writeable)
+            are_lent.append(samples[1] and bool(samples._conditions))
             if harms and are_lent[-1]:
                 for file in tmp_path.rglob("*.data"):
                     os.truncate(file, 0)
@@ -455,5 +457,5 @@ def test_partners_are_lent_and_read_again_if_their_file_changed(tmp_path, images
     expected = epochs(resized.map(Load(Mosaic(32))), 1)
     cached = resized.cache(tmp_path).map(Watching(Mosaic(32)))
     assert wait_until(lambda: epochs(cached, 1, executor="inline") == expected and are_lent[-1])
-    harms = True
-    assert epochs(cached, 1, executor="inline") == expected
+    harms, are_lent[:] = True, []
+    assert epochs(cached, 1, executor="inline") == expected and any(are_lent)

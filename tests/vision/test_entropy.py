@@ -18,6 +18,7 @@ from support import ROOT, photo
 from headrace.vision.decode import entropy, indexed
 from headrace.vision.decode.files import Encoded
 from headrace.vision.decode.jpeg import Jpeg, UnusualJpeg
+from headrace.vision.render import kernels
 from headrace.vision.render.kernels.types import Area
 
 # Each luma sampling, over chroma of 1x1.
@@ -105,7 +106,7 @@ def test_a_window_may_need_dc_sizes_that_the_file_lacks():
     assert check_windows(by_pillow(ramp.swapaxes(0, 1).repeat(4, axis=1), quality=95, optimize=True), 30)
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs AVX2")
+@pytest.mark.skipif(kernels.IN_USE == "portable", reason="needs AVX2 or NEON")
 def test_the_usual_kinds_do_not_need_libjpeg():
     for sampling in ("444", "422", "420"):
         data, out = resampled(photo(40, 50), sampling), np.empty((40, 50, 3), np.uint8)

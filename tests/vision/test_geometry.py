@@ -70,7 +70,7 @@ def test_vector_and_plain_kernels_agree_exactly(data, height, width, new_height,
     y, x, results = span(height), span(width), []
     levels = Levels((0.1, 0.2, 0.3), (1, 2, 3), True) if floats else None
     for vector in (False, True):
-        _native.use_avx2(vector)
+        _native.use_vectors(vector)
         out, adjusted = np.zeros((3, new_height, new_width), "f4"), noise.copy()
         whole = 1, 0, height, width, 3 * width
         calls = [

@@ -1,7 +1,6 @@
 """The entropy index in a loader: when it is built, where it is kept, and that it changes nothing."""
 
 import os
-import platform
 from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
@@ -13,6 +12,7 @@ from support import KiB, MiB, photo, plain, save
 import headrace as hr
 from headrace.vision import Expand, IoUCrop, Load, Normalize, RandomCrop, RandomResizedCrop, Resize
 from headrace.vision.decode import entropy
+from headrace.vision.render import kernels
 
 CROP = Load(RandomCrop(32))
 
@@ -85,7 +85,7 @@ def test_worker_processes_share_what_any_of_them_built(records):
 def test_the_first_pass_builds_it_in_the_walk_that_decodes(records, built):
     inline = hr.Loader(records.map(CROP), executor="inline")
     assert [(len(list(inline)), len(built)) for _ in range(3)] == [(12, 9)] * 3
-    assert set(built) == {"while decoding" if platform.machine() == "x86_64" else "alone"}
+    assert set(built) == {"while decoding" if kernels.IN_USE != "portable" else "alone"}
 
 
 def test_images_that_are_used_whole_get_none(records):

@@ -2,7 +2,6 @@
 
 import io
 import os
-import platform
 import random
 from pathlib import Path
 
@@ -22,8 +21,9 @@ from headrace.vision import (
     Resize,
     native,
 )
+from headrace.vision.render import kernels
 
-pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the native decoder needs AVX2")
+pytestmark = pytest.mark.skipif(kernels.IN_USE == "portable", reason="the native decoder needs AVX2 or NEON")
 FILTERS = "nearest", "bilinear", "bicubic", "lanczos"
 
 

@@ -160,9 +160,9 @@ def test_vector_plain_and_fallback_kernels_agree(monkeypatch):
         v.Erase(1),
     ]
     samples = hr.Pipeline([PIXELS] * 40).map(v.Load(*ops)).batch(40)
-    _native.use_avx2(False)
+    _native.use_vectors(False)
     plain = [sample["image"] for sample in hr.Pipeline([PIXELS] * 40).map(v.Load(*ops))]
-    _native.use_avx2(True)
+    _native.use_vectors(True)
     assert np.array_equal(samples[0]["image"], plain)
     erased = hr.Pipeline([PIXELS]).map(v.Load(v.Normalize(), v.Erase(1)))
     expected = erased[0]["image"]

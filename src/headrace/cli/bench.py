@@ -23,7 +23,8 @@ from headrace.vision.render import kernels
 _WINDOW = 1000
 _KERNELS = {
     "avx2": "compiled, AVX2",
-    "portable": "compiled, without AVX2",
+    "neon": "compiled, NEON",
+    "portable": "compiled, without vector instructions",
     "fallback": "the slow path is in use: the C kernels were not built. Install a C compiler and reinstall.",
 }
 

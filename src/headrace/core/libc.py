@@ -1,4 +1,4 @@
-"""The C library's memory calls, on Linux."""
+"""The C library's memory calls, outside Windows."""
 
 from __future__ import annotations
 
@@ -19,12 +19,16 @@ _PIECE = MiB
 def libc(keeps_gil: bool = False) -> Any:
     library = (ctypes.PyDLL if keeps_gil else ctypes.CDLL)(None, use_errno=True)
     pointer, size, number = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
-    library.mmap.restype = library.mremap.restype = ctypes.c_ssize_t
+    library.mmap.restype = ctypes.c_ssize_t
     library.mmap.argtypes = pointer, size, number, number, number, ctypes.c_int64
-    library.mremap.argtypes = pointer, size, size, number, pointer
     library.munmap.argtypes = pointer, size
     library.madvise.argtypes = pointer, size, number
     library.malloc.restype, library.malloc.argtypes, library.free.argtypes = pointer, [size], [pointer]
+    if sys.platform == "linux":
+        library.mremap.restype, library.mremap.argtypes = (
+            ctypes.c_ssize_t,
+            (pointer, size, size, number, pointer),
+        )
     return library
 
 

@@ -61,6 +61,8 @@ class Mapped:
 
 class InProcesses:
     def __init__(self, readers: Sequence[Reader], ahead: int) -> None:
+        if "fork" not in multiprocessing.get_all_start_methods():
+            raise NotImplementedError("multiprocess_reader needs fork, which Windows lacks: use xmap_readers")
         self._readers = readers
         self._ahead = ahead
 

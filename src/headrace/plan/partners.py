@@ -88,6 +88,7 @@ class _Samples(Partners):
         if all(holds() for holds in self._conditions):
             return True
         self._entries, self._lent_field, self._conditions = list(self._given), None, []
+        current().generator = current().numbers = None  # so that it draws the same again
         return False
 
     def __len__(self) -> int:

@@ -2,6 +2,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -68,7 +69,7 @@ static PyObject *may_be_read(Mapping *self, PyObject *unused) {
 static PyObject *new_mapping(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     int file;
     if (!PyArg_ParseTuple(args, "i", &file)) return NULL;
-    Mapping *self = (Mapping *)type->tp_alloc(type, 0);
+    Mapping *self = (Mapping *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     volatile struct Range *range = ranges;
     while (range < ranges + MOST_RANGES && range->start) range++;
@@ -80,7 +81,7 @@ static PyObject *new_mapping(PyTypeObject *type, PyObject *args, PyObject *keywo
         start = mmap(NULL, (size_t)self->status.st_size, PROT_READ, MAP_SHARED, self->file, 0);
     if (start == MAP_FAILED) {
         PyErr_SetFromErrno(PyExc_OSError);
-        Py_DECREF(self);
+        Py_DECREF((PyObject *)self);
         return NULL;
     }
     range->faulted = 0, range->size = (size_t)self->status.st_size, range->start = start;
@@ -95,7 +96,9 @@ static void free_mapping(Mapping *self) {
         munmap(start, self->range->size);
     }
     if (self->file >= 0) close(self->file);
-    Py_TYPE(self)->tp_free(self);
+    PyObject *type = (PyObject *)Py_TYPE((PyObject *)self);
+    PyObject_Free(self);
+    Py_DECREF(type);
 }
 
 static int get_buffer(PyObject *self, Py_buffer *view, int flags) {
@@ -112,24 +115,28 @@ static PyObject *stamp_of(const struct stat *status) {
 /* Each file's size, modification time and change time, or None. */
 static PyObject *stamps_of(PyObject *self, PyObject *paths) {
     if (!PyList_Check(paths)) return PyErr_Format(PyExc_TypeError, "expected a list");
-    Py_ssize_t count = PyList_GET_SIZE(paths);
+    Py_ssize_t count = PyList_Size(paths);
     struct Asked {
         PyObject *name;
         struct stat status;
+        const char *path;
         int exists;
     } *asked = PyMem_Calloc(count, sizeof *asked);
     if (!asked) return PyErr_NoMemory();
     for (Py_ssize_t i = 0; i < count; i++)
-        if (!PyUnicode_FSConverter(PyList_GET_ITEM(paths, i), &asked[i].name)) PyErr_Clear();
+        if (PyUnicode_FSConverter(PyList_GetItem(paths, i), &asked[i].name))
+            asked[i].path = PyBytes_AsString(asked[i].name);
+        else
+            PyErr_Clear();
     Py_BEGIN_ALLOW_THREADS
     for (Py_ssize_t i = 0; i < count; i++)
-        asked[i].exists = asked[i].name && stat(PyBytes_AS_STRING(asked[i].name), &asked[i].status) == 0;
+        asked[i].exists = asked[i].path && stat(asked[i].path, &asked[i].status) == 0;
     Py_END_ALLOW_THREADS
     PyObject *stamps = PyList_New(count);
     for (Py_ssize_t i = 0; i < count; i++) {
         PyObject *stamp = !stamps ? NULL : asked[i].exists ? stamp_of(&asked[i].status) : Py_NewRef(Py_None);
         if (stamp)
-            PyList_SET_ITEM(stamps, i, stamp);
+            PyList_SetItem(stamps, i, stamp);
         else
             Py_CLEAR(stamps);
         Py_XDECREF(asked[i].name);
@@ -144,20 +151,15 @@ static PyMethodDef METHODS[] = {
     {"is_intact", (PyCFunction)is_intact, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
-static PyBufferProcs BUFFER = {get_buffer, NULL};
-static PyTypeObject MAPPING = {
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "headrace.cache.mapping.Mapping",
-    .tp_basicsize = sizeof(Mapping),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_new = new_mapping,
-    .tp_dealloc = (destructor)free_mapping,
-    .tp_methods = METHODS,
-    .tp_as_buffer = &BUFFER,
+static PyType_Slot SLOTS[] = {
+    {Py_tp_new, new_mapping}, {Py_tp_dealloc, free_mapping}, {Py_tp_methods, METHODS}, {Py_bf_getbuffer, get_buffer}, {0, NULL},
 };
+static PyType_Spec MAPPING = {"headrace.cache.mapping.Mapping", sizeof(Mapping), 0, Py_TPFLAGS_DEFAULT, SLOTS};
 static struct PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, "_native", NULL, -1, FUNCTIONS};
 
 PyMODINIT_FUNC PyInit__native(void) {
-    PyObject *module = PyModule_Create(&MODULE);
-    if (module && PyModule_AddType(module, &MAPPING) < 0) Py_CLEAR(module);
+    PyObject *module = PyModule_Create(&MODULE), *type = module ? PyType_FromSpec(&MAPPING) : NULL;
+    if (!type || PyModule_AddType(module, (PyTypeObject *)type) < 0) Py_CLEAR(module);
+    Py_XDECREF(type);
     return module;
 }

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import Protocol
 
 from headrace.engine.execute.code import Code
 from headrace.engine.execute.processes.pool import ProcessPool
 from headrace.engine.execute.ray.cluster import Cluster
-from headrace.engine.execute.transport import Inline, OneAtATime, Transport, Workers
+from headrace.engine.execute.transport import Inline, Transport, Workers
 from headrace.engine.memory.notes import NoteStore
 from headrace.engine.settings import Settings
 
@@ -29,8 +28,6 @@ def transports_for(
     executor, local = settings.executor, Transport()
     if settings.inline:
         local = Inline(code)
-    elif executor == "auto" and sys.platform == "win32":
-        local = OneAtATime(code)
     elif executor == "ray" and code.has_maps:
         return _started(keeper.workers_for(section, Cluster), code)
     elif (

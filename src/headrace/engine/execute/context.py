@@ -18,7 +18,7 @@ from headrace.engine.schedule.task import IDLE, Result, Task
 from headrace.plan.stages import PlannedStage
 
 # The places in `progress`. A worker process has it in shared memory, which outlasts a crash.
-SLOT, STAGE, CANCEL = range(3)
+SLOT, STAGE, CANCEL, STACK_WANTED = range(4)
 _NO_STAGE = PlannedStage(lambda sample: sample, 0, "batch")
 
 

@@ -1,4 +1,4 @@
-"""The large arrays that the user's code holds reach worker processes as one copy, or as their own file."""
+"""Large arrays that the user's code holds reach workers as their own file or, on Linux, as one copy."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from headrace.core.footprint import root_of
 from headrace.engine.memory.buffers import block_size
-from headrace.engine.memory.shared import nameless_file
+from headrace.engine.memory.shared_file import nameless_file
 
 # A path that opens the file, and each buffer's start and size in it.
 Place = tuple[str, list[tuple[int, int]]]

@@ -18,7 +18,6 @@ from headrace.engine.execute import pickling
 from headrace.engine.execute.code import Code
 from headrace.engine.execute.large_arrays import SharedBuffers, buffers_at
 from headrace.engine.execute.surroundings import Surroundings, library_settings
-from headrace.engine.memory.shared import AVAILABLE
 from headrace.io import options
 
 
@@ -54,7 +53,7 @@ def ship(code: Code, is_local: bool, earlier: Shipment | None = None, is_strict:
             list(filter(pickling.can_dump, settings)),
             options.storage_options(),
         )
-        data, modules = pickling.dump_code(parts, large if is_local and AVAILABLE else None)
+        data, modules = pickling.dump_code(parts, large if is_local and sys.platform == "linux" else None)
     except Exception as error:
         culprit = next((s.name for s in code.stages if not pickling.can_dump(s)), "the pipeline")
         add_note(

@@ -18,7 +18,7 @@ from headrace.core.footprint import footprint, root_of
 from headrace.core.nest import leaves
 from headrace.core.sizes import KiB, MiB
 from headrace.core.tensors import is_tensor
-from headrace.engine.memory.shared import SharedFile
+from headrace.engine.memory.shared import SharedMemory
 
 # Smaller arrays are left to NumPy's allocator.
 SMALLEST_POOLED = 64 * KiB
@@ -80,7 +80,7 @@ class Pool:
     def __init__(self, free_bytes: Callable[[], int]) -> None:
         self.used = self.peak = self._busiest = 0
         # Set once there are worker processes. Blocks are then shared memory.
-        self.shared: SharedFile | None = None
+        self.shared: SharedMemory | None = None
         self._free_bytes = free_bytes
         self._idle: list[Block] = []
         self._closed = False

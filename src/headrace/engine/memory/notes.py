@@ -10,7 +10,7 @@ import numpy as np
 from headrace.cache import notes
 from headrace.engine.memory.budget import LAST, Account, Budget
 from headrace.engine.memory.buffers import Pool, block_size
-from headrace.engine.memory.shared import give_back
+from headrace.engine.memory.shared_file import give_back
 
 # Notes leave room for this many jobs, and never take more than half of the budget.
 _JOBS_FIRST = 3

@@ -1,13 +1,9 @@
 /* Reads, decodes and resamples each sample in turn, so that its bytes stay in the processor's cache. */
-#define _POSIX_C_SOURCE 200809L
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <time.h>
-#include <unistd.h>
 
 #include "native.h"
+#include "system.h"
 
 /* As in decode/indexed.py and decode/jpeg.py. */
 #define NARROWEST_REDUCED 64
@@ -17,57 +13,39 @@
 #define DECODER_BYTES (128 << 10)
 #define COLUMN_BYTES 192
 
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
-
 static void spent(Load *load, int part) {
     double before = load->clock;
-    load->seconds[part] += (load->clock = now()) - before;
-}
-
-static int read_all(int file, uint8_t *into, size_t size) {
-    for (ssize_t count; size; into += count, size -= (size_t)count)
-        if ((count = read(file, into, size)) <= 0) return -1;
-    return 0;
-}
-
-/* Only a plain file is opened, since opening a pipe would end its writer's wait. */
-static int open_plain(const char *path) {
-    struct stat status;
-    return stat(path, &status) == 0 && S_ISREG(status.st_mode) ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
+    load->seconds[part] += (load->clock = seconds_now()) - before;
 }
 
 /* Ten bytes from that place on. */
-static int peek(const Sample *sample, int descriptor, size_t at, uint8_t *bytes) {
-    if (sample->path) return pread(descriptor, bytes, 10, (off_t)at) == 10;
+static int peek(const Sample *sample, File file, size_t at, uint8_t *bytes) {
+    if (sample->path) return file != NO_FILE && file_read(file, at, bytes, 10) == 0;
     return at + 10 <= sample->file.size && memcpy(bytes, sample->file.bytes + at, 10);
 }
 
 int size_of(const Sample *sample, int *height, int *width) {
-    int descriptor = sample->path ? open_plain(sample->path) : -1, is_found = 0;
+    uint64_t size;
+    File file = sample->path ? file_open(sample->path, &size) : NO_FILE;
+    int is_found = 0;
     uint8_t p[10];
-    for (size_t at = 0; !is_found && peek(sample, descriptor, at, p) && p[0] == 0xFF && p[1] != 0xDA;) {
+    for (size_t at = 0; !is_found && peek(sample, file, at, p) && p[0] == 0xFF && p[1] != 0xDA;) {
         is_found = p[1] == 0xC0 || p[1] == 0xC1;
         *height = p[5] << 8 | p[6], *width = p[7] << 8 | p[8];
         at += p[1] == 0xD8 ? 2 : 2 + (size_t)(p[2] << 8 | p[3]);
     }
-    if (descriptor >= 0) close(descriptor);
+    if (file != NO_FILE) file_close(file);
     return is_found && *height && *width ? 0 : -1;
 }
 
 static int read_file(Load *load, const char *path, Bytes *file) {
-    const Bytes room = load->scratch;
-    struct stat status = {0};
-    int descriptor = open_plain(path);
-    if (descriptor < 0) return -1;
-    int failed = fstat(descriptor, &status) < 0 || (uint64_t)status.st_size > room.size / 2;
-    if ((size_t)status.st_size > load->largest_file) load->largest_file = (size_t)status.st_size;
-    *file = (Bytes){room.bytes, (size_t)status.st_size};
-    failed = failed || read_all(descriptor, file->bytes, file->size) < 0;
-    close(descriptor);
+    uint64_t size;
+    File opened = file_open(path, &size);
+    if (opened == NO_FILE) return -1;
+    if (size > load->largest_file) load->largest_file = (size_t)size;
+    *file = (Bytes){load->scratch.bytes, (size_t)size};
+    int failed = size > load->scratch.size / 2 || file_read(opened, 0, file->bytes, file->size) < 0;
+    file_close(opened);
     return -failed;
 }
 
@@ -138,6 +116,6 @@ static int load_one(Load *load, Sample *sample) {
 }
 
 void load_all(Load *load, Sample *samples, size_t count) {
-    load->clock = now();
+    load->clock = seconds_now();
     for (size_t i = 0; i < count; i++) samples[i].is_loaded = load_one(load, samples + i) == 0;
 }

@@ -1,13 +1,14 @@
 /* The Python face of the native load: takes hold of a task's inputs, then lets go of the GIL once. */
 #include "../render/kernels/arguments.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "native.h"
 
 #define MOST_OPS 32
 
-int headrace_use_avx2;
+int headrace_use_vectors;
 
 typedef struct {
     Load load;
@@ -22,8 +23,8 @@ static int find_stored(const Load *load, const Sample *sample, Bytes file, Bytes
     Task *task = (Task *)load;
     PyEval_RestoreThread(task->thread);
     PyObject *found = PyErr_Occurred() ? NULL : PyObject_CallFunction(task->find, "ny#", sample - task->samples, file.bytes, file.size);
-    if (found && PyBytes_Check(found) && (index->bytes = malloc((index->size = (size_t)PyBytes_GET_SIZE(found)) + 1)))
-        memcpy(index->bytes, PyBytes_AS_STRING(found), index->size);
+    if (found && PyBytes_Check(found) && (index->bytes = malloc((index->size = (size_t)PyBytes_Size(found)) + 1)))
+        memcpy(index->bytes, PyBytes_AsString(found), index->size);
     Py_XDECREF(found);
     task->thread = PyEval_SaveThread();
     return index->bytes ? 0 : -1;
@@ -32,9 +33,9 @@ static int find_stored(const Load *load, const Sample *sample, Bytes file, Bytes
 static int is_side(Py_ssize_t side) { return 0 < side && side <= LONGEST_SIDE; }
 
 static int get_ops(PyObject *steps, Op *ops) {
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(steps); i++) {
+    for (Py_ssize_t i = 0; i < PyTuple_Size(steps); i++) {
         Op *op = ops + i;
-        if (i == MOST_OPS || !PyArg_Parse(PyTuple_GET_ITEM(steps, i), "(i(ii)id(dd)(dd))", &op->kind, &op->height, &op->width,
+        if (i == MOST_OPS || !PyArg_Parse(PyTuple_GetItem(steps, i), "(i(ii)id(dd)(dd))", &op->kind, &op->height, &op->width,
                                           &op->filter, &op->chance, op->scale, op->scale + 1, op->ratio, op->ratio + 1))
             return -1;
         if (!is_side(op->height) || !is_side(op->width) || op->filter < NEAREST || op->filter > LANCZOS) return -1;
@@ -63,7 +64,7 @@ static void get_input(PyObject *input, Py_buffer *view, Sample *sample) {
         if (PyUnicode_FSConverter(input, &name) && PyObject_GetBuffer(name, view, PyBUF_SIMPLE) == 0) sample->path = view->buf;
         Py_XDECREF(name);
     } else if (PyBytes_Check(input)) {
-        sample->file = (Bytes){(uint8_t *)PyBytes_AS_STRING(input), (size_t)PyBytes_GET_SIZE(input)};
+        sample->file = (Bytes){(uint8_t *)PyBytes_AsString(input), (size_t)PyBytes_Size(input)};
     } else if (input != Py_None) {
         get_image(input, view, &sample->image);
     }
@@ -72,11 +73,11 @@ static void get_input(PyObject *input, Py_buffer *view, Sample *sample) {
 
 /* The caller releases the task, whatever the result. */
 static int get_inputs(PyObject *inputs, Task *task) {
-    task->samples = PyMem_Calloc(PyTuple_GET_SIZE(inputs), sizeof(Sample));
-    task->views = PyMem_Calloc(PyTuple_GET_SIZE(inputs), sizeof(Py_buffer));
+    task->samples = PyMem_Calloc(PyTuple_Size(inputs), sizeof(Sample));
+    task->views = PyMem_Calloc(PyTuple_Size(inputs), sizeof(Py_buffer));
     if (!task->samples || !task->views) return PyErr_NoMemory(), -1;
-    for (; task->count < PyTuple_GET_SIZE(inputs); task->count++)
-        get_input(PyTuple_GET_ITEM(inputs, task->count), task->views + task->count, task->samples + task->count);
+    for (; task->count < PyTuple_Size(inputs); task->count++)
+        get_input(PyTuple_GetItem(inputs, task->count), task->views + task->count, task->samples + task->count);
     return 0;
 }
 
@@ -86,7 +87,7 @@ static PyObject *release(Task *task, PyObject *(*result_of)(const Sample *)) {
     for (Py_ssize_t i = 0; i < task->count; i++) {
         PyObject *result = results ? result_of(task->samples + i) : NULL;
         if (result)
-            PyList_SET_ITEM(results, i, result);
+            PyList_SetItem(results, i, result);
         else
             Py_CLEAR(results);
         free(task->samples[i].index.bytes);
@@ -123,28 +124,28 @@ static int get_fixed_plan(PyObject *plan, Task *task, Op *ops, Py_buffer *column
     int bgr = 0;
     if (!PyArg_ParseTuple(plan, "O!O(KO!KK)OO!", &PyTuple_Type, &steps, &given, &epoch_key, &PyTuple_Type, &positions, &stage, &attempt,
                           &batch, &PyTuple_Type, &rows) ||
-        PyTuple_GET_SIZE(positions) != task->count || PyTuple_GET_SIZE(rows) != task->count || get_ops(steps, ops) < 0 ||
+        PyTuple_Size(positions) != task->count || PyTuple_Size(rows) != task->count || get_ops(steps, ops) < 0 ||
         (given != Py_None && !PyArg_Parse(given, "((fff)(fff)p)", s, s + 1, s + 2, b, b + 1, b + 2, &bgr)) ||
         PyObject_GetBuffer(batch, column, PyBUF_WRITABLE | PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) < 0)
         return -1;
-    task->load.ops = ops, task->load.op_count = (size_t)PyTuple_GET_SIZE(steps);
+    task->load.ops = ops, task->load.op_count = (size_t)PyTuple_Size(steps);
     for (Py_ssize_t i = 0; i < task->count; i++) {
         Sample *sample = task->samples + i;
-        uint64_t position = PyLong_AsUnsignedLongLongMask(PyTuple_GET_ITEM(positions, i));
+        uint64_t position = PyLong_AsUnsignedLongLongMask(PyTuple_GetItem(positions, i));
         sample->key = key_with(key_with(key_with(epoch_key, position), stage), attempt);
-        if (PyErr_Occurred() || get_row(column, PyTuple_GET_ITEM(rows, i), given == Py_None ? NULL : &levels, bgr, &sample->out) < 0) return -1;
+        if (PyErr_Occurred() || get_row(column, PyTuple_GetItem(rows, i), given == Py_None ? NULL : &levels, bgr, &sample->out) < 0) return -1;
     }
     return 0;
 }
 
 /* For ops that Python has planned: each sample's size, reduction, area, calls and arrays. */
 static int get_plans(PyObject *plans, Task *task, Program *programs) {
-    if (!programs || PyList_GET_SIZE(plans) != task->count) return -1;
+    if (!programs || PyList_Size(plans) != task->count) return -1;
     for (Py_ssize_t i = 0; i < task->count; i++) {
         Sample *sample = task->samples + i;
         Window *area = &sample->area;
         PyObject *calls, *arrays;
-        if (!PyArg_Parse(PyList_GET_ITEM(plans, i), "((ii)i(iiii)OO)", &sample->height, &sample->width, &sample->reduction, &area->top,
+        if (!PyArg_Parse(PyList_GetItem(plans, i), "((ii)i(iiii)OO)", &sample->height, &sample->width, &sample->reduction, &area->top,
                          &area->bottom, &area->left, &area->right, &calls, &arrays) ||
             area->top < 0 || area->left < 0 || !is_side((Py_ssize_t)area->bottom - area->top) || !is_side((Py_ssize_t)area->right - area->left) ||
             get_program(calls, arrays, programs + i) < 0)
@@ -168,7 +169,7 @@ static PyObject *load(PyObject *self, PyObject *args) {
     if (!PyArg_ParseTuple(args, "O!O(dpp)w*y*O", &PyTuple_Type, &inputs, &plan, &load->max_pixels, &load->full_decode, &load->ignores_exif,
                           &scratch, &notes, &task.find))
         return NULL;
-    Program *programs = PyList_Check(plan) ? PyMem_Calloc(PyTuple_GET_SIZE(inputs), sizeof(Program)) : NULL;
+    Program *programs = PyList_Check(plan) ? PyMem_Calloc(PyTuple_Size(inputs), sizeof(Program)) : NULL;
     if (get_inputs(inputs, &task) == 0 && (PyList_Check(plan) ? get_plans(plan, &task, programs) : get_fixed_plan(plan, &task, ops, &column)) == 0) {
         load->scratch = (Bytes){scratch.buf, (size_t)scratch.len}, load->notes = (Bytes){notes.buf, (size_t)notes.len};
         load->find_stored = task.find == Py_None ? NULL : find_stored;
@@ -205,9 +206,7 @@ static PyMethodDef METHODS[] = {
 static struct PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, "_native", NULL, -1, METHODS};
 
 PyMODINIT_FUNC PyInit__native(void) {
-#ifdef HAVE_AVX2
-    headrace_use_avx2 = __builtin_cpu_supports("avx2");
-#endif
+    headrace_use_vectors = has_vectors();
     headrace_prepare_noise();
     return PyModule_Create(&MODULE);
 }

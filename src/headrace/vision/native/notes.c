@@ -17,8 +17,7 @@ static inline uint64_t word_at(const uint8_t *p) {
 
 /* No product of zero can erase what a lane has seen, since the factors are added back. */
 static inline uint64_t fold(uint64_t a, uint64_t b) {
-    __uint128_t product = (__uint128_t)a * b;
-    return ((uint64_t)product ^ (uint64_t)(product >> 64)) + (a << 23 | a >> 41) + b;
+    return (a * b ^ high_product(a, b)) + (a << 23 | a >> 41) + b;
 }
 
 /* It is never stored. The xxhash package would need the GIL. */

@@ -15,7 +15,7 @@ static uint64_t mix(uint64_t x) {
 uint64_t key_with(uint64_t key, uint64_t part) { return mix((key + STEP) ^ part); }
 
 static double uniform(uint64_t *draws, double low, double high) {
-    return low + (high - low) * ((double)(mix(*draws += STEP) >> 11) / 0x1p53);
+    return low + (high - low) * ((double)(mix(*draws += STEP) >> 11) / (double)(1ull << 53));
 }
 
 static int below(uint64_t *draws, int bound) { return least((int)uniform(draws, 0, bound), bound - 1); }

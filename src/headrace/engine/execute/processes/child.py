@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import mmap
 import os
 import sys
 from multiprocessing.connection import Connection
-from multiprocessing.reduction import recv_handle
 from time import perf_counter, process_time
 from typing import Any
-
-import numpy as np
 
 from headrace.core.context import Cancelled
 from headrace.engine.execute import pickling
@@ -20,6 +18,7 @@ from headrace.engine.execute.context import SLOT
 from headrace.engine.execute.loop import as_failure, run_task
 from headrace.engine.execute.processes import containment
 from headrace.engine.execute.processes.context import ChildContext
+from headrace.engine.execute.processes.files import receive_file
 from headrace.engine.execute.processes.messages import (
     CODE,
     RETURNING,
@@ -30,7 +29,7 @@ from headrace.engine.execute.processes.messages import (
     Request,
 )
 from headrace.engine.execute.shipment import unload
-from headrace.engine.memory.shared import Mapping
+from headrace.engine.memory.shared import attach
 from headrace.engine.schedule.task import IDLE, Fault, Result
 
 # A shorter task cannot have touched much memory, and measuring would cost more than it does.
@@ -39,10 +38,10 @@ _SHORTEST_MEASURED_SECONDS = 0.002
 
 def run(
     connection: Connection,
-    code: Code | None,
     parent: int | None,
     from_main_thread: bool,
-    inherited_files: list[tuple[int, int]] | None,
+    code: Code | None = None,
+    inherited_files: list[tuple[int, int]] | None = None,
 ) -> None:
     """Without `code` it comes down the pipe. `inherited_files` is None unless this is a fork."""
     gc.freeze()  # a collection would write to, and so copy, every page inherited from the parent
@@ -62,13 +61,11 @@ class _Child:
         """`forked` says whether it has the loader's own classes."""
         self._connection, self._forked = connection, forked
         self._hello: Hello = connection.recv()
-        shared_file = None if self._hello.progress_offset is None else recv_handle(connection)
-        self._context = ChildContext(connection, shared_file)
+        shared = self._hello.shared_name or receive_file(connection)
+        self._context = ChildContext(connection, shared, self._hello.keeps_mappings)
+        self._context.progress = attach(shared, self._hello.progress_offset, mmap.PAGESIZE).data.cast("q")
         self._watch = containment.MemoryWatch(self._hello.headroom)
-        if shared_file is not None and self._hello.progress_offset is not None:
-            containment.report_stacks_to(recv_handle(connection))
-            progress = Mapping(shared_file, self._hello.progress_offset, 32, owns=False)
-            self._context.progress = np.asarray(progress).data.cast("q")
+        containment.report_stacks_to(receive_file(connection), self._context.progress)
 
     def set_up(self, code: Any) -> None:
         fault = None

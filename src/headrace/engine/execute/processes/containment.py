@@ -10,18 +10,32 @@ import stat
 import sys
 import threading
 import time
+from typing import Any
+
+import psutil
 
 from headrace.core.libc import libc
 from headrace.core.sizes import MiB
+from headrace.engine.execute.context import STACK_WANTED
 
 LINUX = sys.platform == "linux"
 _PR_SET_PDEATHSIG = 1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-def stack_signal() -> int:
-    """Asks a worker for its stack. Schedulers and trainers use the two user signals themselves."""
+def _stack_signal() -> int:
+    """Schedulers and trainers use the two user signals themselves."""
+    if sys.platform == "darwin":
+        return signal.SIGINFO
     return signal.SIGRTMIN + 7
+
+
+def ask_for_stack(pid: int, progress: Any) -> None:
+    """In the parent."""
+    progress[STACK_WANTED] = 1
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            os.kill(pid, _stack_signal())
 
 
 def follow_parent(parent: int, from_main_thread: bool, watches: bool = True) -> None:
@@ -34,17 +48,29 @@ def follow_parent(parent: int, from_main_thread: bool, watches: bool = True) -> 
         libc().prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
 
     def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
+        if sys.platform == "win32":  # an orphan keeps its parent's id there
+            with contextlib.suppress(psutil.NoSuchProcess):
+                psutil.Process(parent).wait()
+        else:
+            while os.getppid() == parent:
+                time.sleep(0.5)
         os._exit(1)
 
-    if watches and sys.platform != "win32":
+    if watches:
         threading.Thread(target=watch, daemon=True).start()
 
 
-def report_stacks_to(descriptor: int) -> None:
+def report_stacks_to(descriptor: int, progress: Any) -> None:
+    def answer() -> None:
+        while not progress[STACK_WANTED]:
+            time.sleep(0.2)
+        faulthandler.dump_traceback(descriptor)
+
     faulthandler.enable(descriptor, all_threads=False)
-    faulthandler.register(stack_signal(), descriptor, all_threads=True)
+    if sys.platform == "win32":
+        threading.Thread(target=answer, daemon=True).start()
+    else:
+        faulthandler.register(_stack_signal(), descriptor, all_threads=True)
 
 
 def keep_freed_memory() -> None:

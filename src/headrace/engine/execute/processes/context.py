@@ -20,17 +20,18 @@ from headrace.engine.execute.pickling import Location
 from headrace.engine.execute.processes.messages import Call, Refusal, Request, Shared
 from headrace.engine.memory.buffers import SMALLEST_POOLED
 from headrace.engine.memory.columns import Columns
-from headrace.engine.memory.shared import Mapping
+from headrace.engine.memory.shared import attach
 
 # Blocks are recycled, and mapping one again would fault in every page again.
 _KEPT_MAPPINGS = 64
 
 
 class ChildContext(TaskContext):
-    def __init__(self, connection: Connection, shared_file: int | None) -> None:
+    def __init__(self, connection: Connection, shared: int | str, keeps_mappings: bool) -> None:
         super().__init__(0, 0)
-        self._connection, self._file, self.storage = connection, shared_file, self
-        self._mappings: OrderedDict[int, Mapping] = OrderedDict()
+        self._connection, self._shared, self.storage = connection, shared, self
+        self._mappings: OrderedDict[tuple[int, int], NDArray[np.uint8]] = OrderedDict()
+        self._keeps_mappings = keeps_mappings
         self._notes_place: tuple[int, int] | None = None
         self._table: memoryview | None = None
         self.forget_job()
@@ -41,6 +42,8 @@ class ChildContext(TaskContext):
         self.columns, self.result, self._held = None, None, 0  # type: ignore[assignment]
         # The address and size of each of the job's columns, by its offset in the shared file.
         self._granted: dict[int, tuple[int, int]] = {}
+        if not self._keeps_mappings:
+            self._mappings.clear()
 
     def adopt(self, request: Request) -> None:
         if request.job != self.job:
@@ -49,10 +52,9 @@ class ChildContext(TaskContext):
         self.seed, self.epoch, self.pass_name = request.seed, request.epoch, request.pass_name
         self._keeps, self._allowance = request.keeps, request.allowance
         self.most_needed = self.loose_bytes = 0
-        if self._file is not None:
-            if (place := request.notes) != self._notes_place:
-                self._table = place and np.asarray(Mapping(self._file, *place, owns=False)).data
-            self._notes_place, self.notes = place, TaskNotes(self._table, request.has_room_for_notes)
+        if (place := request.notes) != self._notes_place:
+            self._table = place and attach(self._shared, *place).data
+        self._notes_place, self.notes = place, TaskNotes(self._table, request.has_room_for_notes)
 
     def head(self, url: str) -> Any:
         return self._ask("head", url, self.progress[SLOT])
@@ -98,7 +100,7 @@ class ChildContext(TaskContext):
             for offset, (start, size) in self._granted.items():
                 if start <= address and address + array.nbytes <= start + size:
                     return offset, address - start, array.shape, array.dtype.str
-        if self._file is None or array.nbytes < SMALLEST_POOLED:
+        if array.nbytes < SMALLEST_POOLED:
             return None
         shared = self._ask("block", array.nbytes)
         np.ndarray(array.shape, array.dtype, self._attach(shared))[...] = array
@@ -122,15 +124,15 @@ class ChildContext(TaskContext):
 
     def _attach(self, shared: Shared) -> NDArray[Any]:
         """An array that is itself the base of its rows, as `Columns` expects."""
-        assert self._file is not None
-        mappings = self._mappings
-        if shared.offset not in mappings:
-            mappings[shared.offset] = Mapping(self._file, shared.offset, shared.block_size, owns=False)
+        mappings, place = self._mappings, (shared.offset, shared.block_size)
+        if place not in mappings:
+            mappings[place] = attach(self._shared, *place)
             if len(mappings) > _KEPT_MAPPINGS:
                 mappings.popitem(last=False)
-        mappings.move_to_end(shared.offset)
-        mapping = mappings[shared.offset]
+        mappings.move_to_end(place)
+        mapping = mappings[place]
         interface = mapping.__array_interface__ | {"shape": shared.shape, "typestr": shared.dtype}
+        del interface["descr"]
         owner = SimpleNamespace(
             mapping=mapping, leased_bytes=shared.block_size, __array_interface__=interface
         )

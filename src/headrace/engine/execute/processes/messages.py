@@ -23,8 +23,12 @@ RECEIVING = "receiving it from the worker process"
 
 
 class Hello(NamedTuple):
+    """The shared memory's file follows unless it has a name, and then the file for stacks."""
+
     number: int
-    progress_offset: int | None
+    shared_name: str | None
+    keeps_mappings: bool
+    progress_offset: int
     headroom: int
 
 

@@ -4,27 +4,23 @@ from __future__ import annotations
 
 import os
 import threading
-import warnings
 
 from headrace.core.errors import BudgetError, add_note, log, printable
 from headrace.core.sizes import MiB, format_size, parse_size
 from headrace.engine.execute.code import Code
+from headrace.engine.execute.processes.containment import LINUX
 from headrace.engine.execute.processes.process import WorkerProcess
-from headrace.engine.execute.processes.server import ForkServer
+from headrace.engine.execute.processes.server import CAN_FORK, ForkServer
 from headrace.engine.execute.processes.transport import ProcessTransport
 from headrace.engine.execute.shipment import Shipment, ship
 from headrace.engine.execute.transport import OneAtATime, Transport, Workers
 from headrace.engine.memory.notes import NoteStore
-from headrace.engine.memory.shared import AVAILABLE, SharedFile
+from headrace.engine.memory.shared import new_shared_memory
 from headrace.engine.settings import Settings
 
 # RLIMIT_DATA counts address space, of which libraries and threads reserve much that they never touch.
 _ADDRESS_SLACK = 768 * MiB
 _CAP_VARIABLE = "HEADRACE_WORKER_GROWTH"
-_DEGRADED = (
-    "outside Linux, worker processes send arrays through pipes, their memory is not capped, "
-    "and errors do not show their stacks"
-)
 
 
 class ProcessPool(Workers):
@@ -45,9 +41,7 @@ class ProcessPool(Workers):
         self._starting = threading.RLock()
         setting, limit = os.environ.get(_CAP_VARIABLE), notes.account.budget.limit
         self.headroom = parse_size(setting, _CAP_VARIABLE) if setting else limit + _ADDRESS_SLACK
-        if not AVAILABLE:
-            warnings.warn(_DEGRADED, stacklevel=2)
-        self._shared = (notes.account.pool.shared or SharedFile()) if AVAILABLE else None
+        self._shared = notes.account.pool.shared or new_shared_memory()
 
     def start(self, code: Code) -> None:
         self.code = code
@@ -73,7 +67,7 @@ class ProcessPool(Workers):
     def process(self, number: int) -> WorkerProcess:
         with self._starting:
             if (process := self.processes[number]) is None:
-                if self.shipment and (self._server is None or self._server.has_ended()):
+                if self.shipment and CAN_FORK and (self._server is None or self._server.has_ended()):
                     self._server = ForkServer(self.shipment.modules)
                 starter = self._server or self.settings.start_method
                 process = self.processes[number] = WorkerProcess(starter, self.code, self._shared)
@@ -100,7 +94,7 @@ class ProcessPool(Workers):
     def explain_cap(self, error: BaseException) -> bool:
         """Add a note if this is how some library says that an allocation failed."""
         refused = isinstance(error, MemoryError) or "allocate memory" in str(error)
-        if not refused or isinstance(error, BudgetError):
+        if not (refused and LINUX) or isinstance(error, BudgetError):
             return False
         add_note(
             error,

@@ -13,18 +13,17 @@ import socket
 import sys
 import threading
 import time
-from multiprocessing.reduction import send_handle
 from typing import Any
 
-import numpy as np
-
 from headrace.engine.execute.code import Code
-from headrace.engine.execute.context import SLOT
-from headrace.engine.execute.processes import child, containment
+from headrace.engine.execute.context import SLOT, STACK_WANTED
+from headrace.engine.execute.processes import child, containment, files
+from headrace.engine.execute.processes.interpreter import Interpreter
 from headrace.engine.execute.processes.messages import CODE, Hello
 from headrace.engine.execute.processes.server import ForkServer
 from headrace.engine.execute.shipment import Shipment
-from headrace.engine.memory.shared import SharedFile, nameless_file
+from headrace.engine.memory.shared import SharedMemory
+from headrace.engine.memory.shared_file import nameless_file
 from headrace.engine.schedule.task import IDLE
 
 _POLL_SECONDS = 0.05
@@ -35,31 +34,39 @@ _starting = threading.Lock()
 
 
 class WorkerProcess:
-    def __init__(self, starter: Any, code: Code, shared: SharedFile | None) -> None:
-        """`starter` is a fork server, or one of multiprocessing's contexts, which passes the code on."""
+    def __init__(self, starter: Any, code: Code, shared: SharedMemory) -> None:
+        """`starter` is a fork server, None for a fresh interpreter, or one of multiprocessing's contexts."""
         self._shared, self._is_greeted = shared, False
         self._code: bytes | None = None
         # Those that it has been sent by value with this epoch's records.
         self.classes: dict[int, type] = {}
         # How many times it has yet to say whether it could load code.
-        self.answers_due = int(not isinstance(starter, ForkServer))
-        self._offset: int | None
-        progress, self._offset = shared.allocate(mmap.PAGESIZE) if shared else (np.zeros(32, np.uint8), None)
+        self.answers_due = 0
+        progress, self._offset = shared.allocate(mmap.PAGESIZE)
         self.progress = progress.data.cast("q")
-        self.progress[SLOT] = IDLE
-        self._stacks = nameless_file() if shared else None
+        self.progress[SLOT], self.progress[STACK_WANTED] = IDLE, 0
+        self._stacks = nameless_file()
         with _starting:
             self.connection, theirs = multiprocessing.Pipe()
             with theirs:
                 if isinstance(starter, ForkServer):
                     self._process: Any = starter.fork(theirs)
+                elif starter is None:
+                    self._process = Interpreter(child.run, theirs)
                 else:
+                    self.answers_due = 1  # the context passes the code on
                     method, is_main = (
                         starter.get_start_method(),
                         threading.current_thread() is threading.main_thread(),
                     )
-                    files = containment.files_open_for_reading() if method == "fork" else None
-                    arguments = theirs, code, None if method == "forkserver" else os.getpid(), is_main, files
+                    inherited = containment.files_open_for_reading() if method == "fork" else None
+                    arguments = (
+                        theirs,
+                        None if method == "forkserver" else os.getpid(),
+                        is_main,
+                        code,
+                        inherited,
+                    )
                     self._process = starter.Process(target=child.run, args=arguments, daemon=True)
                     self._process.start()
         self._poller = select.poll() if sys.platform == "linux" else None
@@ -71,10 +78,11 @@ class WorkerProcess:
         """Send it what it lacks."""
         if not self._is_greeted:
             self._is_greeted = True
-            self.connection.send(Hello(number, self._offset, headroom))
-            if self._shared and self._stacks is not None:
-                send_handle(self.connection, self._shared.descriptor, self._process.pid)
-                send_handle(self.connection, self._stacks, self._process.pid)
+            address, keeps = self._shared.address, self._shared.frees_mapped_blocks
+            name = address if isinstance(address, str) else None
+            self.connection.send(Hello(number, name, keeps, self._offset, headroom))
+            for descriptor in (self._stacks,) if isinstance(address, str) else (address, self._stacks):
+                files.send_file(self.connection, descriptor, self._process.pid)
         if shipment and shipment.data is not self._code:
             is_new, self._code, self.classes = shipment.data != self._code, shipment.data, {}
             if is_new:
@@ -95,25 +103,25 @@ class WorkerProcess:
 
     def stack_now(self) -> str:
         """For a process that is about to be stopped: the signal ends one that is still starting."""
-        if self._stacks is not None:
-            with contextlib.suppress(OSError):
-                os.kill(self._process.pid, containment.stack_signal())
-            deadline = time.monotonic() + 1
-            while not os.fstat(self._stacks).st_size and time.monotonic() < deadline:
-                time.sleep(0.01)
-            time.sleep(0.02)  # it is written piece by piece
+        containment.ask_for_stack(self._process.pid, self.progress)
+        deadline = time.monotonic() + 1
+        while not os.fstat(self._stacks).st_size and time.monotonic() < deadline:
+            time.sleep(0.01)
+        time.sleep(0.02)  # it is written piece by piece
         threads = [part for part in self.last_words().split("\n\n") if "containment.py" not in part]
         return "\n".join(threads).strip() or "  (unknown)"
 
     def last_words(self) -> str:
         """What faulthandler wrote, without its list of every loaded extension."""
-        data = b"" if self._stacks is None else os.pread(self._stacks, 1 << 16, 0)
+        os.lseek(self._stacks, 0, os.SEEK_SET)
+        data = os.read(self._stacks, 1 << 16)
         return data.decode(errors="replace").partition("\nExtension modules:")[0].strip()
 
     def fate(self) -> str:
         code, who = self._wait(1), f"(pid {self._process.pid})"
         if code is None or code >= 0:
-            return f"{who} closed its pipe" if code is None else f"{who} exited with status {code}"
+            shown = f"0x{code:X}" if code and code > 255 else code  # as Windows' own are looked up
+            return f"{who} closed its pipe" if code is None else f"{who} exited with status {shown}"
         name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
         hint = ", which is what the system sends when memory runs out" if name == "SIGKILL" else ""
         return f"{who} was killed by {name}{hint}"
@@ -123,7 +131,7 @@ class WorkerProcess:
         with contextlib.suppress(OSError, ValueError):
             self._process.kill()
             if sys.platform != "win32":
-                with socket.socket(fileno=os.dup(self.connection.fileno())) as pipe:
+                with files.socket_of(self.connection) as pipe:
                     pipe.shutdown(socket.SHUT_RDWR)
 
     def ask_to_end(self) -> None:
@@ -144,8 +152,7 @@ class WorkerProcess:
             self._process.kill()
         ended = self._wait(5) is not None
         self.connection.close()
-        if self._stacks is not None:
-            os.close(self._stacks)
+        os.close(self._stacks)
         if ended:
             self._process.close()
 

@@ -13,21 +13,16 @@ import os
 import select
 import signal
 import struct
-import subprocess
 import sys
 import threading
 from multiprocessing.connection import Connection
-from multiprocessing.reduction import recv_handle, send_handle
 
 from headrace.engine.execute.processes import child, containment
+from headrace.engine.execute.processes.files import receive_file, send_file
+from headrace.engine.execute.processes.interpreter import Interpreter
 
-_BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[4:]; from {__name__} import main; main(*sys.argv[1:4])"
-# Every worker has a core of its own already.
-_ONE_THREAD = dict.fromkeys(
-    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"
-)
-# So that `hash` of a text is the same in every loader and run.
-_ONE_HASH = {"PYTHONHASHSEED": "1"}
+# On macOS, the system's own libraries do not outlast a fork.
+CAN_FORK = sys.platform == "linux"
 _NUMBER = struct.Struct("q")
 
 
@@ -35,19 +30,7 @@ class ForkServer:
     def __init__(self, modules: list[str]) -> None:
         self._connection, theirs = multiprocessing.Pipe()
         with theirs:
-            is_main = threading.current_thread() is threading.main_thread()
-            self._process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-c",
-                    _BOOTSTRAP,
-                    *map(str, (theirs.fileno(), os.getpid(), is_main, *sys.path)),
-                ],
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                env=_ONE_THREAD | _ONE_HASH | dict(os.environ),
-                start_new_session=True,
-            )
+            self._process = Interpreter(serve, theirs)
         with contextlib.suppress(OSError):
             self._connection.send((modules, sys.argv))
 
@@ -59,7 +42,7 @@ class ForkServer:
         reader, writer = os.pipe()
         with contextlib.suppress(OSError):  # then the worker seems to have died
             for descriptor in (connection.fileno(), writer):
-                send_handle(self._connection, descriptor, self._process.pid)
+                send_file(self._connection, descriptor, self._process.pid)
         os.close(writer)
         return Forked(reader, self._process)
 
@@ -72,7 +55,7 @@ class ForkServer:
 class Forked:
     """One of the server's children, with multiprocessing's methods. A pipe brings its id and its end."""
 
-    def __init__(self, news: int, server: subprocess.Popen[bytes]) -> None:
+    def __init__(self, news: int, server: Interpreter) -> None:
         self._news, self._server = open(news, "rb", buffering=0), server  # noqa: SIM115
         self._lock, self._heard = threading.Lock(), list[int]()
 
@@ -111,10 +94,9 @@ class Forked:
             self._news.close()
 
 
-def main(descriptor: str, parent: str, from_main_thread: str) -> None:
-    os.set_inheritable(int(descriptor), False)
-    connection, server = Connection(int(descriptor)), os.getpid()
-    containment.follow_parent(int(parent), from_main_thread == "True", watches=False)
+def serve(connection: Connection, parent: int, from_main_thread: bool) -> None:
+    server = os.getpid()
+    containment.follow_parent(parent, from_main_thread, watches=False)
     children: dict[int, int] = {}
 
     def reap(*_: object) -> None:
@@ -134,13 +116,13 @@ def main(descriptor: str, parent: str, from_main_thread: str) -> None:
         os.set_blocking(waker, False)
         signal.set_wakeup_fd(waker)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        while os.getppid() == int(parent):
+        while os.getppid() == parent:
             ready = select.select([connection.fileno(), wake], [], [], 0.5)[0]
             if wake in ready:
                 os.read(wake, 4096)
             reap()
             if connection.fileno() in ready:
-                theirs, news = Connection(recv_handle(connection)), recv_handle(connection)
+                theirs, news = Connection(receive_file(connection)), receive_file(connection)
                 if not (pid := os.fork()):
                     signal.set_wakeup_fd(-1)
                     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -148,7 +130,7 @@ def main(descriptor: str, parent: str, from_main_thread: str) -> None:
                     for other in (news, wake, waker, *children.values()):
                         os.close(other)
                     os.set_inheritable(theirs.fileno(), False)
-                    return child.run(theirs, None, server, True, files)
+                    return child.run(theirs, server, True, None, files)
                 children[pid] = news
                 theirs.close()
                 with contextlib.suppress(OSError):

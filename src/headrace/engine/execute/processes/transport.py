@@ -23,7 +23,6 @@ from headrace.engine.execute.processes.messages import Call, Refusal, Reply, Req
 from headrace.engine.execute.processes.process import WorkerProcess
 from headrace.engine.execute.transport import Transport
 from headrace.engine.memory.buffers import lease_of, scratch_size
-from headrace.engine.memory.shared import AVAILABLE
 from headrace.engine.schedule.failures import Limit, WorkerDied
 from headrace.engine.schedule.job import HELD
 from headrace.engine.schedule.task import FINISHING, IDLE, Fault, Loss, Result, Task
@@ -95,8 +94,7 @@ class ProcessTransport(Transport):
         context.begin(task)
         self._context, is_probe, result = context, self._await_turn(context), Result()
         try:
-            # Without its progress in shared memory, only a task of one sample shows which one it died on.
-            is_whole = (AVAILABLE and not is_probe) or any(s.reads_batches for r in task.routes for s in r)
+            is_whole = not is_probe or any(s.reads_batches for r in task.routes for s in r)
             result = self._exchange(task, len(task.inputs) if is_whole else 1)
         except (EOFError, OSError):
             if pool.processes[self._number] is None:
@@ -181,7 +179,7 @@ class ProcessTransport(Transport):
                     context.epoch,
                     context.pass_name,
                 ),
-                rows=job.columns.rows if job.columns and AVAILABLE else 0,
+                rows=job.columns.rows if job.columns else 0,
                 keeps=job.is_kept,
                 allowance=self._scratch,
                 notes=pool.notes.place,
@@ -231,8 +229,6 @@ class ProcessTransport(Transport):
         """The process died or ran out of time."""
         process, job = self._pool.process(self._number), self._context.job
         limit, slot = self._expired or (None, process.progress[SLOT])
-        if not AVAILABLE and not process.answers_due:
-            slot = task.start if task.inputs else FINISHING
         news = "" if limit or job.account.closed else f"worker process {self._number} {process.fate()}"
         if limit:
             error: Exception = limit.error(process.stack_now())

@@ -2,7 +2,7 @@
 #include "decode.h"
 #include "walk.h"
 
-#ifdef HAVE_AVX2
+#ifdef HAVE_VECTORS
 
 /* A code's low 6 bits are the bits that it and its value take, the next 4 the value's size, and the rest how
  * far it moves through the block. 0 stands for a code that is too long for the table. */
@@ -13,7 +13,7 @@ static inline unsigned code_of(int length, int symbol) {
     return length + size + (size << 6) + ((size || zeros == 15 ? zeros + 1 : TO_THE_END) << 10);
 }
 
-AVX2 void coefficients_prepare(const Jpeg *jpeg, Decoder *decoder) {
+VECTORS void coefficients_prepare(const Jpeg *jpeg, Decoder *decoder) {
     for (int c = 0; c < jpeg->components; c++) {
         if (c && jpeg->ac_table[c] == jpeg->ac_table[c - 1]) continue;
         const Table *table = jpeg->ac + jpeg->ac_table[c];
@@ -32,13 +32,13 @@ AVX2 void coefficients_prepare(const Jpeg *jpeg, Decoder *decoder) {
     }
 }
 
-AVX2 static inline int read_ac(const Jpeg *jpeg, const Decoder *decoder, Reader *reader, int component, int16_t *block) {
+VECTORS static inline int read_ac(const Jpeg *jpeg, const Decoder *decoder, Reader *reader, int component, int16_t *block) {
     const uint16_t *codes = decoder->codes[jpeg->ac_table[component]];
     unsigned place = 0, code;
     do {
         code = codes[reader->bits >> (64 - CODE_BITS)];
         top_up(reader);
-        if (__builtin_expect(!code, 0)) {
+        if (UNLIKELY(!code)) {
             const Table *table = jpeg->ac + jpeg->ac_table[component];
             int found = next_symbol(table, table->count, reader->bits);
             if (!found) return -1;
@@ -51,7 +51,7 @@ AVX2 static inline int read_ac(const Jpeg *jpeg, const Decoder *decoder, Reader 
     return place == 63 || code >> 10 == TO_THE_END ? 0 : -1;
 }
 
-AVX2 int coefficients_read(const Jpeg *jpeg, Decoder *decoder, Cursor *cursor, int first_column, int count) {
+VECTORS int coefficients_read(const Jpeg *jpeg, Decoder *decoder, Cursor *cursor, int first_column, int count) {
     Reader reader = reader_at(jpeg, cursor->position);
     for (int column = first_column; column < first_column + count; column++) {
         if (position_of(jpeg, &reader) > jpeg->bit_count) return -1;

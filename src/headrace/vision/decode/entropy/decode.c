@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#ifdef HAVE_AVX2
+#ifdef HAVE_VECTORS
 
 /* Grey, or YCbCr at 4:4:4, 4:2:2 or 4:2:0. libjpeg does not smooth the chroma of very narrow or small pictures. */
 static int is_usual(const Jpeg *jpeg, int reduction) {
@@ -76,7 +76,7 @@ static void write_line(const Jpeg *jpeg, const Decoder *decoder, Window mcus, Wi
 }
 
 int jpeg_decode(Jpeg *jpeg, const uint8_t *index, size_t index_size, int reduction, Window area, uint8_t *out, Bytes *made) {
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("bmi2") || !is_usual(jpeg, reduction)) return -1;
+    if (!has_vectors() || !is_usual(jpeg, reduction)) return -1;
     Decoder own, *decoder = &own;
     set_scale(decoder, jpeg, reduction);
     if (area.left < 0 || area.left >= area.right || area.right > decoder->width) return -1;

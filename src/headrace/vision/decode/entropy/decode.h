@@ -1,14 +1,10 @@
 /* A decoder for the usual kinds of JPEG, with libjpeg's results. It exists because no library can
- * skip the blocks outside a window, or start at a checkpoint. It needs AVX2. */
+ * skip the blocks outside a window, or start at a checkpoint. It needs AVX2 or NEON. */
 #ifndef HEADRACE_DECODE_H
 #define HEADRACE_DECODE_H
 
+#include "../../processor.h"
 #include "entropy.h"
-
-#if defined(__GNUC__) && defined(__x86_64__)
-#define HAVE_AVX2 1
-#define AVX2 __attribute__((target("avx2,bmi,bmi2")))
-#endif
 
 #define CODE_BITS 12
 /* Two neighbouring blocks are kept as 8 rows of 16 coefficients, so that one vector holds a row of both. */

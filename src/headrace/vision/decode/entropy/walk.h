@@ -51,7 +51,7 @@ static inline int next_symbol(const Table *table, int count, uint64_t bits) {
 
 /* The last `size` of the top `total` bits. A value whose own top bit is clear is negative. */
 static inline int value_in(uint64_t bits, unsigned total, unsigned size) {
-    int mask = (1 << size) - 1, value = (int)(bits >> (-total & 63)) & mask;
+    int mask = (1 << size) - 1, value = (int)(bits >> ((64 - total) & 63)) & mask;
     return value - (mask & (2 * value - mask - 1) >> 31);
 }
 

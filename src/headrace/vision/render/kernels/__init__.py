@@ -10,6 +10,6 @@ except ImportError:
 else:
     run, mix_pairs = _native.run, _native.mix_pairs  # type: ignore[assignment]
     draw_polygon, move_labels = _native.draw_polygon, _native.move_labels
-    IN_USE = "avx2" if _native.use_avx2(True) else "portable"
+    IN_USE = _native.use_vectors(True)
 
 __all__ = ["IN_USE", "draw_polygon", "mix_pairs", "move_labels", "run"]

@@ -21,9 +21,9 @@ int get_image(PyObject *array, Py_buffer *view, Image *image) {
 /* A region is the number of an array, an offset in it, a height, a width and a stride. */
 static int get_region(const Program *program, PyObject *region, int has_planes, Image *image) {
     Py_ssize_t n[5];
-    if (!PyTuple_Check(region) || PyTuple_GET_SIZE(region) != 5) return refuse("expected a region");
+    if (!PyTuple_Check(region) || PyTuple_Size(region) != 5) return refuse("expected a region");
     for (int i = 0; i < 5; i++)
-        if ((n[i] = PyLong_AsSsize_t(PyTuple_GET_ITEM(region, i))) < 0) return PyErr_Occurred() ? -1 : refuse("a region is negative");
+        if ((n[i] = PyLong_AsSsize_t(PyTuple_GetItem(region, i))) < 0) return PyErr_Occurred() ? -1 : refuse("a region is negative");
     double size = has_planes ? 12.0 * n[2] * n[3] : (double)n[4] * (n[2] - 1) + 3.0 * n[3];
     if (n[0] >= program->view_count || !is_side(n[2]) || !is_side(n[3]) || n[4] < 3 * n[3] || n[1] + size > program->views[n[0]].len)
         return refuse("a region lies outside its array");
@@ -34,22 +34,22 @@ static int get_region(const Program *program, PyObject *region, int has_planes, 
 static int get_call(const Program *program, PyObject *given, Call *call) {
     PyObject *from, *to, *numbers;
     if (!PyArg_Parse(given, "(iOOO!)", &call->kind, &from, &to, &PyTuple_Type, &numbers)) return -1;
-    if (PyTuple_GET_SIZE(numbers) > MOST_NUMBERS) return refuse("too many numbers");
-    for (; call->count < PyTuple_GET_SIZE(numbers); call->count++)
-        if ((call->numbers[call->count] = PyFloat_AsDouble(PyTuple_GET_ITEM(numbers, call->count))) == -1 && PyErr_Occurred()) return -1;
+    if (PyTuple_Size(numbers) > MOST_NUMBERS) return refuse("too many numbers");
+    for (; call->count < PyTuple_Size(numbers); call->count++)
+        if ((call->numbers[call->count] = PyFloat_AsDouble(PyTuple_GetItem(numbers, call->count))) == -1 && PyErr_Occurred()) return -1;
     if (from != Py_None && get_region(program, from, 0, &call->from) < 0) return -1;
     return get_region(program, to, headrace_writes_planes(call), &call->to);
 }
 
 int get_program(PyObject *calls, PyObject *arrays, Program *program) {
     if (!PyList_Check(calls) || !PyList_Check(arrays)) return refuse("expected two lists");
-    program->calls = PyMem_Calloc(program->count = (size_t)PyList_GET_SIZE(calls), sizeof(Call));
-    program->views = PyMem_Calloc((size_t)PyList_GET_SIZE(arrays), sizeof(Py_buffer));
+    program->calls = PyMem_Calloc(program->count = (size_t)PyList_Size(calls), sizeof(Call));
+    program->views = PyMem_Calloc((size_t)PyList_Size(arrays), sizeof(Py_buffer));
     if (!program->calls || !program->views) return PyErr_NoMemory(), -1;
-    for (Py_ssize_t *i = &program->view_count; *i < PyList_GET_SIZE(arrays); ++*i)
-        if (PyObject_GetBuffer(PyList_GET_ITEM(arrays, *i), program->views + *i, PyBUF_WRITABLE) < 0) return -1;
+    for (Py_ssize_t *i = &program->view_count; *i < PyList_Size(arrays); ++*i)
+        if (PyObject_GetBuffer(PyList_GetItem(arrays, *i), program->views + *i, PyBUF_WRITABLE) < 0) return -1;
     for (size_t i = 0; i < program->count; i++)
-        if (get_call(program, PyList_GET_ITEM(calls, i), program->calls + i) < 0) return -1;
+        if (get_call(program, PyList_GetItem(calls, i), program->calls + i) < 0) return -1;
     return 0;
 }
 

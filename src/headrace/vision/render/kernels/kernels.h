@@ -5,23 +5,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#if defined(__GNUC__) && defined(__x86_64__)
-#define HAVE_AVX2 1
-#define AVX2 __attribute__((target("avx2")))
-#endif
-
-/* Compiled once into each caller, for that caller's instruction set. */
-#ifdef __GNUC__
-#define INLINE static inline __attribute__((always_inline))
-#else
-#define INLINE static inline
-#endif
+#include "../../processor.h"
 
 /* Defines headrace_NAME from the plain loop NAME, which the compiler vectorises for each instruction set. */
 #ifdef HAVE_AVX2
 #define VECTORISED(name, parameters, arguments) \
-    AVX2 static void name##_avx2 parameters { name arguments; } \
-    void headrace_##name parameters { headrace_use_avx2 ? name##_avx2 arguments : name arguments; }
+    VECTORS static void name##_avx2 parameters { name arguments; } \
+    void headrace_##name parameters { headrace_use_vectors ? name##_avx2 arguments : name arguments; }
 #else
 #define VECTORISED(name, parameters, arguments) \
     void headrace_##name parameters { name arguments; }
@@ -30,7 +20,7 @@
 #define LONGEST_SIDE (1 << 28)
 #define LONGEST_BLUR 64
 
-extern int headrace_use_avx2;
+extern int headrace_use_vectors;
 
 /* RGB, three bytes a pixel. */
 typedef struct {

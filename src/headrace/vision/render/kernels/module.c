@@ -7,7 +7,7 @@
 /* Five times a coordinate, and the difference of two, must fit an int. */
 #define FARTHEST_POINT 1e8
 
-int headrace_use_avx2;
+int headrace_use_vectors;
 
 static PyObject *outcome(int status) {
     if (PyErr_Occurred()) return NULL;
@@ -106,11 +106,13 @@ static PyObject *draw_polygon(PyObject *self, PyObject *args) {
     return outcome(status);
 }
 
-static PyObject *use_avx2(PyObject *self, PyObject *wanted) {
-#ifdef HAVE_AVX2
-    headrace_use_avx2 = wanted == Py_True && __builtin_cpu_supports("avx2");
+/* Returns the name of the instruction set that is then in use. */
+static PyObject *use_vectors(PyObject *self, PyObject *wanted) {
+    headrace_use_vectors = wanted == Py_True && has_vectors();
+#ifdef HAVE_VECTORS
+    if (headrace_use_vectors) return PyUnicode_FromString(HAVE_VECTORS);
 #endif
-    return PyBool_FromLong(headrace_use_avx2);
+    return PyUnicode_FromString("portable");
 }
 
 static PyMethodDef METHODS[] = {
@@ -118,7 +120,7 @@ static PyMethodDef METHODS[] = {
     {"mix_pairs", mix_pairs, METH_VARARGS, NULL},
     {"move_labels", move_labels, METH_VARARGS, NULL},
     {"draw_polygon", draw_polygon, METH_VARARGS, NULL},
-    {"use_avx2", use_avx2, METH_O, NULL},
+    {"use_vectors", use_vectors, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -3,11 +3,7 @@
 
 #include "kernels.h"
 
-#ifdef HAVE_AVX2
-#include <immintrin.h>
-#endif
-
-/* Compilers vectorise planes of floats well, and packed bytes badly. So pixels are unpacked a block at a time. */
+/* Compilers vectorise planes of floats well, and packed bytes badly, except on Arm. So pixels are unpacked a block at a time. */
 #define BLOCK 256
 typedef struct {
     float r[BLOCK], g[BLOCK], b[BLOCK];
@@ -19,7 +15,7 @@ INLINE uint8_t rounded(float value) { return (uint8_t)(int)(least(greatest(value
 
 #ifdef HAVE_AVX2
 /* Eight pixels at a time, in two lanes. Both return how many they did. This one reads four bytes past them. */
-AVX2 static size_t unpack_avx2(const uint8_t *p, size_t count, Planes *block) {
+VECTORS static size_t unpack_avx2(const uint8_t *p, size_t count, Planes *block) {
     const __m256i red = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, -9, -9, -9, 3, -9, -9, -9, 6, -9, -9, -9, 9, -9, -9, -9));
     size_t i = 0;
     for (; i + 8 <= BLOCK && i + 10 <= count; i += 8) {
@@ -31,12 +27,12 @@ AVX2 static size_t unpack_avx2(const uint8_t *p, size_t count, Planes *block) {
     return i;
 }
 
-AVX2 INLINE __m256i levels_of(const float *values) {
+VECTORS INLINE __m256i levels_of(const float *values) {
     __m256 limited = _mm256_min_ps(_mm256_max_ps(_mm256_loadu_ps(values), _mm256_setzero_ps()), _mm256_set1_ps(255));
     return _mm256_cvttps_epi32(_mm256_add_ps(limited, _mm256_set1_ps(0.5f)));
 }
 
-AVX2 static size_t pack_avx2(const Planes *block, size_t count, uint8_t *p) {
+VECTORS static size_t pack_avx2(const Planes *block, size_t count, uint8_t *p) {
     const __m256i close_up = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1));
     size_t i = 0;
     for (; i + 8 <= count; i += 8) {
@@ -54,7 +50,7 @@ AVX2 static size_t pack_avx2(const Planes *block, size_t count, uint8_t *p) {
 static size_t unpack(const uint8_t *p, size_t count, Planes *block) {
     size_t i = 0, held = count < BLOCK ? count : BLOCK;
 #ifdef HAVE_AVX2
-    if (headrace_use_avx2) i = unpack_avx2(p, count, block);
+    if (headrace_use_vectors) i = unpack_avx2(p, count, block);
 #endif
     for (; i < held; i++) block->r[i] = p[3 * i], block->g[i] = p[3 * i + 1], block->b[i] = p[3 * i + 2];
     return held;
@@ -63,7 +59,7 @@ static size_t unpack(const uint8_t *p, size_t count, Planes *block) {
 static void pack(const Planes *block, size_t count, uint8_t *p) {
     size_t i = 0;
 #ifdef HAVE_AVX2
-    if (headrace_use_avx2) i = pack_avx2(block, count, p);
+    if (headrace_use_vectors) i = pack_avx2(block, count, p);
 #endif
     for (; i < count; i++) p[3 * i] = rounded(block->r[i]), p[3 * i + 1] = rounded(block->g[i]), p[3 * i + 2] = rounded(block->b[i]);
 }

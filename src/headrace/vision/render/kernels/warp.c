@@ -3,9 +3,6 @@
 
 #include <math.h>
 #include <string.h>
-#ifdef HAVE_AVX2
-#include <immintrin.h>
-#endif
 
 #define FRACTION 32
 #define HALF ((int64_t)1 << (FRACTION - 1))
@@ -42,7 +39,7 @@ static void bicubic(const Image *source, int left, int top, const int16_t *acros
 
 #ifdef HAVE_AVX2
 /* Rows 0 and 1 are in the lower lane, and 2 and 3 in the upper. It reads 4 bytes past each row's pixels. */
-AVX2 static inline void bicubic_avx2(const uint8_t *p, ptrdiff_t stride, const int16_t *across, const int16_t *down, uint8_t *target) {
+VECTORS static inline void bicubic_in_vectors(const uint8_t *p, ptrdiff_t stride, const int16_t *across, const int16_t *down, uint8_t *target) {
     const __m256i first = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, -1, 3, -1, 1, -1, 4, -1, 2, -1, 5, -1, -1, -1, -1, -1));
     const __m256i second = _mm256_broadcastsi128_si256(_mm_setr_epi8(6, -1, 9, -1, 7, -1, 10, -1, 8, -1, 11, -1, -1, -1, -1, -1));
     int32_t pairs[2];
@@ -61,6 +58,18 @@ AVX2 static inline void bicubic_avx2(const uint8_t *p, ptrdiff_t stride, const i
     total = _mm_srai_epi32(_mm_add_epi32(total, _mm_set1_epi32(1 << (2 * WEIGHT_BITS - DROPPED - 1))), 2 * WEIGHT_BITS - DROPPED);
     int32_t bytes = _mm_cvtsi128_si32(_mm_packus_epi16(_mm_packs_epi32(total, total), total));
     memcpy(target, &bytes, 3);
+}
+#elif defined(HAVE_NEON)
+#include "neon.h"
+
+INLINE void bicubic_in_vectors(const uint8_t *p, ptrdiff_t stride, const int16_t *across, const int16_t *down, uint8_t *target) {
+    int32x4_t total = vdupq_n_s32(1 << (2 * WEIGHT_BITS - DROPPED - 1));
+    uint8_t bytes[8];
+    for (int j = 0; j < 4; j++)
+        total = vmlal_n_s16(total, vshrn_n_s32(add_four_pixels(vdupq_n_s32(0), p + j * stride, vld1_s16(across)), DROPPED), down[j]);
+    int16x4_t levels = vqmovn_s32(vshrq_n_s32(total, 2 * WEIGHT_BITS - DROPPED));
+    vst1_u8(bytes, vqmovun_s16(vcombine_s16(levels, levels)));
+    memcpy(target, bytes, 3);
 }
 #endif
 
@@ -102,11 +111,11 @@ INLINE void bilinear(const Image *source, int64_t u, int64_t v, uint8_t *target)
     const int first = (int)(at##_phases >> PHASE_BITS) - 1; \
     const int16_t *weights = table[at##_phases & ((1 << PHASE_BITS) - 1)]
 
-#ifdef HAVE_AVX2
-AVX2 static void warp_bicubic_avx2(const Image *given, const double m[6], Weights *table, const uint8_t fill[3], const Image *out) {
+#ifdef HAVE_VECTORS
+VECTORS static void warp_bicubic_in_vectors(const Image *given, const double m[6], Weights *table, const uint8_t fill[3], const Image *out) {
     EACH_PIXEL(TAPS(u, left, across); TAPS(v, top, down);
                if (left >= 0 && top >= 0 && left + 6 <= source.width && top + 4 <= source.height)
-                   bicubic_avx2(source.pixels + top * source.stride + 3 * (ptrdiff_t)left, source.stride, across, down, target);
+                   bicubic_in_vectors(source.pixels + top * source.stride + 3 * (ptrdiff_t)left, source.stride, across, down, target);
                else bicubic(given, left, top, across, down, target))
 }
 #endif
@@ -118,9 +127,9 @@ void headrace_warp(const Image *given, const double m[6], int filter, const uint
         EACH_PIXEL(memcpy(target, source.pixels + (v >> FRACTION) * source.stride + 3 * (u >> FRACTION), 3))
     } else if (filter == BILINEAR) {
         EACH_PIXEL(bilinear(&source, u, v, target))
-#ifdef HAVE_AVX2
-    } else if (headrace_use_avx2) {
-        warp_bicubic_avx2(given, m, table, fill, out);
+#ifdef HAVE_VECTORS
+    } else if (headrace_use_vectors) {
+        warp_bicubic_in_vectors(given, m, table, fill, out);
 #endif
     } else {
         EACH_PIXEL(TAPS(u, left, across); TAPS(v, top, down); bicubic(given, left, top, across, down, target))

@@ -1,62 +1,24 @@
-/* From coefficients to RGB. Every constant and every rounding is the one that libjpeg's accurate path has. */
+/* From coefficients to RGB with AVX2, with libjpeg's results. */
 #include "decode.h"
 
 #ifdef HAVE_AVX2
-#include <immintrin.h>
 #include <string.h>
 
-#define INLINE AVX2 static inline __attribute__((always_inline))
+typedef __m256i Pairs, Sums;
+#define plus _mm256_add_epi32
+#define minus _mm256_sub_epi32
+#define each _mm256_set1_epi32
+#define shifted _mm256_srai_epi32
 
-/* Each pair of 16-bit values (a, b) becomes a * first + b * second. */
-INLINE __m256i weigh(__m256i pairs, int first, int second) {
+/* Each pair (a, b) becomes a * first + b * second. */
+VECTORS INLINE Sums weigh(Pairs pairs, int first, int second) {
     return _mm256_madd_epi16(pairs, _mm256_set1_epi32((int)((unsigned)second << 16 | (uint16_t)first)));
 }
 
-/* The inverse DCT of Loeffler, Ligtenberg and Moschytz in 13-bit fixed point, multiplied out. */
-INLINE void inverse_8(__m256i v04, __m256i v26, __m256i v13, __m256i v57, int shift, __m256i out[8]) {
-    const __m256i half = _mm256_set1_epi32(1 << (shift - 1));
-    __m256i sum = _mm256_add_epi32(weigh(v04, 8192, 8192), half), gap = _mm256_add_epi32(weigh(v04, 8192, -8192), half);
-    __m256i outer = weigh(v26, 10703, 4433), inner = weigh(v26, 4433, -10704);
-    __m256i even[4] = {_mm256_add_epi32(sum, outer), _mm256_add_epi32(gap, inner), _mm256_sub_epi32(gap, inner),
-                       _mm256_sub_epi32(sum, outer)};
-    __m256i odd[4] = {_mm256_add_epi32(weigh(v13, 11363, 9633), weigh(v57, 6437, 2260)),
-                      _mm256_add_epi32(weigh(v13, 9633, -2259), weigh(v57, -11362, -6436)),
-                      _mm256_add_epi32(weigh(v13, 6437, -11362), weigh(v57, 2261, 9633)),
-                      _mm256_add_epi32(weigh(v13, 2260, -6436), weigh(v57, 9633, -11363))};
-    for (int i = 0; i < 4; i++) {
-        out[i] = _mm256_srai_epi32(_mm256_add_epi32(even[i], odd[i]), shift);
-        out[7 - i] = _mm256_srai_epi32(_mm256_sub_epi32(even[i], odd[i]), shift);
-    }
-}
-
-/* Each of these results is the mean of two, or four, of those eight. */
-INLINE void inverse_reduced(__m256i v04, __m256i v26, __m256i v13, __m256i v57, int side, int shift, __m256i out[8]) {
-    shift += side == 4 ? 1 : 2;
-    __m256i mean = _mm256_slli_epi32(weigh(v04, 16384, 0), side == 2), even[2], odd[2];
-    even[0] = even[1] = _mm256_add_epi32(mean, _mm256_set1_epi32(1 << (shift - 1)));
-    odd[0] = odd[1] = _mm256_add_epi32(weigh(v13, 29692, -10426), weigh(v57, 6967, -5906));
-    if (side == 4) {
-        __m256i outer = weigh(v26, 15137, -6270);
-        even[0] = _mm256_add_epi32(even[0], outer), even[1] = _mm256_sub_epi32(even[1], outer);
-        odd[0] = _mm256_add_epi32(weigh(v13, 20995, 7373), weigh(v57, -4926, -4176));
-        odd[1] = _mm256_add_epi32(weigh(v13, 8697, -17799), weigh(v57, 11893, -1730));
-    }
-    for (int i = side; i < 8; i++) out[i] = _mm256_setzero_si256();
-    for (int i = 0; i < side / 2; i++) {
-        out[i] = _mm256_srai_epi32(_mm256_add_epi32(even[i], odd[i]), shift);
-        out[side - 1 - i] = _mm256_srai_epi32(_mm256_sub_epi32(even[i], odd[i]), shift);
-    }
-}
-
-INLINE void inverse_half(__m256i v04, __m256i v26, __m256i v13, __m256i v57, int side, int shift, __m256i out[8]) {
-    if (side == 8)
-        inverse_8(v04, v26, v13, v57, shift, out);
-    else
-        inverse_reduced(v04, v26, v13, v57, side, shift, out);
-}
+#include "inverse.h"
 
 /* Transforms the columns of both blocks, and transposes them. */
-INLINE void inverse_pass(__m256i v[8], int side, int shift) {
+VECTORS INLINE void inverse_pass(__m256i v[8], int side, int shift) {
     __m256i low[8], high[8], a[8];
     inverse_half(_mm256_unpacklo_epi16(v[0], v[4]), _mm256_unpacklo_epi16(v[2], v[6]), _mm256_unpacklo_epi16(v[1], v[3]),
                  _mm256_unpacklo_epi16(v[5], v[7]), side, shift, low);
@@ -75,7 +37,7 @@ INLINE void inverse_pass(__m256i v[8], int side, int shift) {
     }
 }
 
-INLINE void transform(int16_t *coefficients, const int16_t *steps, size_t pairs, int side, uint8_t *out, size_t stride) {
+VECTORS INLINE void transform(int16_t *coefficients, const int16_t *steps, size_t pairs, int side, uint8_t *out, size_t stride) {
     for (size_t pair = 0; pair < pairs; pair++, coefficients += PAIR, out += 2 * side) {
         __m256i v[8], *rows = (__m256i *)coefficients;
         for (int i = 0; i < 8; i++) {
@@ -104,42 +66,26 @@ INLINE void transform(int16_t *coefficients, const int16_t *steps, size_t pairs,
     }
 }
 
-/* Each side gets its own copy of the loop. */
-AVX2 void samples_from(int16_t *coefficients, const int16_t *steps, size_t pairs, int side, uint8_t *out, size_t stride) {
-    if (side == 8) transform(coefficients, steps, pairs, 8, out, stride);
-    if (side == 4) transform(coefficients, steps, pairs, 4, out, stride);
-    if (side == 2) transform(coefficients, steps, pairs, 2, out, stride);
-    if (side == 1) transform(coefficients, steps, pairs, 1, out, stride);
+VECTORS void samples_from(int16_t *coefficients, const int16_t *steps, size_t pairs, int side, uint8_t *out, size_t stride) {
+    FOR_EACH_SIDE(transform(coefficients, steps, pairs, known_side, out, stride));
 }
 
-/* Each new sample is 3/4 of the nearest and 1/4 of the next. Rounding alternates, so that it has no bias. */
-AVX2 void samples_widen(const uint8_t *near, const uint8_t *far, int count, uint16_t *restrict sums, uint8_t *restrict out) {
-    const uint16_t left = far ? 8 : 4, right = far ? 7 : 8;
-    far = far ? far : near;
-    for (int i = 0; i < count; i++) sums[i + 1] = (uint16_t)(3 * near[i] + far[i]);
-    sums[0] = sums[1], sums[count + 1] = sums[count];
-    for (int i = 0; i < count; i++) {
-        out[2 * i] = (uint8_t)((uint16_t)(3 * sums[i + 1] + sums[i] + left) >> 4);
-        out[2 * i + 1] = (uint8_t)((uint16_t)(3 * sums[i + 1] + sums[i + 2] + right) >> 4);
-    }
-}
-
-INLINE __m256i sixteen(const uint8_t *samples) { return _mm256_cvtepu8_epi16(_mm_loadu_si128((const __m128i *)samples)); }
+VECTORS INLINE __m256i sixteen(const uint8_t *samples) { return _mm256_cvtepu8_epi16(_mm_loadu_si128((const __m128i *)samples)); }
 
 /* value * factor / 65536, rounded. */
-INLINE __m256i scaled(__m256i value, short factor) {
+VECTORS INLINE __m256i scaled(__m256i value, short factor) {
     __m256i twice = _mm256_mulhi_epi16(_mm256_add_epi16(value, value), _mm256_set1_epi16(factor));
     return _mm256_srai_epi16(_mm256_add_epi16(twice, _mm256_set1_epi16(1)), 1);
 }
 
-INLINE __m256i green_of(__m256i pairs) {
+VECTORS INLINE __m256i green_of(__m256i pairs) {
     return _mm256_srai_epi32(_mm256_add_epi32(weigh(pairs, -22554, 18734), _mm256_set1_epi32(32768)), 16);
 }
 
 #define IN_BOTH_LANES(...) _mm256_broadcastsi128_si256(_mm_setr_epi8(__VA_ARGS__))
 
 /* Writes 48 bytes. Each lane has eight pixels, which are 16 bytes and then 8. */
-INLINE void interleave(__m256i r, __m256i g, __m256i b, uint8_t *out) {
+VECTORS INLINE void interleave(__m256i r, __m256i g, __m256i b, uint8_t *out) {
     __m256i rg = _mm256_packus_epi16(r, g), bb = _mm256_packus_epi16(b, b);
     __m256i first = _mm256_or_si256(
         _mm256_shuffle_epi8(rg, IN_BOTH_LANES(0, 8, -1, 1, 9, -1, 2, 10, -1, 3, 11, -1, 4, 12, -1, 5)),
@@ -153,7 +99,7 @@ INLINE void interleave(__m256i r, __m256i g, __m256i b, uint8_t *out) {
     _mm_storel_epi64((__m128i *)(out + 40), _mm256_extracti128_si256(rest, 1));
 }
 
-AVX2 void samples_to_rgb(const uint8_t *y, const uint8_t *cb, const uint8_t *cr, int count, uint8_t *out) {
+VECTORS void samples_to_rgb(const uint8_t *y, const uint8_t *cb, const uint8_t *cr, int count, uint8_t *out) {
     uint8_t tail[48];
     for (int x = 0; x < count; x += 16) {
         __m256i r = sixteen(y + x), g = r, b = r;

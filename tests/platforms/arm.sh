@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Linux on 64-bit Arm, under QEMU. Arguments replace the list of tests.
+source "$(dirname "$0")/common.sh"
+work=$PWD/.venv-arm
+site=$work/python/lib/python3.11/site-packages
+
+install_programs qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross libstdc++6-arm64-cross
+install_python linux-aarch64
+platforms="--platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 --platform manylinux2014_aarch64"
+install_wheels wheels "$site" "$platforms" $(requirements) pytest pytest-timeout pytest-xdist hypothesis \
+  tifffile imagecodecs pycocotools opencv-python-headless matplotlib filelock fsspec jinja2 networkx sympy
+# pip would choose their dependencies for this machine, which include CUDA.
+install_wheels torch "$site" "$platforms --no-deps" torch==2.9.1 torchvision==0.24.1 timm
+install_headrace "$site" aarch64-linux-gnu-gcc "$work/python/include/python3.11"
+
+# It is `sys.executable` too, so worker processes start through it.
+python=$work/python/bin/emulated
+cat >"$python" <<'END'
+#!/bin/sh
+exec qemu-aarch64 -cpu cortex-a72 -L /usr/aarch64-linux-gnu -0 "$0" "$(dirname "$0")/python3.11" "$@"
+END
+chmod +x "$python"
+
+compare_batches "$python"
+[ $# -gt 0 ] || set -- tests/vision tests/engine
+HEADRACE_TEST_EMULATOR=qemu "$python" -m pytest --numprocesses 2 --timeout 1800 -o faulthandler_timeout=0 "$@"
