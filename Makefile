@@ -7,7 +7,9 @@ package_paddle := paddlepaddle
 package_torch := torch==2.13.0
 package_jax := jax
 # What a reinstall depends on: the dependencies, and the C kernels.
-BUILT_FROM := pyproject.toml setup.py $(wildcard src/headrace/*/*/*.[ch] src/headrace/*/*/*/*.[ch])
+BUILT_FROM := pyproject.toml setup.py $(wildcard src/headrace/*/*.h src/headrace/*/*/*.[ch] src/headrace/*/*/*/*.[ch])
+# One for a single Python version would be imported in place of one for the stable ABI.
+FORGET_OLD_BUILDS := @find src -name '_native.cpython-*.so' -delete
 FUZZ_FOLDER ?= build/fuzz
 FUZZ_PYTHON ?= .venv/bin/python
 FUZZ_SEED ?= 1
@@ -23,7 +25,7 @@ override DATA := $(value DATA)
 override COCO := $(value COCO)
 export DATA COCO
 
-.PHONY: run test test-cluster lint test-gpu fuzz bench clean
+.PHONY: run test test-cluster test-platforms lint test-gpu fuzz bench clean
 
 run: .venv-run/$(FRAMEWORK)-installed
 	@.venv-run/bin/python examples/classify_$(FRAMEWORK).py $${DATA:+"$$DATA"}
@@ -36,6 +38,12 @@ test: lint
 # Ranks, object storage and Ray, in a network namespace that has only loopback.
 test-cluster: .venv/installed $(RCLONE)
 	$(WITH_RCLONE) .venv/bin/python -m benchmarks.loopback .venv/bin/pytest tests/cluster --numprocesses 2 --dist loadfile
+
+# Windows under Wine, Arm under QEMU, and the oldest supported versions. It needs Debian or Ubuntu.
+test-platforms: .venv/installed
+	tests/platforms/windows.sh
+	tests/platforms/arm.sh
+	tests/platforms/oldest.sh
 
 lint: .venv/installed
 	.venv/bin/ruff check .
@@ -59,15 +67,17 @@ bench: $(BENCH_ENV)/installed $(RCLONE)
 	$(WITH_RCLONE) $(BENCH_ENV)/bin/python -m benchmarks $${DATA:+--photos "$$DATA"} $${COCO:+--coco "$$COCO"} $(ARGS)
 
 clean:
-	rm -rf .venv .venv-rclone .venv-run .venv-bench build dist src/*.egg-info src/headrace/*/*/*.so src/headrace/*/*/*/*.so
+	rm -rf .venv .venv-* build dist src/*.egg-info src/headrace/*/*/*.so src/headrace/*/*/*/*.so
 
 .venv-run/%-installed: $(BUILT_FROM)
 	$(if $(package_$*),,$(error FRAMEWORK must be paddle, torch or jax))
+	$(FORGET_OLD_BUILDS)
 	$(PYTHON) -m venv .venv-run
 	.venv-run/bin/pip install --quiet --editable . $(package_$*)
 	@touch $@
 
 .venv/installed: $(BUILT_FROM)
+	$(FORGET_OLD_BUILDS)
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet --editable '.[dev]'
 	@touch $@
@@ -78,6 +88,7 @@ clean:
 
 # A peer that has no wheel for this machine is left out, and the benchmark says so.
 $(BENCH_ENV)/installed: $(BUILT_FROM) benchmarks/peers.txt
+	$(FORGET_OLD_BUILDS)
 	$(PYTHON) -m venv $(BENCH_ENV)
 	$(BENCH_ENV)/bin/pip install --quiet --editable .
 	while read -r peer; do $(BENCH_ENV)/bin/pip install --quiet $$peer || true; done < benchmarks/peers.txt

@@ -20,6 +20,11 @@ from PIL import Image
 KiB, MiB = 1 << 10, 1 << 20
 ROOT = Path(__file__).parent.parent
 
+# "qemu" or "wine", under `make test-platforms`.
+EMULATOR = os.environ.get("HEADRACE_TEST_EMULATOR")
+# The seconds after which a sample that should take none counts as stuck.
+PATIENCE = 10 if EMULATOR else 1
+
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's memory figures")
 
 # Children measure themselves, and die rather than take the machine with them.

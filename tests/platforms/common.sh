@@ -1,5 +1,6 @@
 # Sourced by the scripts that run another platform's Python. Each keeps what it sets up in $work.
 set -euo pipefail
+unset PYTHONDONTWRITEBYTECODE # compiling is slow under emulation
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 host="${HOST_PYTHON:-$PWD/.venv/bin/python}"
 if [ -z "${HEADRACE_TEST_DATA:-}" ] && [ -d ../shared/data ]; then
@@ -30,7 +31,7 @@ install_wheels() {
   local stamp=$work/$1-installed folder=$2 options=$3
   shift 3
   [ "$(cat "$stamp" 2>/dev/null)" = "$*" ] && return
-  "$host" -m pip install --quiet --upgrade --no-compile --target "$folder" --python-version 3.11 --only-binary :all: $options "$@"
+  "$host" -m pip install --quiet --upgrade --no-compile --no-warn-conflicts --target "$folder" --python-version 3.11 --only-binary :all: $options "$@"
   echo "$*" >"$stamp"
 }
 
@@ -41,7 +42,7 @@ install_headrace() {
   rm -rf "$folder/headrace"
   CC="$compiler" LDSHARED="$compiler -shared" CFLAGS="-I$headers" \
     "$host" setup.py --quiet build_py --build-lib "$work/built" build_ext --build-lib "$work/built" --build-temp "$work/objects" "$@"
-  cp -r "$work/built/headrace" "$folder"
+  cp -a "$work/built/headrace" "$folder"
 }
 
 # Fails unless the batches of the Python that is given equal this one's.
