@@ -22,7 +22,7 @@ ROOT = Path(__file__).parent.parent
 
 # "qemu" or "wine", under `make test-platforms`.
 EMULATOR = os.environ.get("HEADRACE_TEST_EMULATOR")
-# The seconds after which a sample that should take none counts as stuck.
+# Tests that wait give an emulator that many times as long.
 PATIENCE = 10 if EMULATOR else 1
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's memory figures")
@@ -59,7 +59,7 @@ def start_script(folder, source, *arguments, **options):
 
 def finish(child, timeout=150):
     try:
-        return child.communicate(timeout=timeout)
+        return child.communicate(timeout=timeout * PATIENCE)
     finally:
         child.kill()
 
@@ -102,7 +102,7 @@ def kill_if_there(process):
 
 
 def wait_until(condition, seconds=20):
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + seconds * PATIENCE
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.005)
     return condition()

@@ -189,7 +189,7 @@ class Pipeline:
             raise ValueError("these records change every epoch: call .split() before .sample() or .shuffle()")
         key = derive(whole_number("seed", seed), _SPLIT_SALT)
         mixed = permute(np.arange(core.length, dtype=np.int64), core.length, key)
-        cuts = np.rint(np.cumsum(fractions[:-1]) * core.length).astype(int)
+        cuts = np.rint(np.cumsum(fractions[:-1]) * core.length).astype(np.int64)
         return tuple(Pipeline(rewrap(nodes.Take(core, np.sort(part)))) for part in np.split(mixed, cuts))
 
     def sample(self, weights: ArrayLike, n: int | None = None, *, seed: int | None = None) -> Pipeline:

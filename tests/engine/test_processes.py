@@ -1,10 +1,12 @@
 """Worker processes: what they contain, what they cost, and that none is left behind."""
 
 import collections
+import faulthandler
 import gc
 import os
 import random
 import signal
+import sys
 import threading
 import time
 import traceback
@@ -13,6 +15,8 @@ import numpy as np
 import psutil
 import pytest
 from support import (
+    EMULATOR,
+    PATIENCE,
     MiB,
     finish,
     kill_if_there,
@@ -27,7 +31,7 @@ from support import (
 
 import headrace as hr
 
-pytestmark = [linux_only, pytest.mark.usefixtures("no_process_is_left")]
+pytestmark = pytest.mark.usefixtures("no_process_is_left")
 
 Pair = collections.namedtuple("Pair", "x y")
 
@@ -135,10 +139,7 @@ def test_a_function_that_cannot_be_pickled_is_named():
 
 def aborts_here(x):
     if x == 5:
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        os.abort()
+        faulthandler._sigabrt()  # without a core file or a dialog
     return x
 
 
@@ -158,9 +159,12 @@ def hoards_here(x):
 TROUBLES = pytest.mark.parametrize(
     ("trouble", "error_type", "words"),
     [
-        (aborts_here, RuntimeError, "SIGABRT"),
+        (aborts_here, RuntimeError, "exited with status" if sys.platform == "win32" else "SIGABRT"),
         (hangs_here, TimeoutError, "no result"),
-        (hoards_here, MemoryError, ""),
+        pytest.param(
+            *(hoards_here, MemoryError, ""),
+            marks=pytest.mark.skipif(sys.platform != "linux" or bool(EMULATOR), reason="needs RLIMIT_DATA"),
+        ),
     ],
 )
 
@@ -168,7 +172,7 @@ TROUBLES = pytest.mark.parametrize(
 @TROUBLES
 def test_a_dead_stuck_or_runaway_worker_names_its_sample_and_stack(trouble, error_type, words):
     delivered, error = error_of(
-        hr.Pipeline(range(12)).map(trouble).batch(4), error_type, timeout=1, memory="64MiB"
+        hr.Pipeline(range(12)).map(trouble).batch(4), error_type, timeout=PATIENCE, memory="64MiB"
     )
     assert delivered == [[0, 1, 2, 3]]
     assert f"map 1 ({trouble.__name__}) failed on index 5" in notes(error)
@@ -182,7 +186,7 @@ def test_a_dead_stuck_or_runaway_worker_names_its_sample_and_stack(trouble, erro
 )
 def test_under_drop_the_worker_restarts(trouble, error_type, words, finish):
     plan = finish(hr.Pipeline(range(12)).map(trouble))
-    with loader_of(plan, workers=1, timeout=1, on_error="drop", memory="64MiB") as loader:
+    with loader_of(plan, workers=1, timeout=PATIENCE, on_error="drop", memory="64MiB") as loader:
         assert np.hstack(list(loader)).tolist() == [0, 1, 2, 3, 4, 6, 7, 8, 9, 10, 11]
         assert [(failure.index, isinstance(failure.error, error_type)) for failure in loader.failures] == [
             (5, True)
@@ -195,6 +199,7 @@ def test_a_collate_that_kills_its_worker_is_named():
     assert "collate failed on the batch that starts with index 0" in notes(error)
 
 
+@linux_only
 def test_killing_workers_at_random_moments_loses_and_leaks_nothing():
     """Forty rounds. The drop-ins, whose forks restart sooner, have the other 160."""
 
@@ -244,6 +249,7 @@ TREE = """
 """
 
 
+@linux_only
 def test_concurrency_drops_when_scratch_would_not_fit(tmp_path):
     script = """
     import os
@@ -273,6 +279,7 @@ def test_concurrency_drops_when_scratch_would_not_fit(tmp_path):
     assert 380 * MiB < figures["counted"] <= 1024 * MiB
 
 
+@linux_only
 @pytest.mark.parametrize(
     "plan", ["big.batch(8)", "big.batch(8, collate=np.stack)", "big", "slices.batch(64)"]
 )
@@ -294,6 +301,7 @@ def test_the_process_tree_stays_within_the_budget(tmp_path, plan):
     assert figures["growth"] < (40 + 2 * 8 + 2 * 16) * MiB  # the user's batches, and what malloc keeps
 
 
+@linux_only
 def test_five_million_records_stay_flat_and_are_not_copied_to_workers(tmp_path):
     script = """
     from headrace.sources.records import ImageRecords
@@ -313,6 +321,7 @@ def test_five_million_records_stay_flat_and_are_not_copied_to_workers(tmp_path):
     assert figures["later"] < 8 * MiB
 
 
+@linux_only
 def test_short_epochs_abandoned_iterators_and_kept_batches_leave_everything_flat(tmp_path):
     script = """
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
@@ -336,6 +345,7 @@ def test_short_epochs_abandoned_iterators_and_kept_batches_leave_everything_flat
     assert figures["kept"] == 320
 
 
+@linux_only
 def test_large_batches_need_nothing_of_dev_shm():
     before = psutil.disk_usage("/dev/shm").used
     with loader_of(hr.Pipeline(range(120)).map(lambda x: np.full(MiB, x, np.uint8)).batch(40)) as loader:
@@ -363,6 +373,7 @@ ENDLESS = """
 """
 
 
+@linux_only
 @pytest.mark.parametrize("ending", ["raises", "SIGINT", "SIGTERM", "SIGKILL"])
 def test_however_the_parent_ends_no_worker_is_left(tmp_path, ending):
     child = start_script(tmp_path, ENDLESS, ending, start_new_session=True)

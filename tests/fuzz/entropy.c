@@ -7,7 +7,7 @@
 
 #include "native/native.h"
 
-int headrace_use_avx2;
+int headrace_use_vectors;
 
 static uint64_t state;
 static long indexed, cut, decoded, loaded;
@@ -67,7 +67,7 @@ static void transform(Image image) {
     if (below(2)) out.bytes = malloc(3 * count), out.stride = 3 * out.width;
     for (int c = 0; !out.bytes && c < 3; c++) out.planes[c] = malloc(count * sizeof(float));
 #ifdef HAVE_AVX2
-    headrace_use_avx2 = below(2) && __builtin_cpu_supports("avx2");
+    headrace_use_vectors = below(2) && has_vectors();
 #endif
     headrace_resample(&image, &y, &x, (int)below(4), &out);
     for (int round = 0; out.bytes && round < 4; round++) {

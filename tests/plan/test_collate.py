@@ -25,8 +25,8 @@ def test_nests_keep_their_structure(side):
         for i in range(2)
     ]
     expected = {
-        "pair": Pair(np.stack([np.zeros((side, side), "f4"), np.ones((side, side), "f4")]), np.array([0, 1])),
-        "ids": np.array([[0, 7], [1, 7]]),
+        "pair": Pair(np.stack([np.zeros((side, side), "f4"), np.ones((side, side), "f4")]), np.int64([0, 1])),
+        "ids": np.int64([[0, 7], [1, 7]]),
         "more": [(["a", "a"], np.array([0.5, 0.5])), np.array([True, True])],
         "no": [None, None],
     }

@@ -21,6 +21,8 @@ exec qemu-aarch64 -cpu cortex-a72 -L /usr/aarch64-linux-gnu -0 "$0" "$(dirname "
 END
 chmod +x "$python"
 
-compare_batches "$python"
-[ $# -gt 0 ] || set -- tests/vision tests/engine
-HEADRACE_TEST_EMULATOR=qemu "$python" -m pytest --numprocesses 2 --timeout 1800 -o faulthandler_timeout=0 "$@"
+if [ $# = 0 ]; then
+  compare_batches "$python"
+  set -- tests/vision tests/engine
+fi
+HEADRACE_TEST_EMULATOR=qemu "$python" -m pytest --numprocesses 2 --dist loadfile --timeout 1800 -o faulthandler_timeout=0 "$@"

@@ -6,10 +6,11 @@ site=$work/python/Lib/site-packages
 
 install_programs wine wine64 gcc-mingw-w64-x86-64 iproute2
 install_python win-64
-# Wine 8 cannot load NumPy 2, nor recent wheels that are written in Rust.
+# NumPy 1's integers have 32 bits on Windows, which is the harder case. Wine 8 cannot load recent Rust wheels.
 install_wheels wheels "$site" "--platform win_amd64" $(requirements) 'numpy<2' typer==0.16.1 colorama \
-  pytest pytest-timeout hypothesis==6.130.0 tifffile pycocotools httpx protobuf opt_einsum==3.3.0 networkx safetensors==0.4.2
-install_wheels paddle "$site" "--platform win_amd64 --no-deps" paddlepaddle==3.3.1
+  pytest pytest-timeout hypothesis==6.130.0 tifffile pycocotools pyarrow==17.0.0 httpx protobuf opt_einsum==3.3.0 networkx safetensors==0.4.2 \
+  filelock fsspec jinja2 sympy setuptools soundfile soxr
+install_wheels frameworks "$site" "--platform win_amd64 --no-deps" paddlepaddle==3.3.1 torch==2.4.1
 install_headrace "$site" x86_64-w64-mingw32-gcc "$work/python/include" --library-dirs "$work/python/libs" --libraries python3
 find "$site/headrace" -name '*.abi3.so' -execdir mv {} _native.pyd \;
 
@@ -20,6 +21,8 @@ python() {
     sh "$work/python/python.exe" "$@" </dev/null 2> >(cat >&2) | cat
 }
 
-compare_batches python
-[ $# -gt 0 ] || set -- tests/platforms tests/plan tests/engine tests/cache
+if [ $# = 0 ]; then
+  compare_batches python
+  set -- tests/platforms tests/plan tests/engine tests/cache
+fi
 HEADRACE_TEST_EMULATOR=wine python -m pytest --timeout 600 -o faulthandler_timeout=0 "$@"

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import simplejpeg
 from PIL import Image
-from support import ROOT, photo
+from support import EMULATOR, ROOT, photo
 
 from headrace.vision.decode import entropy, indexed
 from headrace.vision.decode.files import Encoded
@@ -138,7 +138,9 @@ def test_every_public_jpeg(real_data):
     assert indexed_files > 0.95 * len(files) > 500
 
 
-@pytest.mark.skipif(not shutil.which("cc") or platform.system() != "Linux", reason="needs sanitizers")
+@pytest.mark.skipif(
+    not shutil.which("cc") or platform.system() != "Linux" or bool(EMULATOR), reason="needs sanitizers"
+)
 def test_a_short_run_of_the_fuzzer_finds_no_fault(tmp_path):
     command = [
         "make",

@@ -40,11 +40,11 @@ class Turns:
 
     def parts_from(self, position: int) -> Iterator[int]:
         for start in itertools.count(position, _AT_ONCE):
-            yield from self.at(np.arange(start, start + _AT_ONCE))[0].tolist()
+            yield from self.at(np.arange(start, start + _AT_ONCE, dtype=np.int64))[0].tolist()
 
     def taken(self, position: int) -> list[int]:
         """Each part's turns before that position."""
-        (before,), (parts,) = self._rounds(np.array([position // _ROUND]))
+        (before,), (parts,) = self._rounds(np.array([position // _ROUND], np.int64))
         counts: list[int] = (before + np.bincount(parts[: position % _ROUND], minlength=len(before))).tolist()
         return counts
 

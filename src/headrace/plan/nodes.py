@@ -234,7 +234,7 @@ class Take(Node):
 class Concat(Node):
     def __init__(self, parts: Sequence[Node]) -> None:
         self.parts = parts
-        self._starts = np.cumsum([0, *(part.length for part in parts)])
+        self._starts = np.cumsum([0, *(part.length for part in parts)], dtype=np.int64)
         self._first_routes = np.cumsum([0, *(len(part.routes) for part in parts)])
         self.length = int(self._starts[-1])
         self.routes = tuple(route for part in parts for route in part.routes)
