@@ -29,6 +29,8 @@ from headrace.vision import (
     Resize,
 )
 
+needs_mapping = pytest.mark.skipif(sys.platform == "win32", reason="the cache is read there, and not mapped")
+
 AUGMENT = Load(RandomResizedCrop(24), Flip(), Normalize())
 
 
@@ -68,6 +70,7 @@ def test_the_first_epoch_fills_it_and_its_files_are_outside_the_budget(tmp_path)
     assert stats.mapped_bytes > 10 << 20 and stats.peak_bytes <= 2 << 20 and "10 MiB on disk" in str(stats)
 
 
+@needs_mapping
 def test_load_crops_from_the_mapping_and_other_functions_get_their_own_copy(tmp_path, images):
     class Watching(Load):
         is_built_in = True
@@ -149,7 +152,8 @@ def test_a_changed_file_or_record_is_made_anew(tmp_path):
     before, times = pipeline[0], path.stat()
     time.sleep(0.02)
     save(path, photo(20, 20, 1))
-    os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
+    if sys.platform != "win32":  # which does not tell when a file's times were set
+        os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
     assert np.array_equal(pipeline[0]["image"], photo(20, 20, 1)) and not was_made(pipeline)
     record["boxes"] = record["boxes"] + 1
     assert np.array_equal(pipeline[0]["boxes"], before["boxes"] + 1)
@@ -442,6 +446,7 @@ def test_a_records_key_is_its_fingerprint():
         assert fingerprint_of_record(record) == fingerprint(record)
 
 
+@needs_mapping
 def test_partners_are_lent_and_read_again_if_their_file_changed(tmp_path, images):
     class Watching(Load):
         is_built_in = True

@@ -268,6 +268,29 @@ def test_an_iterable_dataset_resumes_by_replay(kit, num_workers):
         assert lists(resumed) == lists(batches) != []
 
 
+@pytest.mark.parametrize("persistent", [False, True])
+def test_where_paddle_has_no_workers_the_drop_in_gives_the_same_batches(monkeypatch, persistent):
+    def epochs():
+        np.random.seed(3)
+        read = lambda i: (i, np.random.rand(), os.getpid() != parent)  # noqa: E731
+        loader = Kit(paddle).loader(4, read, batch_size=2, num_workers=2, persistent_workers=persistent)
+        return [[lists(batch) for batch in loader] for _ in range(1 + persistent)]
+
+    parent = os.getpid()
+    forked = epochs()
+    monkeypatch.setattr("headrace.paddle.workers.PADDLE_HAS_WORKERS", False)
+    assert epochs() == forked and forked[0][0][2] == [True, True]
+
+
+def test_where_paddle_has_no_workers_what_needs_none_still_runs(monkeypatch):
+    monkeypatch.setattr("headrace.paddle.workers.PADDLE_HAS_WORKERS", False)
+    kit, lock = Kit(paddle), threading.Lock()
+    with pytest.warns(UserWarning, match="cannot be pickled"):
+        assert lists(kit.loader(2, lambda i: lock and i, batch_size=2, num_workers=2)) == [[0, 1]]
+    with pytest.warns(UserWarning, match="each would repeat it"):
+        assert lists(kit.iterable(lambda: iter(range(2)), batch_size=2, num_workers=2)) == [[0, 1]]
+
+
 def test_persistent_workers_start_an_iterable_dataset_afresh(kit):
     loader = kit.iterable(lambda: iter(range(5)), batch_size=2, num_workers=1, persistent_workers=True)
     next(iter(loader))

@@ -31,7 +31,7 @@ install_wheels() {
   local stamp=$work/$1-installed folder=$2 options=$3
   shift 3
   [ "$(cat "$stamp" 2>/dev/null)" = "$*" ] && return
-  "$host" -m pip install --quiet --upgrade --no-compile --no-warn-conflicts --target "$folder" --python-version 3.11 --only-binary :all: $options "$@"
+  "$host" -m pip install --quiet --upgrade --no-warn-conflicts --target "$folder" --python-version 3.11 --only-binary :all: $options "$@"
   echo "$*" >"$stamp"
 }
 

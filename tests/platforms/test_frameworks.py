@@ -41,6 +41,8 @@ def test_a_drop_in_has_two_workers_and_names_a_failing_sample(tmp_path, framewor
         script = script.replace(
             "DataLoader, Dataset", f"Dataset\nfrom headrace.{framework} import DataLoader"
         )
+    if framework == "paddle":  # whose users have never needed the guard
+        script = script.replace('__name__ == "__main__"', "True")
     (tmp_path / "train.py").write_text(script)
     result = run_command(*("-m", "headrace", "run") * (way == "run"), "train.py", cwd=tmp_path)
     assert re.findall(r"workers: (\d+)", result.stdout) == ["2"], result.stderr

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import multiprocessing
 import random
 import sys
 from collections.abc import Callable, Iterator
@@ -23,6 +22,7 @@ from headrace.dropin.fetch import Explained, WorkerInfoSpy
 from headrace.dropin.order_state import OrderState
 from headrace.paddle.collate import default_collate, flattened
 from headrace.paddle.handoff import handoff_to
+from headrace.paddle.workers import keeping_workers, start_method
 
 
 class PaddleDriver(Driver):
@@ -53,7 +53,7 @@ class PaddleDriver(Driver):
             persistent=loader._persistent_workers,
             timeout=loader.timeout,
             has_init=loader.worker_init_fn is not None,
-            context=multiprocessing.get_context(),
+            context=start_method(),
             handoff=handoff,
             turns_carry_over=True,
         )
@@ -104,7 +104,7 @@ class DataLoader(Extras, paddle.io.DataLoader):  # type: ignore[misc]
         fuse: bool | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(dataset, *args, **kwargs)
+        keeping_workers(super().__init__.__func__)(self, dataset, *args, **kwargs)
         self._keep_options(memory, on_error, max_failures, sample_timeout, fuse)
 
     def __iter__(self) -> Iterator[Any]:
@@ -115,6 +115,7 @@ def take_over() -> None:
     """Make every Paddle DataLoader and reader decorator in this process run on headrace."""
     from headrace.paddle import reader
 
+    paddle.io.DataLoader.__init__ = keeping_workers(paddle.io.DataLoader.__init__)
     paddle.io.DataLoader.__iter__ = iterate
     DataLoader.lend_to(paddle.io.DataLoader)
     for module in (paddle.reader, paddle.reader.decorator):

@@ -73,7 +73,7 @@ class _Child:
         try:
             if isinstance(code, bytes):
                 code = unload(code)
-                self._context.keyed = code.keyed()
+                self._context.keyed = None if code.set_up else code.keyed()
             self._code: Code = code
             if code.set_up:
                 code.set_up(self._hello.number)

@@ -49,7 +49,8 @@ class ProcessPool(Workers):
             self.fallback = OneAtATime(code)
             return
         try:
-            if not self.settings.start_method:
+            # Workers that were set up go on with their own copy, and their own generators.
+            if not (self.settings.start_method or (code.set_up and self.shipment)):
                 self.shipment = ship(code, True, self.shipment, is_strict=self.settings.executor == "auto")
         except Exception as error:
             if not self.fall_back(error):
