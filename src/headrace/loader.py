@@ -31,6 +31,7 @@ from headrace.engine.schedule.failures import Failure
 from headrace.engine.settings import Settings
 from headrace.engine.streams.reader import enclosing_pass, note_inner_loader
 from headrace.pipeline import Pipeline, node_of
+from headrace.plan.delivery import batch_size_of, remainder_of
 from headrace.plan.laps import parts_on
 from headrace.plan.marks import KeyedMark, Marks
 from headrace.plan.nodes import EpochKey, Node
@@ -89,6 +90,7 @@ class Loader:
         if executor == "processes" and sys.platform == "win32":
             warnings.warn('executor="processes" does not work on Windows, so threads are used', stacklevel=2)
             executor = "threads"
+        self._workers_are_default = workers is None and executor != "ray"
         if workers is None:
             workers = cluster.default_tasks() if executor == "ray" else host.default_workers()
         self._settings = Settings(seed, workers, executor, on_error, max_failures, timeout)
@@ -113,6 +115,8 @@ class Loader:
         self._steps_on = cache(partial(_steps_of, self._stream, self._steps))
         has_steps = self._steps_on(1) is not None
         self._plan, self._signature, self._positions = _plan_of(pipeline, self._settings.has_gaps, has_steps)
+        whole = pipeline if isinstance(pipeline, Stream) else node_of(pipeline)
+        self._plan.remainder, self._plan.batch_size = remainder_of(whole), batch_size_of(whole)
         self._share()
         self._handoff = _handoff_for(to, device)
         self._memory, self._own_resources = memory, self._new_resources(memory)
@@ -289,6 +293,9 @@ class Loader:
         return plan
 
     def _next_pass(self, counted: bool) -> Progress:
+        if self._workers_are_default:  # Lightning starts the other ranks after the script has made its loader
+            workers = min(self._settings.workers, host.default_workers())
+            self._settings = replace(self._settings, workers=workers)
         start, has_gaps = self._next_start, self._settings.has_gaps
         plan = self._plan_from(start)
         place = Place(start.place.epoch, plan.parts[-1].done) if plan.parts else start.place

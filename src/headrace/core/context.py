@@ -107,6 +107,10 @@ class Context:
         """A field of the batch being collated, if its values already lie side by side."""
         return None
 
+    def leaves_remainder(self, maker: object) -> bool:
+        """Whether that stage is to leave its `remainder` to the device."""
+        return False
+
     # Timing and messages
 
     def spent(self, part: str, seconds: float) -> None:

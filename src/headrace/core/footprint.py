@@ -214,7 +214,7 @@ def footprint(nest: Any, roots: dict[int, NDArray[Any]] | None = None) -> int:
         if id(root) in roots:
             return 0
         roots[id(root)] = root
-        return root.nbytes
+        return root.nbytes + int(getattr(root.base, "spare_bytes", 0))
     if isinstance(nest, (tuple, list)):
         if is_flat(nest):
             return sys.getsizeof(nest) + sum(map(sys.getsizeof, nest))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 from collections.abc import Iterator
@@ -9,14 +10,9 @@ from pathlib import Path
 
 import psutil
 
+from headrace.core import launchers
 from headrace.core.sizes import parse_size
 
-_LOCAL_RANK_COUNTS = (
-    "LOCAL_WORLD_SIZE",
-    "PADDLE_LOCAL_SIZE",
-    "OMPI_COMM_WORLD_LOCAL_SIZE",
-    "SLURM_NTASKS_PER_NODE",
-)
 # More threads than this only queue for the GIL.
 _MOST_DEFAULT_WORKERS = 16
 
@@ -29,25 +25,36 @@ def default_budget(root: Path = Path("/")) -> int:
     for folder in _cgroup_folders(root, "memory"):
         for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
             limits += _numbers(folder / name)
-    return min(limits) // 4 // _local_ranks()
+    return min(limits) // 4 // launchers.local_ranks(root)
 
 
 def default_workers(root: Path = Path("/")) -> int:
     """This rank's share of the cores."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = max(own, _cores_of_all_ranks(root))
     for folder in _cgroup_folders(root, "cpu"):
         version_1 = _numbers(folder / "cpu.cfs_quota_us") + _numbers(folder / "cpu.cfs_period_us")
         for quota in (_numbers(folder / "cpu.max"), version_1):
             if len(quota) == 2:
                 cores = min(cores, math.ceil(quota[0] / quota[1]))
-    return max(1, min(cores // _local_ranks(), _MOST_DEFAULT_WORKERS))
+    return max(1, min(own, cores // launchers.local_ranks(root), _MOST_DEFAULT_WORKERS))
 
 
-def _local_ranks() -> int:
-    for name in _LOCAL_RANK_COUNTS:
-        if (count := os.environ.get(name, "")).isdecimal():
-            return max(1, int(count))
-    return 1
+def _cores_of_all_ranks(root: Path) -> int:
+    """A rank that is bound to cores of its own has its share already, which must not be divided again."""
+    if not launchers.may_bind_cores():
+        with contextlib.suppress(AttributeError, OSError):
+            return len(os.sched_getaffinity(os.getppid()))  # the launcher's
+        return 0
+    names = "cpuset.cpus.effective", "cpuset.effective_cpus"
+    sets = (_read(folder / name) for folder in _cgroup_folders(root, "cpuset") for name in names)
+    return launchers.slurms_cores() or next(filter(None, map(_count_in, sets)), os.cpu_count() or 1)
+
+
+def _count_in(ranges: str) -> int:
+    """Of a list such as 0-7,16."""
+    ends = [part.split("-") for part in ranges.strip().split(",") if part]
+    return sum(int(pair[-1]) - int(pair[0]) + 1 for pair in ends)
 
 
 def _cgroup_folders(root: Path, controller: str) -> Iterator[Path]:

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from headrace.core.context import Context
 from headrace.core.nest import Path
+from headrace.core.remainder import Remainder
 
 # From `run_many`: this sample is to go through its stages by itself.
 LATER: Any = object()
@@ -81,6 +82,8 @@ class Stage(ABC):
     only_reads: ClassVar[str | None] = None
     # For a collation: whether it takes fields that were written straight into the batch.
     stacks_in_place: ClassVar[bool] = False
+    # The work that it would leave to the device. It does so only if its context says `leaves_remainder`.
+    remainder: Remainder | None = None
 
     def __init_subclass__(cls) -> None:
         if "__call__" in vars(cls) and "is_built_in" not in vars(cls):
@@ -96,6 +99,10 @@ class Stage(ABC):
     def lend(self, sample: Any, field: str, conditions: list[Callable[[], bool]]) -> Any:
         """What `__call__` gives, but `field` may be a read-only view, right while `conditions` hold."""
         return self(sample)
+
+    def carries(self, remainder: Remainder) -> Remainder | None:
+        """What is left to do if it is given values that lack this work, or None if it needs them finished."""
+        return None
 
     def wrapped(self) -> Sequence[Any]:
         """The functions that it was given, and calls."""

@@ -206,6 +206,11 @@ def origin_of(stream: Stream) -> Origin:
     return stream._origin
 
 
+def steps_in(stream: Stream) -> list[PlannedStage | Batching]:
+    """Those after its origin that see samples."""
+    return [step for step in stream._steps if isinstance(step, (PlannedStage, Batching))]
+
+
 def maps_of(stream: Stream) -> list[PlannedStage]:
     """Those that follow its origin."""
     return [step for step in stream._steps if isinstance(step, PlannedStage) and not step.is_filter]

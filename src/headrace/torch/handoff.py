@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from numpy.typing import NDArray
 
-from headrace.engine.output.handoff import Handoff, pin_with
+from headrace.core.remainder import Arrays
+from headrace.engine.output.cuda import Gpu
+from headrace.engine.output.handoff import Handoff
 
 
 def handoff_to(device: Any) -> Handoff:
@@ -22,7 +24,20 @@ def handoff_to(device: Any) -> Handoff:
     return _Cuda(torch.device("cuda", torch.cuda.current_device()) if device.index is None else device)
 
 
+class _Arrays(Arrays):
+    def floats(self, array: Any, axes: Sequence[int]) -> Any:
+        return array.permute(*axes).to(torch.float32, memory_format=torch.contiguous_format)
+
+    def where(self, condition: Any, chosen: Any, others: Any) -> Any:
+        return torch.where(condition, chosen, others)
+
+    def take(self, array: Any, indices: Any, axis: int) -> Any:
+        return torch.index_select(array, axis, indices)
+
+
 class _Plain(Handoff):
+    arrays = _Arrays()
+
     def __init__(self, device: Any) -> None:
         self._device = device
 
@@ -37,15 +52,12 @@ class _Plain(Handoff):
 
 
 class _Cuda(_Plain):
-    overlaps = pins = True
+    overlaps = True
 
     def __init__(self, device: Any) -> None:
         super().__init__(device)
         self._stream = torch.cuda.Stream(device)
-
-    def pin(self, address: int, size: int) -> Callable[[], object]:
-        with torch.cuda.device(self._device):
-            return pin_with(torch.cuda.cudart(), address, size)
+        self.pinner = None if torch.version.hip else Gpu(device.index)
 
     def send(self, tensor: Any) -> Any:
         with torch.cuda.stream(self._stream):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ from headrace.collate.box_fields import sort_fields
 from headrace.collate.default import collate
 from headrace.core.errors import whole_number
 from headrace.core.protocols import Stage
+from headrace.core.remainder import Remainder
 from headrace.vision.layout import Layout, checked, is_planar
+from headrace.vision.on_device import Finishing, is_unfinished
 from headrace.vision.targets.masks import fill_for, is_semantic, require_ignorable
 
 Sample = Mapping[str, Any]
@@ -77,10 +80,11 @@ class PadImages(Stage):
         if not all(isinstance(sample, Mapping) and np.ndim(sample.get("image")) == 3 for sample in samples):  # type: ignore[arg-type]
             raise TypeError("PadImages takes samples that have an 'image': map a Load before .batch")
         images = [sample["image"] for sample in samples]
-        axis = int(is_planar(images, self._layout))
+        is_left = is_unfinished(samples[0])
+        axis = int(not is_left and is_planar(images, self._layout))
         sizes = np.array([image.shape[axis : axis + 2] for image in images], np.int64)
         size = (-(-sizes.max(axis=0) // self._multiple) * self._multiple).tolist()
-        padded = {"image": _padded(images, size, axis, self._value)}
+        padded = {"image": _padded(images, size, axis, 0 if is_left else self._value)}
         if is_semantic(samples[0].get("mask")):
             masks = [sample["mask"] for sample in samples]
             for mask in masks:
@@ -93,6 +97,11 @@ class PadImages(Stage):
             [{key: value for key, value in sample.items() if key not in padded} for sample in samples]
         )
         return {**rest, **padded, "image_size": sizes}
+
+    def carries(self, remainder: Remainder) -> Remainder | None:
+        if not isinstance(remainder, Finishing) or self._layout == "HWC":
+            return None
+        return replace(remainder, padding=self._value)
 
 
 def _padded(arrays: Sequence[NDArray[Any]], size: Sequence[int], axis: int, value: float) -> NDArray[Any]:

@@ -27,10 +27,12 @@ from headrace.vision.native.many import NativeLoad
 from headrace.vision.ops.basic import Op
 from headrace.vision.ops.chain import ImageFunction, OnPillow, all_of
 from headrace.vision.ops.detection import Letterbox
+from headrace.vision.ops.final import Normalize
 from headrace.vision.ops.joining import Blend
 from headrace.vision.pictures import Pictures
 from headrace.vision.planning import Planner
 from headrace.vision.render.kernels.fallback import RGB
+from headrace.vision.render.program import Program
 from headrace.vision.render.recipe import Recipe
 from headrace.vision.targets.annotations import Annotations, Choices, has_targets
 from headrace.vision.targets.boxes import outdated_in_cache_1
@@ -89,12 +91,24 @@ class Load(Described, Stage):
         # What `show` undoes.
         levels = [planner.levels(chain) for chain in planner.views or [planner.first] if channels == "rgb"]
         self.levels = levels[0] if levels else None
-        self._native = NativeLoad(planner, self.is_random, self._decoder.max_pixels, full_decode, exif)
+        if channels == "keep" and any(isinstance(op, Normalize) and op.on_device for op in every):
+            raise ValueError(
+                'Normalize(on_device=True) is for 8-bit RGB, so it cannot go with channels="keep"'
+            )
+        self.remainder = planner.finishing()
+        # Both by whether the remainder is left undone.
+        self._planners = [planner]
+        if self.remainder:
+            self._planners.append(Planner(ops, full_decode, self._decoder.max_pixels, leaves_floats=True))
+        self._natives = [
+            NativeLoad(each, self.is_random, self._decoder.max_pixels, full_decode, exif)
+            for each in self._planners
+        ]
         is_plain = channels == "rgb" and not (planner.first.functions or self.partners or self._invertible)
-        self.runs_many = is_plain and self._native.is_available
+        self.runs_many = is_plain and NativeLoad.is_available
 
     def run_many(self, samples: list[Any], group: Group) -> list[Any]:
-        return self._native.run(samples, group)
+        return self._natives[self._leaves_floats(group.context)].run(samples, group)
 
     def wrapped(self) -> Sequence[Any]:
         return self._planner.first.functions
@@ -124,6 +138,9 @@ class Load(Described, Stage):
         return (
             self(sample) if self.partners and isinstance(sample, Partners) and not sample.held() else result
         )
+
+    def _leaves_floats(self, context: Context) -> bool:
+        return self.remainder is not None and context.leaves_remainder(self)
 
     def _load(self, samples: Sequence[Any], context: Context) -> dict[str, Any]:
         record, pictures, numbers = (
@@ -171,7 +188,8 @@ class Load(Described, Stage):
         self, number: int, start: Callable[[], Recipe], pictures: Pictures, context: Context
     ) -> tuple[Any, Annotations | None, dict[str, Any]]:
         """The image, and after the last pass the fields that have followed it."""
-        planner, draws = self._planner, context.draws() if self.is_random else Draws(0)
+        planner = self._planners[self._leaves_floats(context)]
+        draws = context.draws() if self.is_random else Draws(0)
         recipes = planner.recipes(number, start, draws)
         if self._colour_ops and pictures.pixel != RGB:
             raise context.fatal(
@@ -180,12 +198,19 @@ class Load(Described, Stage):
         results = planner.results(number, recipes, partial(context.output, self), pictures.pixel)
         annotations, size = recipes[0].boxes, recipes[0].view.size
         is_last = annotations and number == len(planner.first.functions)
+        programs: list[Program] = []
+
+        def make_program() -> Program:
+            programs.append(planner.program(number, recipes, results, copy.copy(draws), pictures.pixel))
+            return programs[-1]
+
         fields = pictures.draw(
-            lambda: planner.program(number, recipes, results, copy.copy(draws), pictures.pixel),
+            make_program,
             results,
             annotations.mask_bytes(size) if annotations and is_last else 0,
             partial(annotations.fields, size) if annotations and is_last else dict,
         )
+        fields |= planner.fields_left(programs[-1].erasures_left)
         return tuple(results) if planner.views else results[0], annotations, fields
 
 

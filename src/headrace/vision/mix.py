@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,9 @@ from headrace.core.errors import whole_number
 from headrace.core.footprint import root_of
 from headrace.core.keys import Draws
 from headrace.core.protocols import Stage
+from headrace.core.remainder import Remainder
 from headrace.vision.layout import Layout, checked, is_planar
+from headrace.vision.on_device import MIXED, Finishing, Mixed, is_unfinished
 from headrace.vision.ops import arguments
 from headrace.vision.render import kernels
 from headrace.vision.render.kernels import fallback
@@ -62,26 +64,24 @@ class Mix(Described, Stage):
         if followers := ["mask"] * (len(getattr(batch.get("mask"), "shape", ())) > 2) + followers:
             raise ValueError(f"{followers[0]!r} cannot follow Mix. For detection, put Blend in Load.")
         labels, draws, own = self._smoothed(np.asarray(batch["label"])), current().draws(), 1.0
+        fields = dict(batch)
         if (self._mixup or self._cutmix) and draws.uniform() < self._p:
-            # Only a buffer of the loader's own may be written to.
-            images = (
-                images
-                if hasattr(root_of(images).base, "leased_bytes") and images.flags.c_contiguous
-                else images.copy()
-            )
             cuts = self._cutmix and (not self._mixup or draws.uniform() < self._switch)
-            own = draws.beta(self._cutmix if cuts else self._mixup)
+            own, patch = draws.beta(self._cutmix if cuts else self._mixup), None
             if cuts:
-                planes = images if is_planar([images[0]], self._layout) else np.moveaxis(images, 3, 1)
-                own = _swap_patch(planes, own, draws)
+                has_planes = not is_unfinished(batch) and is_planar([images[0]], self._layout)
+                size = images.shape[2:] if has_planes else images.shape[1:3]
+                patch = _Patch.drawn(size, own, has_planes, draws)
+                own = 1 - patch.height * patch.width / math.prod(size)
+            if is_unfinished(batch):
+                fields[MIXED] = (*batch.get(MIXED, ()), _for_device(len(images), 1 - own, patch))
             else:
-                (kernels if images.dtype == np.float32 else fallback).mix_pairs(images, len(images), 1 - own)
+                fields["image"] = _mixed(images, 1 - own, patch)
             tracing.open_line(f"Mix: {'CutMix' if cuts else 'mixup'}, keeping {own:.2f} of each", always=True)
-        return {
-            **batch,
-            "image": images,
-            "label": labels * np.float32(own) + labels[::-1] * np.float32(1 - own),
-        }
+        return fields | {"label": labels * np.float32(own) + labels[::-1] * np.float32(1 - own)}
+
+    def carries(self, remainder: Remainder) -> Remainder | None:
+        return remainder if isinstance(remainder, Finishing) and self._layout != "HWC" else None
 
     def _smoothed(self, labels: NDArray[Any]) -> NDArray[np.float32]:
         if labels.shape[1:] == (self._classes,):
@@ -106,14 +106,40 @@ class Mix(Described, Stage):
         return shares * np.float32(1 - self._smoothing) + np.float32(self._smoothing / self._classes)
 
 
-def _swap_patch(planes: NDArray[Any], own: float, draws: Draws) -> float:
-    """Returns the share that each image keeps."""
-    ends = []
-    for side in planes.shape[2:]:
-        half, centre = int(side * math.sqrt(1 - own)) // 2, draws.below(side)
-        ends.append(slice(max(centre - half, 0), min(centre + half, side)))
-    patches = planes[:, :, ends[0], ends[1]]
+class _Patch(NamedTuple):
+    top: int
+    left: int
+    height: int
+    width: int
+    has_planes: bool
+
+    @classmethod
+    def drawn(cls, size: Sequence[int], own: float, has_planes: bool, draws: Draws) -> _Patch:
+        ends = []
+        for side in size:
+            half, centre = int(side * math.sqrt(1 - own)) // 2, draws.below(side)
+            ends.append((max(centre - half, 0), min(centre + half, side)))
+        (top, bottom), (left, right) = ends
+        return cls(top, left, bottom - top, right - left, has_planes)
+
+
+def _mixed(images: NDArray[Any], weight: float, patch: _Patch | None) -> NDArray[Any]:
+    # Only a buffer of the loader's own may be written to.
+    if not (hasattr(root_of(images).base, "leased_bytes") and images.flags.c_contiguous):
+        images = images.copy()
+    if patch is None:
+        (kernels if images.dtype == np.float32 else fallback).mix_pairs(images, len(images), weight)
+        return images
+    planes = images if patch.has_planes else np.moveaxis(images, 3, 1)
+    patches = planes[:, :, patch.top : patch.top + patch.height, patch.left : patch.left + patch.width]
     for first, second in zip(patches[: len(patches) // 2], patches[::-1], strict=False):
         kept = first.copy()
         first[...], second[...] = second, kept
-    return float(1 - patches[0].size / planes[0].size)
+    return images
+
+
+def _for_device(rows: int, weight: float, patch: _Patch | None) -> Mixed:
+    partners = np.arange(rows - 1, -1, -1, dtype=np.int32)
+    if patch is None:
+        return Mixed(partners, np.full(rows, weight, np.float32), None)
+    return Mixed(partners, None, np.tile(np.array(patch[:4], np.int64), (rows, 1)))

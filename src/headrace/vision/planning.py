@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from headrace.core import tracing
 from headrace.core.keys import Draws
 from headrace.core.nest import Path
+from headrace.vision.on_device import ERASED, Finishing, FloatWork, erased_field
 from headrace.vision.ops.basic import Op
 from headrace.vision.ops.chain import Chain, ImageFunction
 from headrace.vision.ops.choice import partners_of
@@ -27,7 +28,15 @@ Room = Callable[[Path, tuple[int, ...], Any], NDArray[Any]]
 
 
 class Planner:
-    def __init__(self, ops: Sequence[Op | ImageFunction], full_decode: bool, max_pixels: int) -> None:
+    def __init__(
+        self,
+        ops: Sequence[Op | ImageFunction],
+        full_decode: bool,
+        max_pixels: int,
+        leaves_floats: bool = False,
+    ) -> None:
+        """With `leaves_floats`, a result whose `Normalize` is for the device stays uint8."""
+        self.leaves_floats = leaves_floats
         views = ops[-1] if ops and isinstance(ops[-1], Views) else None
         self.first = Chain(ops[:-1] if views else ops)
         self.views = [Chain(view) for view in views.views] if views else []
@@ -58,7 +67,7 @@ class Planner:
             path, size = ("image", view) if self.views else ("image",), recipe.view.size
             if number < len(self.first.functions):
                 results.append(np.empty(size, pixel))
-            elif (self.views[view] if self.views else self.first).normalize:
+            elif self._writes_floats(self.views[view] if self.views else self.first):
                 results.append(room(path, (*pixel.shape, *size), np.float32))
             else:
                 results.append(room(path, (*size, *pixel.shape), pixel.base))
@@ -81,17 +90,36 @@ class Planner:
             render(recipe, program, out, self.levels(chain, pixel) if is_last else None)
             for erase in chain.erasures if is_last else ():
                 recipe.log = tracing.open_line("Erase")
-                if numbers := erase.numbers(recipe, draws):
+                numbers = erase.numbers(recipe, draws)
+                if not self._writes_floats(chain):
+                    program.erasures_left.append(numbers)
+                elif numbers:
                     program.add(ERASE, None, out, *numbers)
         return program
 
+    def fields_left(self, erasures: Sequence[Sequence[float]] = ()) -> dict[str, Any]:
+        """What a sample takes along to the device, given its program's `erasures_left`."""
+        return {ERASED: erased_field(erasures)} if self.leaves_floats else {}
+
+    def finishing(self) -> Finishing | None:
+        """What would be left to the device."""
+        views = tuple(
+            FloatWork(chain.normalize.levels_for(RGB), tuple(erase.filling for erase in chain.erasures))
+            if chain.normalize and chain.normalize.on_device
+            else None
+            for chain in self.views or [self.first]
+        )
+        return Finishing(views) if any(views) else None
+
     def levels(self, chain: Chain, pixel: np.dtype[Any] = RGB) -> Levels | None:
-        if (
-            chain.normalize
-            and (key := (self.views.index(chain) if self.views else 0, pixel)) not in self._levels
-        ):
+        if not (chain.normalize and self._writes_floats(chain)):
+            return None
+        if (key := (self.views.index(chain) if self.views else 0, pixel)) not in self._levels:
             self._levels[key] = chain.normalize.levels_for(pixel)
-        return self._levels[key] if chain.normalize else None
+        return self._levels[key]
+
+    def _writes_floats(self, chain: Chain) -> bool:
+        return chain.normalize is not None and not (self.leaves_floats and chain.normalize.on_device)
 
 
 def _planned(ops: Sequence[Op], start: Callable[[], Recipe], draws: Draws) -> Recipe:

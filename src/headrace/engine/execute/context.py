@@ -47,7 +47,7 @@ class TaskContext(Context):
         self.last_stage: PlannedStage | None = None
         # An error such as that of a batch that cannot fit: no reason to drop the sample that met it.
         self.fatal_error: Exception | None = None
-        self.has_row = False
+        self.has_row = self._leaves_remainder = False
         self.tasks_without_groups = 0
 
     def begin(self, task: Task) -> Result:
@@ -55,6 +55,7 @@ class TaskContext(Context):
         self.figures, self.attempt, self.stage = self.result.figures, task.attempt, _NO_STAGE
         self.figures.notes, self.fatal_error = self.notes, None
         self.batch_position = task.first_position if task.is_batched or task.ending else None
+        self._leaves_remainder = task.leaves_remainder
         return self.result
 
     def key_generators(self, phase: int) -> None:
@@ -74,6 +75,9 @@ class TaskContext(Context):
             row: NDArray[Any] = column[self.progress[SLOT]]
             return row
         return np.empty(shape, dtype)
+
+    def leaves_remainder(self, maker: object) -> bool:
+        return self._leaves_remainder and self.stage.fn is maker
 
     def stacked(self, values: Sequence[Any]) -> NDArray[Any] | None:
         return self.columns.stacked(values) if self.columns and self.columns.arrays else None

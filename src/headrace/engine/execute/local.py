@@ -19,7 +19,7 @@ from headrace.core.nest import Path, field_name
 from headrace.core.sizes import MiB
 from headrace.engine.execute.context import CANCEL, SLOT, TaskContext
 from headrace.engine.memory.budget import DoesNotFit
-from headrace.engine.memory.buffers import SMALLEST_POOLED, block_size, scratch_size
+from headrace.engine.memory.buffers import SMALLEST_POOLED, Block, block_size, scratch_size
 from headrace.engine.schedule.job import Job
 from headrace.engine.schedule.overflow import batch_overflow, scratch_overflow
 from headrace.engine.schedule.scheduler import Scheduler
@@ -98,21 +98,37 @@ class LocalContext(TaskContext):
         columns = self.columns
         assert columns is not None
         try:
-            self.allocate((columns.rows, *shape), dtype, columns.arrays, path)
+            self.allocate((columns.rows, *shape), dtype, columns.arrays, path, is_field=True)
         except BudgetError as error:
             add_note(error, f"headrace: in {field_name(path)}, this sample is {dtype} of shape {shape}")
             raise
 
-    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any], into: dict[Any, Any], key: Any) -> None:
-        """Put an array that is charged to the job under that key, unless another thread does so first."""
+    def allocate(
+        self,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        into: dict[Any, Any],
+        key: Any,
+        is_field: bool = False,
+    ) -> None:
+        """Put an array that is charged to the job under that key, unless another thread does so first.
+
+        `is_field` says that the key names a field of the batch. A worker that keeps its job sends only those.
+        """
         account, size = self.job.account, math.prod(shape) * dtype.itemsize
         pool, is_pooled = account.pool, size >= SMALLEST_POOLED or bool(account.pool.shared)
+        is_for_device = pool.pins and size >= SMALLEST_POOLED and (is_field or self.job.is_kept)
 
         def take() -> None:
-            block = pool.take_idle(block_size(size)) if is_pooled else None
-            account.use(size)
-            if is_pooled:
-                block = block or pool.new_block(block_size(size))
+            block: Block | None
+            if is_for_device:
+                block = pool.take_for_field(key, size, size + account.spare_beside(size))
+                account.use_at_once(block.size)
+            else:
+                block = pool.take_idle(block_size(size)) if is_pooled else None
+                account.use(size)
+                if is_pooled:
+                    block = block or pool.new_block(block_size(size))
             into[key] = pool.lease(block, shape, dtype, delivery.__len__) if block else np.empty(shape, dtype)
 
         size, delivery = block_size(size) if size >= SMALLEST_POOLED else size, self.job.delivery

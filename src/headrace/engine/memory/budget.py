@@ -66,10 +66,13 @@ class Budget:
 
     def new_pool(self) -> Pool:
         """It takes the lock."""
-        pool = Pool(lambda: self.limit - self.used - sum(other.idle_bytes for other in self.live_pools()))
+        pool = Pool(self._free_bytes, self.lock._is_owned)
         with self.lock:
             self.pools = [weakref.ref(each) for each in (pool, *self.live_pools())]
         return pool
+
+    def _free_bytes(self) -> int:
+        return self.limit - self.used - sum(pool.idle_bytes for pool in self.live_pools())
 
     def soon(self, action: Callable[[], object]) -> None:
         """Take the lock and act. The garbage collector and signal handlers may call it under the lock."""
@@ -148,6 +151,12 @@ class Account:
         self.use(size)
         return True
 
+    def spare_beside(self, size: int) -> int:
+        """What it could use at once beyond `size` more bytes, and still leave most of its ceiling's room."""
+        budget, total = self.budget, self.used + size
+        unreserved = 0 if budget.waiting else budget.limit - budget.reserved
+        return max(min((self.ceiling - total) // 4, self.reserved + unreserved - total), 0)
+
     def with_room(self, size: int, action: Callable[[], object], is_needed: Callable[[], bool]) -> float:
         """It takes the lock, and acts once `size` more bytes may be used. Returns how long it waited."""
         budget, began = self.budget, 0.0
@@ -199,6 +208,11 @@ class Account:
         self.peak = max(self.peak, self.used)
         self.budget.trim()
         self.pool.note_peak()
+
+    def use_at_once(self, size: int) -> None:
+        """For bytes that `spare_beside` has found room for."""
+        self._reserve(max(self.reserved, self.used + size))
+        self.use(size)
 
     def release(self, size: int, scratch: bool = False) -> None:
         if not self.closed:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import mmap
 import os
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from headrace.core.footprint import footprint, root_of
 from headrace.core.nest import leaves
 from headrace.core.sizes import KiB, MiB
 from headrace.core.tensors import is_tensor
+from headrace.engine.memory.pins import Pin
 from headrace.engine.memory.shared import SharedFile
 
 # Smaller arrays are left to NumPy's allocator.
@@ -25,8 +27,8 @@ SMALLEST_POOLED = 64 * KiB
 _MOST_IDLE_BLOCKS = 64
 _IDLE_SLACK = 8 * MiB
 
-# The blocks in shared memory that arrays lie in, each with whether its batch has been delivered.
-_shared_leases: weakref.WeakKeyDictionary[Block, Callable[[], object]] = weakref.WeakKeyDictionary()
+# The shared and pinnable blocks that arrays lie in, each with whether its batch has been delivered.
+_leases: weakref.WeakKeyDictionary[Block, Callable[[], object]] = weakref.WeakKeyDictionary()
 
 
 def block_size(size: int) -> int:
@@ -40,8 +42,9 @@ def scratch_size(size: int) -> int:
 
 
 class Block:
-    # Set by whoever pinned the block for a device.
-    unpin: Callable[[], object] | None = None
+    # Set if it is kept for one field of the batches that go to a device. Only such a block is pinned.
+    field: Hashable | None = None
+    pin: Pin | None = None
 
     def __init__(self, memory: NDArray[np.uint8], offset: int | None = None) -> None:
         self.bytes = memory
@@ -51,22 +54,25 @@ class Block:
         self.offset = offset
 
     def __del__(self) -> None:
-        if self.unpin:
-            self.unpin()
+        if self.pin:
+            self.pin.undo()
 
 
 class Lease:
     """The base of every array and tensor over a block. The block is recycled when the last one goes."""
 
     def __init__(self, pool: Pool, block: Block, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        self._pool, self.block = pool, block
+        self.pool, self.block = pool, block
         self.leased_bytes = block.size
+        # What a block for a device has beyond the array, so that larger batches fit it too.
+        needed = block_size(math.prod(shape) * dtype.itemsize)
+        self.spare_bytes = 0 if block.field is None else block.size - needed
         self.__array_interface__ = block.bytes.__array_interface__ | {"shape": shape, "typestr": dtype.str}
         del self.__array_interface__["descr"]
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if hasattr(self, "block") and not is_finalizing():
-            self._pool.put(self.block)
+            self.pool.put(self.block)
 
 
 def lease_of(array: NDArray[Any]) -> Lease | None:
@@ -77,8 +83,14 @@ def lease_of(array: NDArray[Any]) -> Lease | None:
 class Pool:
     """One loader's blocks. Taking and returning one needs no lock, since any thread may drop a batch."""
 
-    def __init__(self, free_bytes: Callable[[], int]) -> None:
+    def __init__(self, free_bytes: Callable[[], int], is_locked: Callable[[], bool]) -> None:
+        """`is_locked` says whether the calling thread holds the budget's lock."""
         self.used = self.peak = self._busiest = 0
+        self.is_locked = is_locked
+        # Whether batches go to a device from pinned blocks.
+        self.pins = False
+        # By field: the size of a new block.
+        self._field_sizes: dict[Hashable, int] = {}
         # Set once there are worker processes. Blocks are then shared memory.
         self.shared: SharedFile | None = None
         self._free_bytes = free_bytes
@@ -104,10 +116,30 @@ class Pool:
                 lent[id(owner)] = weakref.ref(owner, forget), footprint(owner)
 
     def take_idle(self, size: int) -> Block | None:
-        for block in self._idle[::-1]:
-            if block.size == size and (block.offset is None) == (self.shared is None) and self._remove(block):
-                return block
-        return None
+        return next(
+            (block for block in self._idle_of(None) if block.size == size and self._remove(block)), None
+        )
+
+    def take_for_field(self, field: Hashable, size: int, most: int) -> Block:
+        """A block of `size` to `most` bytes. Pinning is slow, so batches of unequal size share blocks."""
+        idle = sorted(self._idle_of(field), key=lambda block: (not block.pin, block.size))
+        if block := next((each for each in idle if size <= each.size <= most and self._remove(each)), None):
+            return block
+        if idle:
+            self._remove(idle[-1])  # the new one takes its place
+        if size > self._field_sizes.setdefault(field, size):
+            self._field_sizes[field] = block_size(size * 3 // 2)
+        # One huge batch is no reason to make every later block as large.
+        block = self.new_block(min(self._field_sizes[field], 8 * size, most - most % mmap.PAGESIZE))
+        block.field = field
+        return block
+
+    def _idle_of(self, field: Hashable | None) -> Iterator[Block]:
+        """From the latest."""
+        is_private = self.shared is None
+        return (
+            each for each in self._idle[::-1] if each.field == field and (each.offset is None) == is_private
+        )
 
     def new_block(self, size: int) -> Block:
         if self.shared:
@@ -121,22 +153,23 @@ class Pool:
     def lease(
         self, block: Block, shape: tuple[int, ...], dtype: np.dtype[Any], is_delivered: Callable[[], object]
     ) -> NDArray[Any]:
-        if block.offset is not None:
-            _shared_leases[block] = is_delivered
+        if block.offset is not None or block.field is not None:
+            _leases[block] = is_delivered
         return np.asarray(Lease(self, block, shape, dtype))
 
     def put(self, block: Block) -> None:
-        _shared_leases.pop(block, None)
+        _leases.pop(block, None)
         if not self._closed and block.size <= self._free_bytes():
             self._idle.append(block)
             # A large budget is no reason to keep much more than was ever needed at once.
             self.trim(self._busiest + max(block.size, self._busiest // 2) + _IDLE_SLACK - self.used)
 
     def trim(self, most: int) -> int:
-        """Free the oldest idle blocks until at most that many bytes are left. Returns how many are."""
+        """Free idle blocks, the pinned ones last, until at most that many bytes are left. Returns those."""
         left = self.idle_bytes
-        while (left > most or len(self._idle) > _MOST_IDLE_BLOCKS) and (oldest := self._idle[:1]):
-            left -= oldest[0].size * self._remove(oldest[0])
+        while (left > most or len(self._idle) > _MOST_IDLE_BLOCKS) and (idle := self._idle[:]):
+            oldest = next((block for block in idle if not block.pin), idle[0])
+            left -= oldest.size * self._remove(oldest)
         return max(left, 0)
 
     def note_peak(self) -> None:
@@ -156,14 +189,16 @@ class Pool:
 
 
 def _before_fork() -> None:
-    """A forked child would see delivered batches change when their shared memory is used again."""
-    for reference in _shared_leases.keyrefs():
-        if (block := reference()) and _shared_leases.get(block, bool)() and block.offset is not None:
-            if block.unpin:
-                block.unpin()
-            block.offset = block.unpin = None
-            block.bytes.base.make_private()  # type: ignore[union-attr]
+    """A child would lack delivered batches that are pinned, and see those in shared memory change."""
+    for reference in _leases.keyrefs():
+        if (block := reference()) and _leases.get(block, bool)():
+            if pin := block.pin:
+                block.pin = None
+                pin.undo_now()
+            if block.offset is not None:
+                block.offset = None
+                block.bytes.base.make_private()  # type: ignore[union-attr]
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_child=_shared_leases.clear)
+    os.register_at_fork(before=_before_fork, after_in_child=_leases.clear)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.nest import refill
+from headrace.core.nest import leaves, rebuild, refill
 from headrace.core.tensors import as_numpy, is_tensor
 
 _FIELD = "is_padding"
@@ -31,3 +31,36 @@ def marked_whole(batch: Any, is_padding: bool) -> Any:
     sized = [field for field in fields if isinstance(field, list) or len(getattr(field, "shape", ())) > 0]
     lengths = Counter(map(len, sized))
     return marked(batch, np.full(lengths.most_common(1)[0][0] if lengths else (), is_padding))
+
+
+def has_rows(leaf: Any) -> bool:
+    return len(getattr(leaf, "shape", ())) > 0
+
+
+def rows_in(batch: Any) -> int:
+    """The length that most of its arrays have, or 0."""
+    lengths = Counter(leaf.shape[0] for leaf in leaves(batch) if has_rows(leaf))
+    return int(lengths.most_common(1)[0][0]) if lengths else 0
+
+
+def filled(batch: Any, rows: int) -> Any:
+    """With its samples repeated up to that many rows, and those flagged."""
+    if (count := rows_in(batch)) == rows:
+        return batch
+    if not isinstance(batch, Mapping):
+        raise ValueError(
+            f"the devices need {rows} rows, but this batch has {count}, and only a dict can flag "
+            "padding. Make the samples dicts, or choose a size that fits and pass drop_last=True."
+        )
+    order = np.arange(rows) % count
+
+    def fill(field: Any) -> Any:
+        if isinstance(field, Mapping):
+            return refill(field, {key: fill(value) for key, value in field.items()})
+        if isinstance(field, list) and len(field) == count:
+            return [field[row] for row in order]
+        if isinstance(field, (list, tuple)):
+            return rebuild(field, map(fill, field))
+        return as_numpy(field)[order] if has_rows(field) and field.shape[0] == count else field
+
+    return marked(fill(batch), np.arange(rows) >= count)

@@ -11,12 +11,13 @@ from typing import Any
 from headrace.core.context import Cancelled, PassName
 from headrace.core.footprint import weigh
 from headrace.core.keys import derive
+from headrace.core.remainder import Remainder
 from headrace.engine.execute.choice import transports_for
 from headrace.engine.execute.code import Code
 from headrace.engine.execute.local import LocalContext
 from headrace.engine.execute.worker import Worker
 from headrace.engine.output import padding
-from headrace.engine.output.handoff import Output
+from headrace.engine.output.output import Output
 from headrace.engine.run.resources import Resources
 from headrace.engine.run.section import SectionRun
 from headrace.engine.run.state import Place
@@ -61,6 +62,9 @@ class RunPlan:
     code: Code | None = None
     # Applied to each finished batch, in a thread of this process.
     last_step: Callable[[Any], Any] | None = None
+    # What its stages leave for the device, and the size of its batches if that is known.
+    remainder: Remainder | None = None
+    batch_size: int = 0
     share: Share = ALONE
     sharded: bool | None = None
     # For a stream whose steps are known. The last is the one to run.
@@ -288,7 +292,7 @@ class Layout:
         ceiling = limit - int(limit * kept)
         share = int(limit * _EARLIER_SHARE / (count - 1)) if downstream else ceiling if kept else sys.maxsize
         transport_for, workers = transports_for(code, settings, resources, derive(*branch.path, number))
-        pace = Pace(settings, workers.task_seconds if workers else None, limit, share)
+        pace = Pace(settings, workers.task_seconds if workers else None, limit, share, resources.pool.pins)
 
         def new_worker(worker: int) -> Worker:
             context = LocalContext(scheduler, self.place.epoch, self.pass_name)
@@ -301,7 +305,7 @@ class Layout:
             scheduler = Scheduler(resources.notes, settings, pace, ceiling, name)
             run = SectionRun(scheduler, new_worker, self.meter, self.failures, output)
             self.sections = [*(s for s in self.sections if not s.scheduler.closed or s.has_threads), run]
-        scheduler.downstream = downstream
+        scheduler.downstream, scheduler.leaves_remainder = downstream, self.plan.remainder is not None
         if workers:
             workers.user = scheduler
         self.is_threaded |= not (workers or settings.inline)

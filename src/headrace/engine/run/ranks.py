@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import sys
 
+from headrace.core import launchers
 from headrace.core.errors import whole_number
 from headrace.engine.streams.reader import enclosing_pass
 
-_VARIABLES = ("RANK", "WORLD_SIZE"), ("PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM")
+_VARIABLES = ("PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM"), ("RANK", "WORLD_SIZE")
 
 
 def checked(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
@@ -28,19 +29,22 @@ def checked(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
 def detect() -> tuple[int, int]:
     if rank_pass := enclosing_pass():  # which may be another rank's, for padding or after a resume
         return rank_pass.rank, rank_pass.world_size
-    torch = sys.modules.get("torch.distributed")
-    if torch and torch.is_available() and torch.is_initialized():
-        return torch.get_rank(), torch.get_world_size()
+    if group := launchers.torch_group():
+        return group
     jax = sys.modules.get("jax")
     # Old versions lack the function, as does one that another thread is still importing.
     if jax and getattr(getattr(jax, "distributed", None), "is_initialized", bool)():
         return jax.process_index(), jax.process_count()
-    for names in _VARIABLES:
-        rank, size = (os.environ.get(name, "") for name in names)
-        if rank and size and size != "1":
-            if not (rank.isdecimal() and size.isdecimal() and int(rank) < int(size)):
-                raise ValueError(
-                    f"{names[0]}={rank!r} and {names[1]}={size!r} name no rank: pass rank= and world_size="
-                )
-            return int(rank), int(size)
-    return 0, 1
+    # A cluster may set either pair for its nodes. The launcher's then counts more.
+    return max(map(_named_by, _VARIABLES), key=lambda found: found[1])
+
+
+def _named_by(names: tuple[str, str]) -> tuple[int, int]:
+    rank, size = (os.environ.get(name, "") for name in names)
+    if not rank or size in ("", "1"):
+        return 0, 1
+    if not (rank.isdecimal() and size.isdecimal() and int(rank) < int(size)):
+        raise ValueError(
+            f"{names[0]}={rank!r} and {names[1]}={size!r} name no rank: pass rank= and world_size="
+        )
+    return int(rank), int(size)

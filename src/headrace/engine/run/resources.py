@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from headrace.core import host
 from headrace.core.sizes import parse_size
 from headrace.engine.execute.transport import Workers
 from headrace.engine.memory.budget import Budget, shared_budget
@@ -38,7 +39,7 @@ census: Census | None = None
 class Resources:
     def __init__(self, memory: int | str | None) -> None:
         self.budget = shared_budget() if memory is None else Budget(parse_size(memory))
-        self.pool = self.budget.new_pool()
+        self._shares_budget, self.pool = memory is None, self.budget.new_pool()
         with self.budget.lock:
             self.notes = NoteStore(self.budget, self.pool)
         self.meter = Meter()
@@ -50,6 +51,11 @@ class Resources:
             census.meters.append(self.meter)
             census.budgets.add(self.budget)
             census.failures.append(self.failures)
+
+    def renew_budget(self) -> None:
+        """The default is divided among the machine's ranks, which may have started since it was set."""
+        if self._shares_budget:
+            self.budget.limit = min(self.budget.limit, host.default_budget())
 
     def workers_for(self, section: int, make: Callable[[], Workers]) -> Workers:
         """Some that no open epoch is using."""

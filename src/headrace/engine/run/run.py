@@ -16,7 +16,8 @@ from typing import Any
 from headrace.core.context import Cancelled, PassName
 from headrace.core.libc import return_freed_memory
 from headrace.core.sizes import MiB
-from headrace.engine.output.handoff import Handoff, Output
+from headrace.engine.output.handoff import Handoff
+from headrace.engine.output.output import Output
 from headrace.engine.run.layout import Layout, RunPlan
 from headrace.engine.run.resources import Resources
 from headrace.engine.run.state import Place
@@ -49,11 +50,14 @@ class Run:
         """A run that is not `counted` leaves no trace in the loader's figures."""
         if resources.closed:
             raise RuntimeError("this loader is closed")
+        resources.renew_budget()
         self._settings, self._resources, self._replays = settings, resources, bool(plan.sections)
         self._meter = resources.meter if counted else Meter()
         history = resources.failures if counted else deque()
         self._failures = FailureLog(place.epoch, settings.max_failures, place.failures, history)
-        output, name = Output(handoff, plan.last_step, plan.padding_mark), secrets.token_urlsafe(6)
+        handoff = handoff and handoff.for_pass(plan.share.world_size, plan.batch_size)
+        output = Output(handoff, plan.last_step, plan.padding_mark, plan.remainder)
+        resources.pool.pins, name = output.pins, secrets.token_urlsafe(6)
         self.layout = Layout(
             plan,
             place,

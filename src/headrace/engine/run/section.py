@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from headrace.core.context import Cancelled, active
 from headrace.core.sizes import KiB
 from headrace.engine.execute.worker import Worker
-from headrace.engine.output.handoff import Output
+from headrace.engine.output.output import Output
 from headrace.engine.run.stats import Meter
 from headrace.engine.schedule.failures import FailureLog, Limit
 from headrace.engine.schedule.job import MOST_ATTEMPTS, Job

@@ -8,6 +8,7 @@ from __future__ import annotations
 import sys
 
 from headrace.core.sizes import MiB
+from headrace.engine.memory.buffers import SMALLEST_POOLED
 from headrace.engine.settings import Settings
 
 # Long enough that a worker seldom needs the GIL, short enough to share a batch among workers.
@@ -20,8 +21,11 @@ _SMALL_JOBS, _SMALL_JOBS_BYTES = 16, 4 * MiB
 
 
 class Pace:
-    def __init__(self, settings: Settings, remote_seconds: float | None, limit: int, share: int) -> None:
+    def __init__(
+        self, settings: Settings, remote_seconds: float | None, limit: int, share: int, pins: bool
+    ) -> None:
         """`remote_seconds` is how long a task should be, if it is done elsewhere."""
+        self._pins = pins
         self._workers, self._ahead = max(settings.workers, 1), settings.ahead
         self.is_remote = remote_seconds is not None
         self._task_seconds = remote_seconds or _THREAD_TASK_SECONDS
@@ -69,5 +73,6 @@ class Pace:
             return max(jobs, self._workers)
         if self.peak is None:
             return (busy if is_whole or not batch_size else -(-2 * self._workers // batch_size)) + 1
-        wanted = max(busy + _READY_BATCHES, min(_SMALL_JOBS, _SMALL_JOBS_BYTES // size))
+        is_pinned = self._pins and size >= SMALLEST_POOLED  # each one ahead would need a block pinned
+        wanted = max(busy + _READY_BATCHES, 0 if is_pinned else min(_SMALL_JOBS, _SMALL_JOBS_BYTES // size))
         return max(1 if batch_size else self._workers, min(wanted, self._share // size))

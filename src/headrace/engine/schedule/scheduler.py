@@ -30,6 +30,7 @@ class Scheduler:
     planner: Planner
     # The section that takes its results, unless the training loop does.
     downstream: Scheduler | None = None
+    leaves_remainder = False
     # Raised after the last job, or at once if the engine itself broke.
     error: BaseException | None = None
 
@@ -162,6 +163,7 @@ class Scheduler:
         pace, is_whole = self.pace, job.owner is not None or self.settings.inline
         most = len(job.results) if is_whole else pace.samples_for(len(job.results))
         task = job.claim(most, may_finish=is_whole or not pace.is_remote)
+        task.leaves_remainder = self.leaves_remainder
         if not (is_whole and task.is_batched):
             task.seconds = pace.longest_task
         if not task.is_batched or (pace.is_remote and not is_whole):

@@ -36,6 +36,8 @@ class Task:
     earlier: dict[int, Any] = field(default_factory=dict)
     # The job's, which keys what is drawn once for a batch.
     first_position: int = 0
+    # Whether a stage that declares a `remainder` is to leave it undone.
+    leaves_remainder: bool = False
 
     @property
     def stop(self) -> int:

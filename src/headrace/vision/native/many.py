@@ -28,6 +28,9 @@ _PARTS = "read", "index", "decode", "transform"
 _SOURCE_PIXELS = 16
 _LARGEST_FILE = 16 * MiB
 
+# A sample's number, its image, and its other new fields.
+_Loaded = tuple[int, Any, dict[str, Any]]
+
 
 class _NoRow(Exception):
     """A sample's result differs in shape from the batch's others."""
@@ -62,17 +65,16 @@ class NativeLoad:
         loaded = (
             self._run_fixed(inputs, group, self._size) if self._size else self._run_planned(inputs, group)
         )
-        for number, image in loaded:
+        for number, image, fields in loaded:
             sample, given = samples[number], inputs[number]
             record = sample.copy() if sample is not given else {"path": sample} if type(sample) is str else {}
             if type(given) is not np.ndarray:
                 record.pop("bytes", None)
             record["image"], results[number] = image, record
+            record.update(fields)
         return results
 
-    def _run_fixed(
-        self, inputs: tuple[Any, ...], group: Group, size: tuple[int, int]
-    ) -> list[tuple[int, Any]]:
+    def _run_fixed(self, inputs: tuple[Any, ...], group: Group, size: tuple[int, int]) -> list[_Loaded]:
         context, levels, rows = group.context, self._planner.levels(self._planner.first), tuple(group.rows)
         batch = (
             group.column("image", (3, *size), np.float32)
@@ -91,11 +93,12 @@ class NativeLoad:
             self._room_for(inputs, 3 * _SOURCE_PIXELS * size[0] * size[1], group)
         ) as scratch:
             loaded = self._load(inputs, (self._ops, levels, key, batch, rows), scratch, group)
-        return [(number, batch[rows[number]]) for number in loaded]
+        fields = self._planner.fields_left()
+        return [(number, batch[rows[number]], fields) for number in loaded]
 
-    def _run_planned(self, inputs: tuple[Any, ...], group: Group) -> list[tuple[int, Any]]:
+    def _run_planned(self, inputs: tuple[Any, ...], group: Group) -> list[_Loaded]:
         planner, context, (_, full_decode, _) = self._planner, group.context, self._settings
-        numbers, plans, images, own_bytes, window_bytes = [], [], [], 0, 0
+        numbers, plans, made, own_bytes, window_bytes = [], [], [], 0, 0
         for number, size in enumerate(native.sizes(inputs)):
             if size is None:
                 continue
@@ -114,7 +117,8 @@ class NativeLoad:
             area = segment.area
             numbers.append(number)
             plans.append((size, segment.reduction, area, segment.calls, program.arrays))
-            images.append(tuple(results) if planner.views else results[0])
+            image = tuple(results) if planner.views else results[0]
+            made.append((number, image, planner.fields_left(program.erasures_left)))
             own_bytes = max(own_bytes, program.scratch_bytes)
             window_bytes = max(window_bytes, 3 * (area.bottom - area.top) * (area.right - area.left))
         inputs = tuple(inputs[number] for number in numbers)
@@ -124,7 +128,7 @@ class NativeLoad:
             for plan in plans:
                 plan[-1][0] = scratch
             loaded = self._load(inputs, plans, scratch[own_bytes:], group)
-        return [(numbers[at], images[at]) for at in loaded]
+        return [made[at] for at in loaded]
 
     def _room_for(self, inputs: tuple[Any, ...], window_bytes: int, group: Group) -> int:
         if set(map(type, inputs)).isdisjoint((str, bytes)):

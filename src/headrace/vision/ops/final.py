@@ -28,6 +28,7 @@ class Normalize(_Final):
     """To float32 CHW: (pixel / full_scale - mean) / std. `mean` and `std` are in RGB order, even with `bgr`.
 
     `full_scale` is by default 255, or for other pixels their type's largest value, or 1 for floats.
+    With `on_device`, a loader keeps the images uint8 until they are on its device, and finishes them there.
     """
 
     def __init__(
@@ -36,6 +37,7 @@ class Normalize(_Final):
         std: Range = (0.229, 0.224, 0.225),
         bgr: bool = False,
         full_scale: float | None = None,
+        on_device: bool = False,
     ) -> None:
         self._means, self._stds = arguments.bands("mean", mean), arguments.bands("std", std)
         if min(self._stds) <= 0:
@@ -46,7 +48,7 @@ class Normalize(_Final):
                 "or pass full_scale=1"
             )
         self._full = None if full_scale is None else arguments.number("full_scale", full_scale, 1e-30, 1e30)
-        self._bgr = bool(bgr)
+        self._bgr, self.on_device = bool(bgr), bool(on_device)
 
     def levels_for(self, pixel: np.dtype[Any]) -> Levels:
         (count,), dtype = pixel.shape, pixel.base
@@ -74,7 +76,8 @@ class Erase(_Final):
         self._log_ratio = tuple(map(math.log, arguments.interval("ratio", ratio, 1e-6, 1e6)))
         if not (isinstance(value, Real) or value == "noise"):
             raise ValueError(f'value must be a number or "noise", not {value!r}')
-        self._filling = (0.0, True) if isinstance(value, str) else (float(value), False)
+        # None for noise.
+        self.filling = None if isinstance(value, str) else float(value)
 
     def numbers(self, recipe: Recipe, draws: Draws) -> tuple[float, ...]:
         """For the kernel; none if nothing is erased."""
@@ -88,7 +91,8 @@ class Erase(_Final):
             if 0 < rows < height and 0 < columns < width:
                 top, left = draws.below(height - rows + 1), draws.below(width - columns + 1)
                 recipe.note("{}x{} at x={}, y={}", columns, rows, left, top)
-                return top, left, rows, columns, *self._filling, draws.below(1 << 52)
+                filling = (0.0, True) if self.filling is None else (self.filling, False)
+                return top, left, rows, columns, *filling, draws.below(1 << 52)
         return ()
 
 

@@ -43,6 +43,8 @@ class Program:
         # The first is the scratch, which is set just before the calls are run.
         self.arrays: list[Any] = [None]
         self.scratch_bytes = 0
+        # The numbers of each `Erase` that is left to the device.
+        self.erasures_left: list[tuple[float, ...]] = []
         # The ranges of the scratch that are in use, in order.
         self._taken: list[tuple[int, int]] = []
 

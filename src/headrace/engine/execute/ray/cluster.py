@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import secrets
+import signal
 import threading
 from dataclasses import replace
 from time import monotonic
@@ -31,12 +32,17 @@ def connect() -> Any:
         raise ModuleNotFoundError('executor="ray" needs Ray: pip install ray', name="ray") from None
     with _connecting:
         if not ray.is_initialized():
+            handler = signal.getsignal(signal.SIGTERM)
             try:
                 ray.init(address=os.environ.get("RAY_ADDRESS") or "auto")
             except ConnectionError as error:
                 raise ConnectionError(
                     'executor="ray" found no cluster. Set RAY_ADDRESS, or call ray.init(address=...) first.'
                 ) from error
+            finally:
+                # Ray sets its own, and the user's may save a checkpoint.
+                if handler is not None and threading.current_thread() is threading.main_thread():
+                    signal.signal(signal.SIGTERM, handler)
     return ray
 
 
@@ -61,7 +67,9 @@ class Cluster(Workers):
         if sent != self._sent:
             self._name, self._code = secrets.token_hex(8), self._ray.put(sent[2])
             # Retries are ours, since they decide which sample is to blame.
-            self._run = self._ray.remote(num_cpus=1, max_retries=0)(node.serve)
+            # Without a strategy, tasks would wait in a Tune trial's placement group, which the trial fills.
+            options = {"num_cpus": 1, "max_retries": 0, "scheduling_strategy": "DEFAULT"}
+            self._run = self._ray.remote(**options)(node.serve)
             self._sent, self.errors = sent, self._ray.exceptions
         self.last_answer = monotonic()
 

@@ -147,7 +147,7 @@ def _mix(source: Array, out: Array, weight: float) -> None:
 
 
 @cache
-def _quantiles() -> Array:
+def normal_quantiles() -> Array:
     return np.array([NormalDist().inv_cdf((n + 0.5) / 4096) for n in range(4096)], np.float32)
 
 
@@ -157,7 +157,7 @@ def _erase(planes: Array, *numbers: Any) -> None:
     part[...] = value
     for line in range(len(planes) * height) if is_noise else ():
         words = hash_each(np.arange(-(-width // 4)), key + line).astype("<u8").view("<u2")
-        part[line // height, line % height] = _quantiles()[words[:width] >> 4]
+        part[line // height, line % height] = normal_quantiles()[words[:width] >> 4]
 
 
 _OTHERS: dict[int, Callable[..., None]] = {
