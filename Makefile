@@ -43,8 +43,22 @@ lint: .venv/installed
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
-test-gpu: .venv/installed
-	.venv/bin/pytest -m gpu -rs
+# These two use PYTHON as it is, with its own frameworks and no network. DEVICE=cpu tries them out without a GPU.
+.PHONY: bench-gpu gpu-wheels
+DEVICE ?= gpu
+WHEELS ?= build/wheels
+OFFLINE = "$(PYTHON)" -m benchmarks.offline run "$(WHEELS)"
+
+test-gpu:
+	HEADRACE_TEST_DEVICE=$(DEVICE) PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 XLA_PYTHON_CLIENT_PREALLOCATE=false \
+		$(OFFLINE) -m pytest tests/gpu -rsf -W ignore::pytest.PytestConfigWarning
+
+bench-gpu:
+	$(OFFLINE) -m benchmarks.gpu --device $(DEVICE) $${DATA:+--photos "$$DATA"} $(ARGS)
+
+# What that Python may lack. FOR_PYTHON is its version, if that differs.
+gpu-wheels:
+	"$(PYTHON)" -m benchmarks.offline download "$(WHEELS)" $(if $(FOR_PYTHON),--python-version $(FOR_PYTHON))
 
 # Run `make test` once first, for the environment.
 fuzz:

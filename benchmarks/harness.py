@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import statistics
 import subprocess
 import sys
@@ -38,9 +39,15 @@ def report(**figures: Any) -> None:
     print("\nRESULT " + json.dumps(figures), flush=True)
 
 
-def run(arguments: Sequence[object], outcome: Outcome | None = None, interval: float = 0.25) -> Outcome:
+def run(
+    arguments: Sequence[object],
+    outcome: Outcome | None = None,
+    interval: float = 0.25,
+    cap: int = MEMORY_CAP,
+    seconds: float = math.inf,
+) -> Outcome:
     """Run `python -m ARGUMENTS`, sampling the proportional set size of its process tree."""
-    outcome = outcome or Outcome()
+    outcome, deadline = outcome or Outcome(), time.monotonic() + seconds
     with tempfile.TemporaryFile("w+", errors="replace") as output:
         child = psutil.Popen(
             [sys.executable, "-m", *map(str, arguments)], stdout=output, stderr=subprocess.STDOUT
@@ -50,7 +57,7 @@ def run(arguments: Sequence[object], outcome: Outcome | None = None, interval: f
                 tree = [child, *child.children(recursive=True)]
                 used = sum(proportional_size(process) for process in tree)
                 outcome.peak_mib = max(outcome.peak_mib, used / MiB)
-                if used > MEMORY_CAP:
+                if used > cap or time.monotonic() > deadline:
                     for process in tree:
                         process.kill()
             time.sleep(interval)

@@ -27,7 +27,7 @@ def opencv_job(read: Callable[[Any], Any] | None = None) -> Callable[[Any], Any]
 
     def load(path: Any) -> Any:
         pixels = read(path) if read else cv2.imread(path, cv2.IMREAD_COLOR_RGB)
-        pixels = cv2.resize(pixels[_random_window(*pixels.shape[:2])], (SIDE, SIDE))
+        pixels = cv2.resize(pixels[random_window(*pixels.shape[:2])], (SIDE, SIDE))
         if random.getrandbits(1):
             pixels = cv2.flip(pixels, 1)
         planes = np.multiply(pixels.transpose(2, 0, 1), gain, order="C")
@@ -56,7 +56,7 @@ def dataset_of(base: type, items: Any, load: Callable[[Any], Any]) -> Any:
     return type("Dataset", (base,), methods)()
 
 
-def _random_window(height: int, width: int) -> tuple[slice, slice]:
+def random_window(height: int, width: int) -> tuple[slice, slice]:
     for _ in range(10):
         side = (height * width * random.uniform(0.08, 1)) ** 0.5
         stretch = (4 / 3) ** random.uniform(-0.5, 0.5)

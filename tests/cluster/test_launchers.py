@@ -52,9 +52,16 @@ def test_the_docs_examples_run_under_torchrun(tmp_path):
     assert result.returncode == 0 and "rank 1 of 2 made 5 steps" in result.stdout, result.stderr
 
 
-def test_jaxs_processes_divide_an_epoch(tmp_path):
+def test_jaxs_processes_divide_an_epoch_and_make_global_arrays(tmp_path, monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "--xla_force_host_platform_device_count=2")
     port = str(free_port())
-    outcomes_of([[train_ranks.__file__, "jax", tmp_path, port, process] for process in "01"], tmp_path)
+    commands = [[train_ranks.__file__, "jax", tmp_path, port, process] for process in "01"]
+    for outcome in outcomes_of(commands, tmp_path):
+        # Five samples a process are filled up to six, for its two devices, and so is the last step's one.
+        assert outcome["global"] == [[batch["n"].tolist(), 12] for batch in train_ranks.plan(10)]
+        assert outcome["whole"] == [batch["n"].tolist() for batch in train_ranks.plan(4)[:2]]
+        assert len(outcome["errors"]) == 5 and max(outcome["errors"]) < 1e-5
+        assert "2 ranks load different samples" in outcome["refusal"]
 
 
 @linux_only

@@ -216,6 +216,35 @@ def test_a_cluster_without_a_free_cpu_is_an_error_and_no_hang(cluster, monkeypat
         ray.util.remove_placement_group(taken)
 
 
+def test_joining_keeps_the_sigterm_handler_and_a_trials_placement_group_captures_no_task(cluster, tmp_path):
+    script = """
+    import ray
+    from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+    signal.signal(signal.SIGTERM, lambda *_: saved.append(True))
+    saved, loader = [], hr.Loader(hr.Pipeline([1]), executor="ray")
+    signal.raise_signal(signal.SIGTERM)
+
+    @ray.remote(num_cpus=1)
+    def trial():
+        plan = hr.Pipeline([0]).map(lambda _: str(ray.util.get_current_placement_group()))
+        return list(hr.Loader(plan, executor="ray", workers=1))
+
+    group = ray.util.placement_group([{"CPU": 1}])
+    inside = PlacementGroupSchedulingStrategy(group, placement_group_capture_child_tasks=True)
+    answer(saved=saved, groups=ray.get(trial.options(scheduling_strategy=inside).remote(), timeout=60))
+    """
+    found = run_script(tmp_path, script, env=os.environ | {"RAY_ADDRESS": cluster.address})
+    assert found == {"saved": [True], "groups": ["None"]}
+
+
+def test_images_that_are_finished_on_the_device_equal_the_inline_executors(cluster):
+    load = vision.Load(vision.RandomResizedCrop(160), vision.Normalize(on_device=True), vision.Erase(0.7))
+    plan = hr.Pipeline([{"image": photo(200, 200, n), "label": n} for n in range(6)]).map(load).batch(4)
+    with on_ray(plan := plan.map(vision.Mix(6))) as loader:
+        assert list(map(plain, loader)) == inline(plan)
+
+
 def test_the_docs_example_runs(cluster, s3):
     s3.run_page("ray.md", RAY_ADDRESS=cluster.address)
     assert len(s3.relay.requests) > 70

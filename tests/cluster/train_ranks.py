@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import headrace as hr
+from headrace import vision
 
 RATE, START = 0.1, np.array([[0.5], [-1.0], [2.0]], "f4")
 
@@ -87,9 +88,44 @@ def with_jax(port, process):
     jax.distributed.initialize(f"127.0.0.1:{port}", 2, int(process), cluster_detection_method="deactivate")
     loader = hr.Loader(plan(5), to="jax")
     seen = [n for _ in range(2) for batch in loader for n in batch["n"][~batch["is_padding"]].tolist()]
-    result = {"rank": loader.rank, "steps": len(loader), "seen": seen}
+    result = {"rank": loader.rank, "steps": len(loader), "seen": seen, **global_arrays(jax)}
     jax.distributed.shutdown()
     return result
+
+
+def global_arrays(jax):
+    """Over both processes' devices."""
+    from jax.experimental.multihost_utils import process_allgather
+    from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+    mesh = Mesh(np.array(jax.devices()), ("data",))
+
+    def read(plan, spec=("data",), **options):
+        loader = hr.Loader(
+            plan, to="jax", device=NamedSharding(mesh, PartitionSpec(*spec)), workers=0, **options
+        )
+        return [process_allgather(batch, tiled=True) for batch in loader]
+
+    def pictures(on_device):
+        records = [{"image": np.full((6, 6, 3), 9 * n, np.uint8), "label": n} for n in range(9)]
+        load = vision.Load(vision.Normalize(on_device=on_device), vision.Erase(1, value=5))
+        return hr.Pipeline(records).map(load).batch(3).map(vision.Mix(9))
+
+    errors = [
+        float(abs(ours["image"] - theirs["image"]).max())
+        for options in ({}, {"world_size": 1})
+        for ours, theirs in zip(*(read(pictures(each), **options) for each in (True, False)), strict=True)
+    ]
+    try:
+        refusal = str(read(plan(5), spec=()))
+    except ValueError as error:
+        refusal = str(error)
+    return {
+        "global": [[b["n"][~b["is_padding"]].tolist(), len(b["n"])] for b in read(plan(5))],
+        "whole": [batch["n"].tolist() for batch in read(plan(4)[:2], world_size=1)],
+        "errors": errors,
+        "refusal": refusal,
+    }
 
 
 if __name__ == "__main__":

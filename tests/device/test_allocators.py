@@ -1,10 +1,12 @@
 """`explain` and `limit`."""
 
+import contextlib
 import os
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from device.kits import Kit, each_framework, step_for
+from device.kits import Kit, step_for
 from support import run_script
 
 import headrace as hr
@@ -152,78 +154,42 @@ def test_a_limit_reaches_frameworks_imported_later_and_says_when_it_does_not_hol
     assert found["warned"] == ["jax", "paddle", "torch", "paddle", "torch", "jax"]
 
 
-ON_A_GPU = """
+@pytest.mark.parametrize(
+    ("variables", "capped"),
+    [
+        ({}, [0, 1, 2, 3]),
+        ({"LOCAL_WORLD_SIZE": "4", "LOCAL_RANK": "2"}, [2]),
+        ({"LOCAL_WORLD_SIZE": "2", "LOCAL_RANK": "1"}, [0, 1, 2, 3]),  # it may have any of them
+    ],
+)
+def test_torchs_limit_keeps_the_current_gpu_and_a_rank_leaves_the_others_alone(
+    variables, capped, monkeypatch
+):
+    """The stand-in leaves the GPU current, as older releases do."""
+    from headrace.torch.device import allocator
 
-    name = sys.argv[1]
-    sys.path.insert(0, sys.argv[2])
-    hr.device.limit("512MiB")
-    from kits import Kit
+    current, fractions = [1], {}
 
-    kit = Kit(name)
-    place = (lambda x: x.cuda()) if kit.is_torch else (lambda x: x)
-    batch = {key: place(value) for key, value in kit.batch(64, 8192).items()}
-    ours, by_hand = (place(kit.mlp(kit.nn.Dropout(0.1), width=512)) for _ in range(2))
-    try:
-        kit.plain_step(by_hand, kit.loss_fn, batch, kit.optimizer(by_hand))
-    except Exception as error:
-        found = hr.device.explain(error)
+    @contextlib.contextmanager
+    def device(gpu):
+        before, current[0] = current[0], gpu
+        yield
+        current[0] = before
 
-    def train(model, **options):
-        kit.seed()
-        scaler = kit.lib.amp.GradScaler()
-        step = hr.device.Step(
-            model, kit.loss_fn, kit.optimizer(model), scaler=scaler, clip=1.0, precision="float16", **options
-        )
-        step(batch)
-        return step
+    def set_fraction(fraction, gpu):
+        fractions[gpu], current[0] = fraction, gpu
 
-    step = train(ours)
-    train(by_hand, micro_batch=step.micro_batch)
-    small = {key: value[:4] for key, value in batch.items()}
-    optimizer, cuda = kit.optimizer(ours), kit.lib.cuda if kit.is_torch else kit.lib.device.cuda
-    predicted = hr.device.plan(ours, kit.loss_fn, small, optimizer=optimizer).peak()
-    kit.plain_step(ours, kit.loss_fn, small, kit.optimizer(ours, "sgd", 0.0))
-    before = cuda.memory_allocated()
-    cuda.reset_max_memory_allocated()
-    kit.plain_step(ours, kit.loss_fn, small, kit.optimizer(ours, "sgd", 0.0))
-    answer(
-        explained=[found.gpu, found.asked, found.in_use is not None, found.other_processes is not None],
-        retries=step.retries,
-        difference=kit.difference(ours, by_hand),
-        ratio=predicted / (cuda.max_memory_allocated() - before),
-        reserved=cuda.max_memory_reserved(),
-        late=hr.device.limit("2MiB")[name],
+    cuda = SimpleNamespace(
+        device=device,
+        device_count=lambda: 4,
+        get_device_properties=lambda _: SimpleNamespace(total_memory=16 * GiB),
+        set_per_process_memory_fraction=set_fraction,
+        memory_reserved=lambda _: 0,
+        is_initialized=bool,
+        _lazy_call=lambda call: call(),
     )
-"""
-
-
-@pytest.mark.gpu
-@each_framework
-def test_on_a_gpu_the_limit_holds_and_a_step_survives_it(name, tmp_path):
-    library = Kit(name).lib
-    if not (library.cuda if name == "torch" else library.device.cuda).device_count():
-        pytest.skip("no GPU")
-    found = run_script(tmp_path, ON_A_GPU, name, os.path.dirname(__file__))
-    assert found["explained"] == [0, pytest.approx(GiB, rel=0.01), True, True]
-    assert found["retries"] > 0
-    assert found["difference"] < 1e-4
-    assert found["ratio"] == pytest.approx(1, abs=0.25)
-    assert found["reserved"] <= GiB / 2
-    assert "too late" in found["late"]
-
-
-@pytest.mark.gpu
-def test_on_a_gpu_jax_grows_up_to_the_limit(tmp_path):
-    if pytest.importorskip("jax").default_backend() != "gpu":
-        pytest.skip("no GPU")
-    script = """
-        hr.device.limit("512MiB")
-        import jax
-        jax.numpy.zeros(1 << 20).block_until_ready()
-        try:
-            jax.numpy.zeros(1 << 28).block_until_ready()
-        except Exception as error:
-            answer(gpu=hr.device.explain(error).gpu, **jax.local_devices()[0].memory_stats())
-    """
-    found = run_script(tmp_path, script)
-    assert (found["gpu"], found["bytes_limit"]) == (0, pytest.approx(GiB / 2, rel=0.05))
+    monkeypatch.setattr(allocator, "torch", SimpleNamespace(cuda=cuda))
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    allocator.limit(4 * GiB)
+    assert (fractions, current) == (dict.fromkeys(capped, 0.25), [1])

@@ -108,9 +108,7 @@ def test_jax_batches_go_to_the_chosen_device_or_sharding():
     assert [(b["image"].devices(), int(b["image"][0].max())) for b in batches] == [
         ({second}, x) for x in range(0, 12, 2)
     ]
-    mesh = jax.sharding.Mesh(np.array(jax.devices("cpu")), ("data",))
-    sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("data"))
-    assert hr.Loader(images(2).batch(2), to="jax", device=sharding).peek()["image"].sharding == sharding
+    assert hr.Loader(images(2).batch(2), to="jax", device=by_rows()).peek()["image"].sharding == by_rows()
 
 
 def test_torchs_global_generator_in_a_threaded_map_warns():
@@ -134,19 +132,28 @@ def test_a_missing_gpu_is_refused_at_once(to):
         hr.Loader(images(2), to=to, device="cuda" if to == "torch" else "gpu")
 
 
-@pytest.mark.gpu
-@each_framework
-@pytest.mark.parametrize("after", [lambda batch: batch, lambda batch: {"image": batch["image"] + 0}])
-def test_batches_reach_a_gpu_whole_and_within_the_budget(to, after):
-    if not HAS_GPU[to]():
-        pytest.skip("no GPU")
-    loader = hr.Loader(
-        images(640).batch(16).map(after), to=to, device="cuda" if to == "torch" else "gpu", memory="16MiB"
-    )
-    sums = [(batch["image"] * 2).mean() for batch in loader]
-    assert all(
-        any(word in str(getattr(s, "place", None) or s.device).lower() for word in ("gpu", "cuda"))
-        for s in sums
-    )
-    assert [float(s) for s in sums] == pytest.approx([2 * x + 15 for x in range(0, 640, 16)])
-    assert loader.stats().peak_bytes <= 16 * MiB
+@pytest.mark.parametrize("device", [paddle.CPUPlace(), paddle.ones([1]).cpu().place, "CPU"])
+def test_paddle_takes_every_kind_of_place(device):
+    assert hr.Loader(images(2).batch(2), to="paddle", device=device).peek()["id"].place.is_cpu_place()
+
+
+def test_an_unknown_place_is_refused_at_once():
+    with pytest.raises(ValueError, match="device"):
+        hr.Loader(images(2), to="paddle", device="abacus:0")
+
+
+def by_rows():
+    mesh = jax.sharding.Mesh(np.array(jax.devices("cpu")), ("data",))
+    return jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("data"))
+
+
+def test_a_batch_that_jaxs_devices_cannot_divide_is_filled_up_with_flagged_samples():
+    whole, short = hr.Loader(images(7).batch(4), to="jax", device=by_rows())
+    assert "is_padding" not in whole and short["image"].sharding == by_rows()
+    assert short["id"].tolist() == values(short["image"])[:, 0, 0, 0].tolist() == [4, 5, 6, 4]
+    assert (short["is_padding"].tolist(), short["name"]) == ([False, False, False, True], ["a"] * 4)
+
+
+def test_one_that_cannot_carry_flags_says_what_to_do():
+    with pytest.raises(ValueError, match=r"need 4 rows, but this batch has 3.*drop_last=True"):
+        list(hr.Loader(hr.Pipeline(range(7)).batch(4), to="jax", device=by_rows()))

@@ -1,8 +1,11 @@
 """Pinning, against a stand-in for CUDA's driver that counts the calls and checks them."""
 
+import contextlib
 import gc
+import itertools
 import threading
 from collections import defaultdict
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -21,7 +24,7 @@ class Driver:
     def __init__(self):
         self.pinned, self.pins, self.faults, self.lock = {}, 0, [], None
         self.most_pins, self.refuses_to_unpin = None, False
-        self._contexts = defaultdict(list)
+        self.contexts = defaultdict(list)
 
     def cuInit(self, flags):
         return 0
@@ -35,11 +38,11 @@ class Driver:
         return 0
 
     def cuCtxPushCurrent_v2(self, context):
-        self._contexts[threading.get_ident()].append(context.value)
+        self.contexts[threading.get_ident()].append(context.value)
         return 0
 
     def cuCtxPopCurrent_v2(self, context):
-        self._contexts[threading.get_ident()].pop()
+        self.contexts[threading.get_ident()].pop()
         return 0
 
     def cuMemHostRegister_v2(self, address, size, flags):
@@ -59,7 +62,7 @@ class Driver:
     def _status(self):
         if self.lock._is_owned():
             self._fault("called under the budget's lock", 0)
-        is_set = self._contexts[threading.get_ident()] == [100 + GPU]
+        is_set = self.contexts[threading.get_ident()] == [100 + GPU]
         return 0 if is_set else self._fault("called without its device", NO_CONTEXT)
 
     def _fault(self, text, status):
@@ -157,6 +160,38 @@ def test_memory_that_could_not_be_unpinned_is_reported_and_stays_mapped(driver, 
     (pin,) = pins._pins
     assert driver.pinned.pop(pin._memory.ctypes.data) == pin._memory.nbytes
     pins._pins.clear()
+
+
+def test_paddle_copies_and_waits_with_its_own_gpu_current_and_never_synchronizes(driver, monkeypatch):
+    paddle, calls = pytest.importorskip("paddle"), []
+
+    def noting(name, result=lambda *_, **__: None):
+        def call(*arguments, **keywords):
+            calls.append((name, driver.contexts[threading.get_ident()][:]))
+            return result(*arguments, **keywords)
+
+        return call
+
+    class GenericPlace:
+        def __str__(self):
+            return f"Place(gpu:{GPU})"
+
+    is_done = itertools.cycle([False, True])
+    stream = SimpleNamespace(wait_stream=noting("wait_stream"), query=noting("query", is_done.__next__))
+    monkeypatch.setattr(paddle, "is_compiled_with_cuda", lambda: True)
+    monkeypatch.setattr(paddle, "CUDAPlace", lambda gpu: ("CUDAPlace", gpu))
+    monkeypatch.setattr(paddle.device.cuda, "device_count", lambda: 4)
+    monkeypatch.setattr(paddle.device, "Stream", {("CUDAPlace", GPU): stream}.__getitem__)
+    monkeypatch.setattr(paddle.device, "current_stream", {("CUDAPlace", GPU): None}.__getitem__)
+    monkeypatch.setattr(paddle.device, "stream_guard", contextlib.nullcontext)
+    monkeypatch.setattr(paddle.Tensor, "cuda", noting("copy", lambda tensor, gpu, blocking: tensor.clone()))
+    with hr.Loader(
+        clips([256] * 4).batch(4), to="paddle", device=GenericPlace(), executor="inline"
+    ) as loader:
+        driver.lock = loader._resources.budget.lock
+        assert [batch.numpy()[:, 0, 0].tolist() for batch in loader] == [[0, 1, 2, 3]]
+    assert calls == [(name, [100 + GPU]) for name in ("wait_stream", "copy", "query", "query")]
+    assert driver.pins == 1
 
 
 @linux_only

@@ -30,8 +30,8 @@ def handoff_to(device: Any) -> Handoff:
         handoff = _Plain("cpu" if kind == "cpu" else name)
         handoff.send(handoff.wrap(np.zeros(1, np.float32)))  # a wrong name fails here, not in the epoch
         return handoff
-    gpu = int(number or paddle.distributed.ParallelEnv().device_id)
     count = paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else 0
+    gpu = int(number or (count and paddle.distributed.ParallelEnv().device_id))
     if not 0 <= gpu < count:
         raise ValueError(f"device={name!r} was asked for, but this Paddle sees {count} CUDA devices")
     return _Cuda(gpu)
