@@ -72,7 +72,7 @@ def run(wheels: Path, arguments: list[str]) -> None:
         version = ".".join(map(str, sys.version_info[:2]))
         raise SystemExit(
             f"{sys.executable} lacks {', '.join(needed)}, and {wheels} has no wheels that will do.\n"
-            f"Where there is a network, run `make gpu-wheels FOR_PYTHON={version}`, and bring that folder along."
+            f"With a network, run `make gpu-wheels FOR_PYTHON={version}`, and bring that folder along."
         )
     paths = ROOT / "src", PACKAGES, *filter(None, [os.environ.get("PYTHONPATH")])
     os.environ["PYTHONPATH"] = os.pathsep.join(map(str, paths))
