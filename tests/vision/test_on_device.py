@@ -225,7 +225,7 @@ def test_a_sharded_batch_is_mixed_before_it_is_filled_up_even_under_the_users_me
     mesh = jax.make_mesh((2,), ("data",), devices=jax.devices("cpu")[:2])
     sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("data"))
     ours, theirs = both(classic, records[:7])
-    with jax.set_mesh(mesh):
+    with jax.set_mesh(mesh) if hasattr(jax, "set_mesh") else mesh:
         found = read(ours, to="jax", device=sharding)
     assert [(len(batch["image"]), batch["image"].sharding) for batch in found] == [
         (n, sharding) for n in (4, 4, 2)
