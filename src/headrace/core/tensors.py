@@ -26,7 +26,10 @@ def as_numpy(value: Any) -> NDArray[Any]:
         value = value.astype("float32") if hasattr(value, "astype") else value.float()
     if hasattr(value, "detach"):
         return np.asarray(value.detach().cpu().numpy())
-    return np.asarray(value)
+    array = np.asarray(value)
+    # On Windows, NumPy 1 gives Python's integers 32 bits.
+    is_of_integers = isinstance(value, (int, list, tuple)) and array.dtype == np.int_
+    return array.astype(np.int64, copy=False) if is_of_integers else array
 
 
 def framework_of(kind: type) -> str | None:

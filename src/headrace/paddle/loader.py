@@ -66,7 +66,8 @@ class PaddleDriver(Driver):
         indices: Iterator[Any] = iter(())
         if not isinstance(loader.dataset, paddle.io.IterableDataset):
             indices = iter(loader.batch_sampler if loader.auto_collate_batch else range(len(loader.dataset)))
-        return indices, int(np.random.randint(0, sys.maxsize)) if new_workers and loader.num_workers else None
+        draws_seed = new_workers and loader.num_workers
+        return indices, int(np.random.randint(0, sys.maxsize, dtype=np.int64)) if draws_seed else None
 
     def worker_set_up(self, seed: int) -> Callable[[int], None]:
         loader = self.loader
