@@ -287,6 +287,9 @@ def test_where_paddle_has_no_workers_what_needs_none_still_runs(monkeypatch):
     kit, lock = Kit(paddle), threading.Lock()
     with pytest.warns(UserWarning, match="cannot be pickled"):
         assert lists(kit.loader(2, lambda i: lock and i, batch_size=2, num_workers=2)) == [[0, 1]]
+    installed = type("Toolkit", (paddle.io.TensorDataset,), {"__module__": "psutil"})([paddle.arange(2)])
+    with pytest.warns(UserWarning, match="comes from psutil"):
+        assert kit.Loader(paddle.io.Subset(installed, [0, 1]), num_workers=2).num_workers == 0
     with pytest.warns(UserWarning, match="each would repeat it"):
         assert lists(kit.iterable(lambda: iter(range(2)), batch_size=2, num_workers=2)) == [[0, 1]]
 

@@ -12,6 +12,7 @@ from headrace.core import host
 
 GiB, CORES = 1 << 30, 64
 PREFIXES = "SLURM_", "PADDLE_TRAINER", "PADDLE_LOCAL", "PADDLE_CURRENT", "OMPI_", "MPI_", "LOCAL_", "MASTER_"
+NAMES = ["RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID"]
 
 
 def srun(rank, tasks="8", node=0):
@@ -20,7 +21,8 @@ def srun(rank, tasks="8", node=0):
 
 
 def torchrun(rank):
-    return {"LOCAL_WORLD_SIZE": 8, "LOCAL_RANK": rank, "RANK": rank, "WORLD_SIZE": 32}
+    own = {"LOCAL_WORLD_SIZE": 8, "TORCHELASTIC_RUN_ID": "none"}
+    return own | {"LOCAL_RANK": rank, "RANK": rank, "WORLD_SIZE": 32}
 
 
 def paddle_spawn(rank):
@@ -41,6 +43,10 @@ def mpirun(rank):
 LAUNCHERS = {
     "torchrun": (torchrun, False),
     "torchrun under srun": (lambda rank: srun(0, "1(x4)") | torchrun(rank), False),
+    "two torchruns under srun": (
+        lambda rank: srun(0, "2") | torchrun(rank % 4) | {"LOCAL_WORLD_SIZE": 4},
+        False,
+    ),
     "paddle.distributed.launch": (lambda rank: {"PADDLE_LOCAL_SIZE": 8}, False),
     "paddle.distributed.spawn": (paddle_spawn, False),
     "Lightning": (lightning, False),
@@ -66,7 +72,7 @@ def become(tmp_path, monkeypatch):
     monkeypatch.setattr(host, "_cgroup_folders", lambda *_: ())
 
     def become(variables, cores=CORES, parents=None):
-        for name in [name for name in os.environ if name.startswith(PREFIXES)] + ["RANK", "WORLD_SIZE"]:
+        for name in [name for name in os.environ if name.startswith(PREFIXES)] + NAMES:
             monkeypatch.delenv(name, raising=False)
         for name, value in variables.items():
             monkeypatch.setenv(name, str(value))
@@ -103,6 +109,7 @@ def test_ranks_share_only_the_cores_that_their_launcher_was_given(become):
         {"SLURM_TASKS_PER_NODE": 64, "SLURM_CPUS_ON_NODE": 64},  # a batch script without srun
         {"RANK": 3, "WORLD_SIZE": 16, "MASTER_ADDR": "10.0.0.1"},  # one on each node
         torchrun(0) | {"LOCAL_WORLD_SIZE": 1},
+        srun(0, "1(x16)") | {"SLURM_NTASKS": 16, "WORLD_SIZE": 16, "LOCAL_RANK": 0},
     ],
 )
 def test_a_rank_that_is_alone_on_its_machine_divides_nothing(become, variables):
@@ -133,3 +140,9 @@ def test_variables_that_count_nodes_give_way_to_the_launchers(become, step):
         become(dict(zip((*of_nodes, *own), (0, 2, trainer, 16), strict=True)))
         batches.append(list(hr.Loader(hr.Pipeline(range(32)), executor="inline")))
     assert batches == [[0, 16], [1, 17]]
+
+
+def test_torchruns_variables_come_before_a_clusters_of_the_same_size(become):
+    for rank in range(2):
+        become(torchrun(rank) | {"WORLD_SIZE": 2, "PADDLE_TRAINER_ID": 1, "PADDLE_TRAINERS_NUM": 2})
+        assert list(hr.Loader(hr.Pipeline(range(2)), executor="inline")) == [rank]

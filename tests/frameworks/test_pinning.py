@@ -219,3 +219,12 @@ def test_a_forked_child_lacks_idle_pinned_blocks_but_has_the_batches_that_were_k
     found = run_script(tmp_path, script, __file__.rsplit("/", 2)[0])
     assert (found["status"], found["faults"]) == (0, [])
     assert found["after"] == found["before"] - 1 > 0
+
+
+def test_room_to_grow_never_makes_a_batch_too_large(driver):
+    def sample(sizes):
+        return tuple(np.zeros(size * KiB, np.uint8) for size in sizes)
+
+    plan = hr.Pipeline([(300, 100)] * 8 + [(310, 650)] * 24).map(sample).batch(8)
+    with to_stand_in(driver, plan, memory="9MiB", workers=1) as loader:
+        assert [batch[1].shape[1] // KiB for batch in loader] == [100, 650, 650, 650]

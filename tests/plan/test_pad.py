@@ -8,7 +8,7 @@ import headrace as hr
 def test_tuples_gain_lengths_in_order_and_scalars_and_strings_none():
     samples = [(np.ones((2, 3), "f4"), "a", [0, 5], 1), (np.full((2, 1), 2, "f4"), "b", [], 2)]
     x = np.array([[[1, 1, 1]] * 2, [[2, 0, 0]] * 2], "f4")
-    expected = x, ["a", "b"], np.array([[0, 5], [0, 0]]), np.array([1, 2]), np.array([3, 1]), np.array([2, 0])
+    expected = x, ["a", "b"], np.int64([[0, 5], [0, 0]]), np.int64([1, 2]), np.int64([3, 1]), np.int64([2, 0])
     assert plain(hr.Pad()(samples)) == plain(expected)
 
 

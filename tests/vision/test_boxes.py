@@ -181,6 +181,7 @@ def test_fields_follow_their_boxes_and_batches_pad_them():
 
 @pytest.mark.parametrize("framework", ["paddle", "torch", "jax"])
 def test_a_batch_without_any_box_reaches_the_framework(framework):
+    pytest.importorskip(framework)
     record = painted(np.zeros((0, 4), np.float32))
     (batch,) = hr.Loader(hr.Pipeline([record] * 2).map(Load(*SSD)).batch(2), to=framework)
     assert (tuple(batch["boxes"].shape), tuple(batch["labels"].shape)) == ((2, 0, 4), (2, 0))

@@ -12,12 +12,16 @@ _COUNTS = "LOCAL_WORLD_SIZE", "PADDLE_LOCAL_SIZE"
 # Of Open MPI, of MPICH and Intel's, and of MVAPICH.
 _MPI_COUNTS = "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "MV2_COMM_WORLD_LOCAL_SIZE"
 _NUMBERS = "LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"
+# Where no GPU can be counted, a machine is taken to have no more ranks than this.
+_USUAL_RANKS = 8
 _LOOPBACK = "127.", "localhost", "::1"
 
 
 def local_ranks(root: Path = Path("/")) -> int:
     """How many share this machine. Launchers nest, as when srun starts one torchrun on each node."""
     stated = max(*map(_number, _COUNTS), _of_mpirun(), _of_srun(), _of_paddle_spawn())
+    if "TORCHELASTIC_RUN_ID" in os.environ:  # each task may have started a torchrun of its own
+        stated = max(stated, _number("LOCAL_WORLD_SIZE") * max(_of_mpirun(), _of_srun()))
     # Lightning, say, may have started its own ranks in the only task of a step.
     return max(stated if stated > 1 else _inferred(root), stated or _number("SLURM_NTASKS_PER_NODE"), 1)
 
@@ -65,15 +69,14 @@ def _of_paddle_spawn() -> int:
 
 def _inferred(root: Path) -> int:
     """Lightning and torch's `spawn` give only the world size."""
-    if any(map(_number, _COUNTS)):
-        return 0
     world_size = group[1] if (group := torch_group()) else _number("WORLD_SIZE")
-    if os.environ.get("MASTER_ADDR", "").startswith(_LOOPBACK):  # no other machine could reach it
-        return world_size
-    if "LOCAL_RANK" not in os.environ:
+    if any(map(_number, _COUNTS)) or (_of_srun() and _number("SLURM_NTASKS") == world_size):
+        return 0
+    # No other machine could reach such an address.
+    if not ("LOCAL_RANK" in os.environ or os.environ.get("MASTER_ADDR", "").startswith(_LOOPBACK)):
         return 0
     gpus = len(list(root.glob("dev/nvidia[0-9]*")))
-    return min(world_size, gpus) if gpus > _number("LOCAL_RANK") else world_size
+    return min(world_size, max(gpus or _USUAL_RANKS, _number("LOCAL_RANK") + 1))
 
 
 def _number(name: str) -> int:

@@ -47,6 +47,7 @@ def _result(functions: tuple[Function, ...], source: Any, operands: Any) -> Any:
 
 
 _compiled_result = jax.jit(_result, static_argnums=0)
+_NO_MESH = Mesh(np.empty((), object), ())
 
 
 class _Put(Handoff):
@@ -77,7 +78,7 @@ class _Put(Handoff):
 
     def compute(self, field: Computed) -> Any:
         # The user's mesh may have other devices, or demand that every result's sharding be stated.
-        with jax.set_mesh(None) if hasattr(jax, "set_mesh") else contextlib.nullcontext():
+        with jax.set_mesh(_NO_MESH) if hasattr(jax, "set_mesh") else contextlib.nullcontext():
             return _compiled_result(field.functions, field.source, field.operands)
 
     def fence(self, tensors: list[Any]) -> Callable[[], object]:
@@ -109,6 +110,12 @@ class _Sharded(_Put):
     def fitted(self, batch: Any) -> Any:
         if self._rows and (rows := padding.rows_in(batch)):
             if self._ranks > 1:  # they must agree on the shape without talking
+                if not self._shapes and 2 * rows < self._rows:
+                    warnings.warn(
+                        f"a first batch of {rows} rows is filled up to the {self._rows} of .batch(). If you "
+                        "pack samples into fewer rows, do that before the last .batch().",
+                        stacklevel=2,
+                    )
                 rows = self._rows = max(self._rows, rows)
             batch = padding.filled(batch, rows + -rows % self._multiple)
         return map_leaves(self._watched, batch) if self._ranks > 1 else batch

@@ -7,11 +7,12 @@ import inspect
 import multiprocessing
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import paddle
 
+from headrace.core.references import is_installed
 from headrace.engine.execute.pickling import can_dump
 
 PADDLE_HAS_WORKERS = sys.platform not in ("win32", "darwin")
@@ -45,6 +46,22 @@ def keeping_workers(initialise: Callable[..., None]) -> Callable[..., None]:
 def _why_not(loader: Any) -> str | None:
     if isinstance(loader.dataset, paddle.io.IterableDataset):
         return "its IterableDataset may have been written for none, and then each would repeat it"
+    if package := next(filter(None, map(_package_of, _classes_in(loader.dataset))), None):
+        return f"its dataset comes from {package}, whose settings a new process would not have"
     if not can_dump((loader.dataset, loader.collate_fn, loader.worker_init_fn)):
         return "its dataset or functions cannot be pickled. Open files and connections on first use."
     return None
+
+
+def _classes_in(dataset: Any, outer: tuple[int, ...] = ()) -> Iterator[type]:
+    yield from type(dataset).__mro__
+    for value in getattr(dataset, "__dict__", {}).values():
+        for part in value[:64] if isinstance(value, (list, tuple)) else (value,):
+            if isinstance(part, paddle.io.Dataset) and id(part) not in outer:
+                yield from _classes_in(part, (*outer, id(part)))
+
+
+def _package_of(kind: type) -> str | None:
+    """Unless it is the user's own code, whose variables travel with it."""
+    package = kind.__module__.partition(".")[0]
+    return package if is_installed(kind) and package not in ("paddle", *sys.stdlib_module_names) else None

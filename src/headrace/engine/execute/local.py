@@ -122,7 +122,9 @@ class LocalContext(TaskContext):
         def take() -> None:
             block: Block | None
             if is_for_device:
-                block = pool.take_for_field(key, size, size + account.spare_beside(size))
+                spare = account.spare_beside(size) if pool.leaves_room else 0
+                block = pool.take_for_field(key, size, size + spare)
+                account.unneeded += block.size - size
                 account.use_at_once(block.size)
             else:
                 block = pool.take_idle(block_size(size)) if is_pooled else None

@@ -40,6 +40,8 @@ def library_settings() -> list[tuple[Any, tuple[Any, ...]]]:
     for kind, (opener, accepts) in dict(getattr(modules.get("PIL.Image"), "OPEN", {})).items():
         if not opener.__module__.startswith("PIL."):
             calls.append((modules["PIL.Image"].register_open, (kind, opener, accepts)))
+    if (backend := getattr(modules.get("paddle.vision"), "get_image_backend", lambda: "pil")()) != "pil":
+        calls.append((modules["paddle.vision"].set_image_backend, (backend,)))
     for name in ("torch", "paddle"):
         dtype = getattr(modules.get(name), "get_default_dtype", lambda: "float32")()
         if "float32" not in str(dtype):

@@ -122,6 +122,8 @@ class Account:
         self.order = order
         self.ceiling = ceiling
         self.promised = self.reserved = self.used = self.scratch = self.peak = 0
+        # The part of `used` that is only room to grow in its blocks.
+        self.unneeded = 0
         self.closed = False
         budget.accounts.add(self)
 
@@ -185,7 +187,9 @@ class Account:
         budget, total = self.budget, self.used + size
         while not self.closed:
             if total - self.scratch > self.ceiling:
-                raise DoesNotFit(total - self.scratch)
+                self.pool.leaves_room = False
+                if (needed := total - self.scratch - self.unneeded) > self.ceiling:
+                    raise DoesNotFit(needed)
             if total <= self.reserved or self.try_reserve(total):
                 return True
             shortfall = budget.reserved - self.reserved + total - budget.limit

@@ -89,6 +89,8 @@ class Pool:
         self.is_locked = is_locked
         # Whether batches go to a device from pinned blocks.
         self.pins = False
+        # Whether those get room to grow. They do until a batch has needed that room for something else.
+        self.leaves_room = True
         # By field: the size of a new block.
         self._field_sizes: dict[Hashable, int] = {}
         # Set once there are worker processes. Blocks are then shared memory.

@@ -54,13 +54,16 @@ def filled(batch: Any, rows: int) -> Any:
         )
     order = np.arange(rows) % count
 
+    def is_batched(field: Any) -> bool:
+        return has_rows(field) and field.shape[0] == count
+
     def fill(field: Any) -> Any:
         if isinstance(field, Mapping):
             return refill(field, {key: fill(value) for key, value in field.items()})
-        if isinstance(field, list) and len(field) == count:
+        if isinstance(field, list) and len(field) == count and not all(map(is_batched, field)):
             return [field[row] for row in order]
         if isinstance(field, (list, tuple)):
             return rebuild(field, map(fill, field))
-        return as_numpy(field)[order] if has_rows(field) and field.shape[0] == count else field
+        return as_numpy(field)[order] if is_batched(field) else field
 
     return marked(fill(batch), np.arange(rows) >= count)

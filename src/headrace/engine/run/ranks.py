@@ -9,7 +9,11 @@ from headrace.core import launchers
 from headrace.core.errors import whole_number
 from headrace.engine.streams.reader import enclosing_pass
 
-_VARIABLES = ("PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM"), ("RANK", "WORLD_SIZE")
+# The rank, the world size, and a variable that shows that a launcher has set them.
+_VARIABLES = (
+    ("PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM", "PADDLE_LOCAL_SIZE"),
+    ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"),
+)
 
 
 def checked(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
@@ -35,12 +39,18 @@ def detect() -> tuple[int, int]:
     # Old versions lack the function, as does one that another thread is still importing.
     if jax and getattr(getattr(jax, "distributed", None), "is_initialized", bool)():
         return jax.process_index(), jax.process_count()
-    # A cluster may set either pair for its nodes. The launcher's then counts more.
-    return max(map(_named_by, _VARIABLES), key=lambda found: found[1])
+    return _named_by(max(_VARIABLES, key=_standing))
 
 
-def _named_by(names: tuple[str, str]) -> tuple[int, int]:
-    rank, size = (os.environ.get(name, "") for name in names)
+def _standing(names: tuple[str, str, str]) -> tuple[bool, int]:
+    """A cluster may set either pair for its nodes. A launcher's comes first, then the larger world."""
+    rank, size = (os.environ.get(name, "") for name in names[:2])
+    world_size = 1 if not (rank and size) else int(size) if size.isdecimal() else 2
+    return world_size > 1 and names[2] in os.environ, world_size
+
+
+def _named_by(names: tuple[str, str, str]) -> tuple[int, int]:
+    rank, size = (os.environ.get(name, "") for name in names[:2])
     if not rank or size in ("", "1"):
         return 0, 1
     if not (rank.isdecimal() and size.isdecimal() and int(rank) < int(size)):

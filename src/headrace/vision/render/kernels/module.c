@@ -13,7 +13,7 @@ static PyObject *outcome(int status) {
     if (PyErr_Occurred()) return NULL;
     if (status == -1) return PyErr_NoMemory();
     if (status < 0) return refuse("a kernel's numbers do not fit its images"), NULL;
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None); /* the usual macro, from Python 3.12's headers, would break 3.11 */
 }
 
 static PyObject *run(PyObject *self, PyObject *args) {
