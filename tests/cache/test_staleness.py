@@ -30,7 +30,8 @@ HIDDEN = {
         "fn = lambda n: n * read()"
     ),
     "another program": (
-        "import functools\nask = functools.cache(lambda: int(os.popen('cat fact*').read()))\n"
+        "import functools\nshow = 'type fact*' if os.name == 'nt' else 'cat fact*'\n"
+        "ask = functools.cache(lambda: int(os.popen(show).read()))\n"
         "fn = lambda n: n * ask()"
     ),
 }
