@@ -21,7 +21,7 @@ def handoff_to(device: Any) -> Handoff:
         raise ValueError('a static graph is fed with NumPy arrays: leave to="paddle" out')
     if device is None:
         return _Plain(None)
-    place = paddle.device._convert_to_place(device)
+    place = paddle.device._convert_to_place(device) if isinstance(device, str) else device
     is_gpu = isinstance(place, paddle.CUDAPlace) or (hasattr(place, "is_gpu_place") and place.is_gpu_place())
     return _Cuda(place) if is_gpu else _Plain(place)
 
