@@ -127,10 +127,10 @@ def yolov3(stem=2, side=256):
     for size in (4, 2):
         yolo.loss_fn(by_hand, {key: value[:size] for key, value in batch.items()}).backward()
     by_hand.load_state_dict(ours.state_dict())
-    optimizer.zero_grad()
+    kit.clear_gradients(optimizer)
     with room_for(int(0.9 * parts["activations"])):
         failure = failure_of(kit.plain_step, by_hand, yolo.loss_fn, batch, optimizer)
-        optimizer.zero_grad()
+        kit.clear_gradients(optimizer)
         step(batch)
     by_hand.load_state_dict({key: kit.tensor(value) for key, value in before.items()})
     accumulate(step.micro_batch)

@@ -60,8 +60,11 @@ class Kit:
         loss = loss_fn(model, batch)
         loss.backward()
         optimizer.step()
-        optimizer.zero_grad()
+        self.clear_gradients(optimizer)
         return float(loss.detach())
+
+    def clear_gradients(self, optimizer):
+        (optimizer.zero_grad if self.is_torch else optimizer.clear_grad)()
 
     def state(self, model):
         return {key: np.array(value.detach().cpu().numpy()) for key, value in model.state_dict().items()}

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("quick_collections")
 
 
 def joined(kit, batches):
-    return {key: kit.lib.cat([batch[key] for batch in batches]) for key in batches[0]}
+    return {key: kit.lib.concat([batch[key] for batch in batches]) for key in batches[0]}
 
 
 def plain_norm(kit, model, loss):
@@ -40,7 +40,7 @@ def test_outputs_are_those_of_the_whole_batch(kit, most):
         call(batch)
         found = step.outputs
         assert list(found) == ["logits", "accuracy", "hits", "more"]
-        assert not found["logits"].requires_grad
+        assert not found["logits"].requires_grad if kit.is_torch else found["logits"].stop_gradient
         np.testing.assert_allclose(found["logits"].numpy(), wanted["logits"].detach().numpy(), atol=1e-6)
         assert int(found["hits"]) == int(wanted["hits"]) > 0
         assert float(found["accuracy"]) == pytest.approx(float(wanted["accuracy"]))
@@ -176,7 +176,7 @@ def test_sparse_gradients_accumulate_and_are_clipped(kit):
         )
         kit.nn.utils.clip_grad_norm_(plain.parameters(), 0.01)
         optimizer.step()
-        optimizer.zero_grad()
+        kit.clear_gradients(optimizer)
         assert float(step.grad_norm) == pytest.approx(norm, rel=1e-5)
         assert kit.difference(ours, plain) < 1e-6
 

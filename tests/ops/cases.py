@@ -142,7 +142,9 @@ UNDECLARED = slipping(lambda guess, target: guess[guess > 0], lambda guess, targ
 
 def assert_same(results, expected):
     for result, wanted in zip(results, expected, strict=True):
-        np.testing.assert_allclose(np.asarray(result), np.asarray(wanted), rtol=1e-4, atol=1e-5, strict=True)
+        result, wanted = np.asarray(result), np.asarray(wanted)
+        assert (result.shape, result.dtype) == (wanted.shape, wanted.dtype)
+        np.testing.assert_allclose(result, wanted, rtol=1e-4, atol=1e-5)
 
 
 def assert_explained(run, slip, keeps_type):

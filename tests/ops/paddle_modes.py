@@ -65,7 +65,16 @@ def old_ir(function, arrays):
         return static(function, arrays)
 
 
-MODES = [eager, to_static, full_graph, static, old_ir]
+HAS_PYTHON_OPS = hasattr(paddle.static, "register_op")
+in_pir = pytest.mark.skipif(not HAS_PYTHON_OPS, reason="this Paddle's new IR has no Python ops")
+MODES = [eager, to_static, pytest.param(full_graph, marks=in_pir), pytest.param(static, marks=in_pir), old_ir]
+
+
+@pytest.mark.parametrize("mode", [full_graph, static])
+def test_a_paddle_without_python_ops_names_the_version_that_has_them(mode, monkeypatch):
+    monkeypatch.delattr(paddle.static, "register_op", raising=False)
+    with pytest.raises(hr.OpError, match=r"(?s)has no Python ops in a static graph.*Paddle 3\.3"):
+        mode(CASES["product"].ours, CASES["product"].inputs)
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -81,6 +90,7 @@ def test_slips_are_explained(slip, mode):
     assert_explained(mode, slip, mode is old_ir)
 
 
+@in_pir
 def test_an_exception_under_paddle_grad_comes_through_and_no_later_error_is_blamed_on_it():
     case, kind, words = SLIPS["exception in backward"]
     x = paddle.to_tensor(floats(3), stop_gradient=False)
@@ -146,7 +156,7 @@ class Linear(paddle.nn.Layer):
 X = floats(8, 1)
 
 
-@pytest.mark.parametrize("full", [None, False, True])
+@pytest.mark.parametrize("full", [None, False, pytest.param(True, marks=in_pir)])
 def test_a_layer_learns(full):
     model = Linear() if full is None else paddle.jit.to_static(Linear(), full_graph=full)
     optimizer = paddle.optimizer.SGD(1.0, model.parameters())
@@ -157,6 +167,7 @@ def test_a_layer_learns(full):
     assert model.weight.item() == pytest.approx(3, abs=1e-3)
 
 
+@in_pir
 def test_a_static_program_learns():
     paddle.enable_static()
     try:

@@ -14,7 +14,12 @@ _PACKAGES = {"torch": "torch", "torchvision": "torch", "paddle": "paddle", "jax"
 
 def is_tensor(value: Any) -> bool:
     """Whether this is some framework's array."""
-    return not isinstance(value, np.ndarray) and hasattr(type(value), "__dlpack__")
+    return not isinstance(value, np.ndarray) and is_array_type(type(value))
+
+
+def is_array_type(kind: type) -> bool:
+    """Paddle 2.6's tensors lack DLPack's method."""
+    return hasattr(kind, "__dlpack__") or hasattr(kind, "inplace_version")
 
 
 def is_numeric(value: Any) -> bool:
@@ -31,7 +36,7 @@ def as_numpy(value: Any) -> NDArray[Any]:
 
 def framework_of(kind: type) -> str | None:
     """The framework of a tensor type. A subclass from elsewhere may carry more than its values."""
-    return _PACKAGES.get(kind.__module__.partition(".")[0]) if hasattr(kind, "__dlpack__") else None
+    return _PACKAGES.get(kind.__module__.partition(".")[0]) if is_array_type(kind) else None
 
 
 def to_array(tensor: Any) -> NDArray[Any] | None:

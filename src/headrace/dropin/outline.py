@@ -17,7 +17,7 @@ from headrace.cache.fingerprint import fingerprint
 from headrace.core.generators import is_private_generator
 from headrace.core.nest import PLAIN_TYPES
 from headrace.core.references import is_installed
-from headrace.core.tensors import is_tensor, to_array
+from headrace.core.tensors import is_array_type, to_array
 
 # All of a container's items count by identity, and this many by their contents too.
 _OPENED_ITEMS = 32
@@ -48,7 +48,7 @@ def _look_at(value: Any) -> tuple[int, Iterable[Any]]:
         return _of_array(value), ()
     if issubclass(kind, np.generic):
         return hash(value.tobytes()), ()
-    if hasattr(kind, "__dlpack__") and is_tensor(value):
+    if is_array_type(kind):
         # Workers see what is written to shared memory, as Hugging Face's `set_epoch` relies on.
         array = None if getattr(value, "is_shared", bool)() else to_array(value)
         return id(value) if array is None else _of_array(array), ()

@@ -23,6 +23,7 @@ from headrace.dropin.fetch import Explained, WorkerInfoSpy
 from headrace.dropin.order_state import OrderState
 from headrace.paddle.collate import default_collate, flattened
 from headrace.paddle.handoff import handoff_to
+from headrace.paddle.tensors import DenseTensor
 
 
 class PaddleDriver(Driver):
@@ -133,7 +134,7 @@ def _for_static_graph(batches: Iterator[Any], loader: Any) -> Iterator[Any]:
 
 def _dense_tensors(batch: Any, place: Any, loader: Any) -> Any:
     arrays, structure = flat._flatten_batch(batch)
-    tensors = [paddle.base.core.DenseTensor() for _ in arrays]
+    tensors = [DenseTensor() for _ in arrays]
     for tensor, array in zip(tensors, arrays, strict=True):
         tensor.set(
             array, paddle.CUDAPlace(place.gpu_device_id()) if place.is_gpu_place() else paddle.CPUPlace()

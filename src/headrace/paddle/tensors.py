@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 import paddle
 from numpy.typing import NDArray
 from paddle.base import core
@@ -12,6 +11,9 @@ from paddle.base import core
 _CPU = paddle.CPUPlace()
 # Up to this size, a copy is quicker than sharing.
 _COPIED = 16 << 10
+# Paddle 3.0 renamed these.
+DenseTensor = getattr(core, "DenseTensor", None) or core.LoDTensor
+_DenseTensorArray = getattr(core, "DenseTensorArray", None) or core.LoDTensorArray
 
 
 def to_array(tensor: Any) -> NDArray[Any] | None:
@@ -23,15 +25,11 @@ def to_array(tensor: Any) -> NDArray[Any] | None:
 
 
 def from_array(array: NDArray[Any]) -> Any:
-    if (
-        array.nbytes > _COPIED
-        and array.flags.writeable
-        and min(array.strides) >= 0
-        and array.dtype != np.uint16
-    ):
-        return paddle.utils.dlpack.from_dlpack(array)
+    if array.nbytes > _COPIED and array.flags.writeable and array.flags.c_contiguous:
+        # Not through DLPack, which copies on Paddle 2.6, and refuses booleans on NumPy 1.24.
+        return paddle.Tensor(value=array, place=_CPU, zero_copy=True)
     # The way Paddle's own loader goes, which is three times as quick as the constructor.
-    dense, holder = core.DenseTensor(), core.DenseTensorArray()
+    dense, holder = DenseTensor(), _DenseTensorArray()
     dense.set(array, _CPU)
     holder.append(dense)
     return core.eager.read_next_tensor_list(holder)[0]

@@ -82,7 +82,9 @@ class Runtime(backend.Runtime):
             copies = [
                 paddle.concat(group) if len(group) > 1 else group[0].clone() for group in groups.values()
             ]
-        generators = {place: paddle.get_rng_state(place) for place in ("cpu", None)}  # None: the device
+        # Paddle 3.0's `set_rng_state` serves only the current device.
+        host = paddle.base.core.default_cpu_generator()
+        host_state, device_state = host.get_state(), paddle.get_rng_state()
 
         def restore() -> None:
             for owner, buffers in owners:
@@ -92,8 +94,8 @@ class Runtime(backend.Runtime):
                     parts = copy.split([len(tensor) for tensor in group]) if len(group) > 1 else [copy]
                     for tensor, values in zip(group, parts, strict=True):
                         paddle.assign(values, tensor)
-            for place, state in generators.items():
-                paddle.set_rng_state(state, place)
+            host.set_state(host_state)
+            paddle.set_rng_state(device_state)
 
         return restore
 

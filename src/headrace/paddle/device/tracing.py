@@ -12,9 +12,9 @@ from typing import Any
 import paddle
 from paddle.autograd import ir_backward
 from paddle.base import framework
+from paddle.base.dygraph.base import to_static_mode_guard
 from paddle.base.libpaddle import pir
-from paddle.jit.dy2static.parameter_recorder import _global_parameter_recorder
-from paddle.jit.dy2static.program_translator import graph_tracing_guard
+from paddle.pir.core import _convert_into_value, static_op_arg_cast_guard
 
 from headrace.device import backend
 from headrace.device.backend import Untraceable, Workload
@@ -29,6 +29,11 @@ from headrace.paddle.device.operations import name_of
 from headrace.paddle.device.programs import trace_program
 from headrace.paddle.device.runtime import Runtime, running_eagerly
 from headrace.paddle.device.shapes import Shapes
+
+try:
+    from paddle.jit.dy2static import parameter_recorder
+except ImportError:  # before Paddle 3.3
+    from paddle.jit.pir_dy2static import parameter_recorder
 
 
 def trace(workload: Workload, size: int) -> Ledger:
@@ -69,13 +74,15 @@ def _building(program: Any) -> Iterator[None]:
         framework._dygraph_guard(None),
         paddle.utils.unique_name.guard("headrace_trace_"),
         paddle.pir.core.program_guard(program, paddle.pir.Program()),
-        graph_tracing_guard(program),
+        to_static_mode_guard(True),
+        static_op_arg_cast_guard(_convert_into_value),
     ):
         warnings.simplefilter("ignore")  # they are about static mode, which the user did not ask for
         try:
             yield
-        finally:  # the guard forgets this after an error, and a later program may get the same address
-            _global_parameter_recorder.pop(program)
+        finally:  # these go by the program's address, which a later program may get
+            parameter_recorder._global_parameter_recorder.pop(program)
+            parameter_recorder._global_inplace_map.pop(program)
 
 
 def _placeholder(program: Any, leaf: Any, rows: int | None) -> Any:
