@@ -175,8 +175,16 @@ def test_a_recurrent_layer_is_measured_since_a_trace_would_miss_most_of_it(kit):
 
     plan = plan_of(build(4))
     assert plan.method == "measured"
-    # The kernels' workspace is a large part of so small a model.
-    assert plan.peak(32) == pytest.approx(allocator.peak(kit.name, lambda: build(32)), rel=0.4)
+    # The kernels' workspace is a large part of so small a model, and torch's is measured too.
+    tolerance = TOLERANCE["torch"] if kit.is_torch else 0.4
+    assert plan.peak(32) == pytest.approx(allocator.peak(kit.name, lambda: build(32)), rel=tolerance)
+
+
+def test_a_recurrent_layer_can_be_planned_under_the_users_profiler():
+    model = torch.nn.LSTM(8, 8)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
+        plan = hr.device.plan(model, lambda model, x: model(x)[0].mean(), torch.ones(4, 3, 8))
+    assert plan.method == "measured" and any("lstm" in event.name for event in profiler.events())
 
 
 def test_a_paddle_layer_under_to_static_is_planned_as_written():
@@ -196,7 +204,7 @@ def remedy(report, words):
     return next(remedy for remedy in report.remedies if words in remedy.change)
 
 
-def test_the_remedies_peaks_are_the_allocators():
+def test_the_remedies_peaks_are_the_allocators(monkeypatch):
     kit = Kit("torch")
     report = plan_of(job(kit, depth=12)).report(12 * MiB, 128)
     assert not report.fits
@@ -217,7 +225,9 @@ def test_the_remedies_peaks_are_the_allocators():
     pieces = remedy(report, "micro-batches")
     assert pieces.fits
     assert_near(kit, pieces.peak, lambda: job(kit, 128, depth=12), in_pieces)
-    assert_near(kit, remedy(report, "mixed").peak, lambda: job(kit, 128, halved, 12))
+    with monkeypatch.context() as patch:  # on some processors, oneDNN takes 1 MiB of workspace for bfloat16
+        patch.setattr(torch.backends.mkldnn, "enabled", False)
+        assert_near(kit, remedy(report, "mixed").peak, lambda: job(kit, 128, halved, 12))
     assert remedy(report, "evaluation").peak < report.peak / 2
     assert_near(kit, plan_of(job(kit, 128, recomputing, 12)).peak(), lambda: job(kit, 128, recomputing, 12))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from headrace.device.backend import Untraceable
 from headrace.device.predict.ledger import Block, Ledger
 from headrace.device.predict.timeline import BACKWARD, FORWARD, OUTSIDE_LAYERS, Kind
+from headrace.torch.device.scratch import with_scratch
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
@@ -53,7 +55,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if func is torch.ops.prim.device.default:
             return func(*args, **kwargs)
-        if self._fake_mode and "_rnn" in func.name():
+        is_recurrent = "_rnn" in func.name()
+        if self._fake_mode and is_recurrent:
             raise Untraceable("only a recurrent layer's kernel knows how much it keeps")
         inputs = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
         is_new = func is torch.ops.aten.lift_fresh.default  # made from Python's or NumPy's numbers
@@ -61,8 +64,11 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             # Fake mode would really run arithmetic on tensors from outside, and change them.
             args, kwargs = tree_map_only(torch.Tensor, self._as_fake, (args, kwargs))
             inputs = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
-        result = func(*args, **kwargs)
+        call = partial(func, *args, **kwargs)
+        result, scratch = with_scratch(call) if is_recurrent else (call(), 0)
         self.ledger.advance(self.phase, self._layer())
+        if scratch:
+            self.ledger.allocate(scratch).died = self.ledger.now
         read = {id(storage) for tensor in inputs if not is_new for storage in _storages(tensor)}
         if self.phase == FORWARD:
             for key in read & self._blocks.keys():
