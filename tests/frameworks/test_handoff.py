@@ -78,14 +78,17 @@ def test_samples_may_be_any_frameworks_tensors(to, make, length):
 
 
 @pytest.mark.parametrize(
-    ("ones", "storage"),
-    [(torch.ones, lambda t: t.untyped_storage().nbytes()), (paddle.ones, lambda t: t._holder_size())],
+    ("ones", "keeps"),
+    [
+        (torch.ones, lambda tensor, long: tensor.untyped_storage().nbytes() > 4096),
+        (paddle.ones, lambda tensor, long: tensor._is_shared_buffer_with(long)),
+    ],
 )
-def test_a_short_slice_does_not_keep_its_long_tensor(ones, storage):
-    loader = hr.Loader(
-        hr.Pipeline(range(8)).map(lambda _: ones([MiB])[:10]).batch(8, collate=list), memory="1MiB"
-    )
-    assert all(storage(tensor) <= 4096 for tensor in loader.peek())
+def test_a_short_slice_does_not_keep_its_long_tensor(ones, keeps):
+    long = ones([MiB])
+    assert keeps(long[:10], long)
+    loader = hr.Loader(hr.Pipeline(range(8)).map(lambda _: long[:10]).batch(8, collate=list), memory="1MiB")
+    assert not any(keeps(tensor, long) for tensor in loader.peek())
 
 
 @pytest.mark.parametrize("half", [torch.ones(3).bfloat16(), paddle.ones([3]).astype("bfloat16")])

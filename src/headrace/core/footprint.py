@@ -139,6 +139,8 @@ def _weigh_tensor(tensor: Any, copy: bool, place: Placer | None, path: Path) -> 
         alive = tensor._holder_size()
     elif not hasattr(tensor, "clone"):  # JAX's and Arrow's cannot change
         return tensor, max(size, _arrow_bytes(tensor) or 0) + _HEADER_BYTES
+    elif hasattr(tensor, "inplace_version"):  # an older Paddle cannot say what a slice keeps alive
+        copy = True
     if copy or alive > size + max(_SLACK_BYTES, size // 8):
         tensor = tensor.clone()
     return tensor, size + _HEADER_BYTES
