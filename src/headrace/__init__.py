@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from headrace.collate.pad import Pad
+from headrace.core import versions as _versions
 from headrace.core.context import rng
 from headrace.core.errors import BudgetError, TooManyFailures
 from headrace.engine.run.stats import Stats
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from headrace.ops.spec import Spec
 
 __version__ = "0.1.0"
+_versions.check_python_and_numpy()
 
 __all__ = [
     "BudgetError",

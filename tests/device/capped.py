@@ -126,13 +126,13 @@ def yolov3(stem=2, side=256):
     # Libraries make their threads and caches now, since they do not all survive failing to.
     for size in (4, 2):
         yolo.loss_fn(by_hand, {key: value[:size] for key, value in batch.items()}).backward()
-    by_hand.load_state_dict(ours.state_dict())
+    kit.load(by_hand, ours.state_dict())
     kit.clear_gradients(optimizer)
     with room_for(int(0.9 * parts["activations"])):
         failure = failure_of(kit.plain_step, by_hand, yolo.loss_fn, batch, optimizer)
         kit.clear_gradients(optimizer)
         step(batch)
-    by_hand.load_state_dict({key: kit.tensor(value) for key, value in before.items()})
+    kit.load(by_hand, {key: kit.tensor(value) for key, value in before.items()})
     accumulate(step.micro_batch)
     return {
         "failure": failure,

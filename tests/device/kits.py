@@ -66,6 +66,9 @@ class Kit:
     def clear_gradients(self, optimizer):
         (optimizer.zero_grad if self.is_torch else optimizer.clear_grad)()
 
+    def load(self, model, state):
+        (model.load_state_dict if self.is_torch else model.set_state_dict)(state)
+
     def state(self, model):
         return {key: np.array(value.detach().cpu().numpy()) for key, value in model.state_dict().items()}
 

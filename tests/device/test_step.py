@@ -245,7 +245,9 @@ def test_what_a_layer_does_for_evaluation_is_undone(kit):
             with kit.lib.no_grad():
                 self.inner[0].bias.add_(kit.lib.ones([16]) * (int(not mode) - self.is_merged))
             self.is_merged = not mode
-            return super().train(mode)
+            if kit.is_torch:
+                return super().train(mode)
+            return super().train() if mode else super().eval()
 
         def eval(self):
             return self.train(False)

@@ -72,8 +72,9 @@ MODES = [eager, to_static, pytest.param(full_graph, marks=in_pir), pytest.param(
 
 @pytest.mark.parametrize("mode", [full_graph, static])
 def test_a_paddle_without_python_ops_names_the_version_that_has_them(mode, monkeypatch):
-    monkeypatch.delattr(paddle.static, "register_op", raising=False)
-    with pytest.raises(hr.OpError, match=r"(?s)has no Python ops in a static graph.*Paddle 3\.3"):
+    if HAS_PYTHON_OPS:
+        monkeypatch.setattr(paddle, "__version__", "3.2.2")
+    with pytest.raises(hr.OpError, match=r"in a graph needs Paddle 3\.3 or later"):
         mode(CASES["product"].ours, CASES["product"].inputs)
 
 
@@ -141,6 +142,12 @@ def test_an_output_may_be_empty(mode):
     large = hr.op(lambda x: x[x > 5], out=lambda x: hr.Spec([None], x.dtype))
     large.backward(lambda x, out, grad: None)
     x = floats(12)
+    try:
+        mode(lambda lib, x: paddle.concat([2 * paddle.masked_select(x, x > 5), x]), [x])
+    except RuntimeError as error:
+        if "holds no memory" in str(error):
+            pytest.skip("in this mode, this Paddle's own operations fail on an empty tensor")
+        raise
     assert_same(mode(lambda lib, x: paddle.concat([2 * large(x), x]), [x]), [x, x / 6])
 
 

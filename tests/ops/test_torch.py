@@ -17,7 +17,10 @@ from ops.cases import (
 from torch._subclasses import FakeTensorMode
 
 import headrace as hr
+from headrace.core import versions
 
+LACK = versions.lack("torch", torch.__version__, "hr.op in a graph")
+in_graph = pytest.mark.skipif(LACK is not None, reason=f"the compiler cannot trace it: {LACK}")
 LIB = Lib(torch.Tensor.float, torch.Tensor.detach)
 
 
@@ -34,7 +37,7 @@ def run(function, arrays, transform=lambda function: function):
 
 
 def run_compiled(function, arrays):
-    return run(function, arrays, lambda function: compiled(function, fullgraph=True))
+    return run(function, arrays, lambda function: compiled(function, fullgraph=not LACK))
 
 
 @pytest.mark.parametrize("mode", [run, run_compiled])
@@ -50,12 +53,14 @@ def test_slips_are_explained(slip, mode):
     assert_explained(mode, slip, keeps_type=mode is run or slip != "an input left out")
 
 
+@in_graph
 def test_only_a_trace_needs_shapes_declared():
     assert run(UNDECLARED.ours, UNDECLARED.inputs)[0].ndim == 1
     with pytest.raises(hr.OpError, match=r"(?s)has shape \(\d+,\), expected \(4, 3\).*out="):
         run_compiled(UNDECLARED.ours, UNDECLARED.inputs)
 
 
+@in_graph
 def test_one_compiled_function_follows_changing_sizes_and_constants():
     function = compiled(lambda a, b, by: scaled(product(a, b), by=by), fullgraph=True)
     for rows, by in ((2, 0.5), (3, 1.5), (5, 1.5)):
@@ -63,10 +68,17 @@ def test_one_compiled_function_follows_changing_sizes_and_constants():
         assert_same([function(a, b, by)], [a @ b * by])
 
 
+@in_graph
 def test_a_compiled_size_may_depend_on_the_values():
     positive = hr.op(lambda x: x[x > 0], out=lambda x: hr.Spec([None], x.dtype))
     function = compiled(lambda x: positive(x) * 2, fullgraph=True)
     assert [function(torch.tensor(x)).tolist() for x in ([1.0, -1.0], [2.0, 3.0])] == [[2], [4, 6]]
+
+
+def test_an_older_compiler_runs_the_op_outside_the_graph_and_names_the_version_needed(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.4.1"))
+    with pytest.warns(UserWarning, match=r"needs torch 2\.\d+ or later, and this is 2\.4\.1"):
+        assert compiled(lambda x: scaled(x + 1, by=2) + 1)(torch.ones(1)).item() == 5
 
 
 def test_an_array_constant_is_not_frozen_into_a_graph():

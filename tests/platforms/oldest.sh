@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the suites on the oldest versions that docs/versions.md declares, and on each older Paddle.
+# Runs the suites on the oldest versions that docs/versions.md declares, and on Paddle 2.6 and 3.2.
 #
 #   oldest.sh                          all of it
 #   oldest.sh paddle-3.2               one environment
@@ -21,7 +21,7 @@ WITHOUT_DEPENDENCIES=(datasets==4.0.0)
 PADDLE_LOADERS=(tests/dropin tests/frameworks)
 PADDLE=("${PADDLE_LOADERS[@]}" tests/device tests/ops/test_paddle.py tests/fluid)
 # What has no part of Paddle in it runs only once.
-NOT_TORCH=(-k 'not torch and not jax' --ignore tests/dropin/test_libraries.py)
+NOT_TORCH=(-k 'not torch and not jax and not lightning and not accelerate and (paddle or not test_fusing)')
 
 # Each "name>=version" of the dependencies and of the extras that need no server, as "name==version".
 floors() {
@@ -62,16 +62,15 @@ run() {
   case $name in
     oldest) suites=(tests/{engine,plan,vision,sources,cache} "${PADDLE_LOADERS[@]}" tests/{device,ops,fluid}) ;;
     paddle-2.6) set_up_paddle "$name" 2.6.2; suites=("${PADDLE_LOADERS[@]}" "${NOT_TORCH[@]}") ;;
-    paddle-3.1) set_up_paddle "$name" 3.1.1; suites=("${PADDLE[@]}" "${NOT_TORCH[@]}") ;;
     paddle-3.2) set_up_paddle "$name" 3.2.2; suites=("${PADDLE[@]}" "${NOT_TORCH[@]}") ;;
     *) echo "There is no environment '$name'. Choose from: ${ALL[*]}" >&2; exit 2 ;;
   esac
-  [ $# -gt 0 ] || set -- "${suites[@]}" tests/test_versions.py
+  [ $# -gt 0 ] || set -- tests/test_versions.py "${suites[@]}"
   echo "== $name"
   ".venv-$name/bin/python" -m pytest --quiet -rfEs "$@" || failed+=" $name"
 }
 
-ALL=(oldest paddle-2.6 paddle-3.1 paddle-3.2)
+ALL=(paddle-2.6 paddle-3.2 oldest)
 failed=
 set_up_base
 if [ $# -gt 0 ]; then

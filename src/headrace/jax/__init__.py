@@ -1,1 +1,7 @@
 """What needs JAX."""
+
+import jax
+
+from headrace.core import versions
+
+versions.check("JAX", jax.__version__)

@@ -1,9 +1,15 @@
 """Drop-ins for `paddle.io.DataLoader`, `paddle.reader`, `paddle.batch` and `paddle.fluid`."""
 
+# ruff: noqa: E402
 import importlib
 from types import ModuleType
 
+from paddle import __version__ as _version
 from paddle import batch
+
+from headrace.core import versions as _versions
+
+_versions.check("Paddle", _version)  # before the imports that another version may break
 
 from headrace.paddle import reader
 from headrace.paddle.loader import DataLoader

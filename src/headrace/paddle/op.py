@@ -11,11 +11,14 @@ import paddle
 from paddle.autograd import PyLayer
 from paddle.base import core
 
+from headrace.core import versions
 from headrace.ops.definition import Call, Definition
 from headrace.ops.errors import OpError
 from headrace.ops.spec import is_differentiable
 from headrace.paddle import op_static
 from headrace.paddle.op_tensors import as_inputs, input_arrays, require_paddle_dtypes, tensor_like
+
+versions.require("Paddle", paddle.__version__, "hr.op")
 
 
 @paddle.jit.not_to_static  # type: ignore[untyped-decorator]

@@ -12,6 +12,7 @@ from paddle.base.data_feeder import convert_dtype
 from paddle.jit.dy2static.py_layer import StaticPyLayerContext
 from paddle.pir.core import convert_np_dtype_to_dtype_
 
+from headrace.core import versions
 from headrace.ops.checks import Array
 from headrace.ops.definition import Call
 from headrace.ops.spec import Spec, is_differentiable
@@ -26,9 +27,8 @@ _numbers = itertools.count()
 
 def apply(call: Call, values: Sequence[Any]) -> Any:
     in_pir = paddle.framework.in_pir_mode()
-    if in_pir and not hasattr(paddle.static, "register_op"):
-        what = f"Paddle {paddle.__version__} has no Python ops in a static graph or a full to_static graph"
-        raise call.origin.error(what, "Use eager mode, to_static(full_graph=False), or Paddle 3.3.")
+    if in_pir and (reason := versions.lack("Paddle", paddle.__version__, "hr.op in a graph")):
+        raise call.origin.error(reason, "Use eager mode, or to_static(full_graph=False).")
     # to_static leaves a layer's parameters as eager tensors until an operation takes them.
     values = [paddle.assign(each) if isinstance(each, paddle.Tensor) else each for each in values]
     inputs = list(as_inputs(call, values, paddle.pir.Value if in_pir else paddle.static.Variable))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch._subclasses import FakeTensor
 
+from headrace.core import versions
 from headrace.ops.definition import Call, Definition
 from headrace.torch import op_traced
 from headrace.torch.op_tensors import arrays_of, as_inputs, input_arrays, tensor_like
@@ -15,7 +17,7 @@ from headrace.torch.op_tensors import arrays_of, as_inputs, input_arrays, tensor
 
 def apply(definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if torch.compiler.is_compiling():
-        return op_traced.apply(definition, args, kwargs)
+        return (op_traced.apply if _stays_in_the_graph() else _apply_outside)(definition, args, kwargs)
     call, inputs = definition.bind(args, kwargs)
     for value in inputs:
         if not isinstance(value, torch.Tensor):
@@ -26,6 +28,16 @@ def apply(definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]
         advice = "Use .backward() or torch.autograd.grad, and a loop in place of vmap."
         raise call.origin.error("it cannot run under torch.func's transforms", advice)
     return _apply_eagerly(call, *inputs)
+
+
+_apply_outside = torch.compiler.disable(apply)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _stays_in_the_graph() -> bool:
+    if reason := versions.lack("torch", torch.__version__, "hr.op in a graph"):
+        warnings.warn(f"{reason}. The op breaks the graph, which fullgraph=True refuses.", stacklevel=1)
+    return reason is None
 
 
 class _Eager(torch.autograd.Function):  # type: ignore[misc]

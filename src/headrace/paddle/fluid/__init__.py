@@ -1,5 +1,12 @@
 """Paddle 1.x's `paddle.fluid`, as far as ordinary programs need it, over today's static graph."""
 
+# ruff: noqa: E402
+from paddle import __version__ as _version
+
+from headrace.core import versions as _versions
+
+_versions.require("Paddle", _version, "fluid")
+
 from paddle import CPUPlace, CUDAPinnedPlace, CUDAPlace, is_compiled_with_cuda
 from paddle.base.framework import Program, Variable
 from paddle.static import Scope, cpu_places, cuda_places, global_scope, scope_guard
