@@ -18,7 +18,7 @@ import paddle
 import psutil
 import pytest
 import torch
-from support import MiB, kill_if_there, linux_only, notes, worker_processes
+from support import MiB, kill_if_there, linux_only, notes, wait_until, worker_processes
 
 import headrace as hr
 import headrace.paddle
@@ -235,6 +235,14 @@ def test_a_shuffled_epoch_resumes_from_every_step_and_leaves_the_generators_alon
         assert lists(resumed) == [batch for _, batch in events[step : step // 4 * 4 + 4]]
         assert generators == (torch.get_rng_state().tolist(), np.random.get_state()[1:3][1])
         assert resumed.state_dict()["epoch"] == step // 4 + 1
+
+
+def test_an_ended_worker_can_be_polled_as_a_start_in_another_thread_would(kit):
+    batches = iter(kit.loader(4, int, num_workers=1))
+    children = multiprocessing.active_children()
+    assert len(list(batches)) == 4 and children
+    assert wait_until(lambda: not worker_processes())
+    assert not any(child.is_alive() for child in children)
 
 
 def test_a_distributed_samplers_epoch_is_resumed(kit):

@@ -147,7 +147,8 @@ class WorkerProcess:
         if self._stacks is not None:
             os.close(self._stacks)
         if ended:
-            self._process.close()
+            # `Process.close` would break a `start` in another thread, which polls the children it listed.
+            getattr(self._process, "_popen", self._process).close()
 
     def _wait(self, seconds: float) -> int | None:
         """The exit code, if it ends within that time."""
