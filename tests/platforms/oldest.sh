@@ -10,6 +10,8 @@ cd "$(dirname "$0")/../.."
 BASE=.venv-oldest
 # conda-forge has torch for the CPU alone, where PyPI's brings several gigabytes of CUDA.
 FROM_CONDA=(python=3.10 pip 'pytorch=2.4.*=cpu_generic*' 'torchvision=0.19.*=cpu*' 'numpy=1.24')
+# With LLVM's OpenMP beside Paddle 3.2's, every fork hangs.
+FROM_CONDA+=('_openmp_mutex=*=*_gnu')
 FRAMEWORKS=(paddlepaddle==3.0.0 jax==0.4.35 jaxlib==0.4.35 'torch==2.4.*')
 FOR_TESTS=(
   accelerate dill==0.3.8 hypothesis imagecodecs lightning multiprocess==0.70.16 nvidia-ml-py opencv-python-headless
