@@ -22,12 +22,12 @@ class Range(NamedTuple):
 
 SUPPORTED = {
     "Python": Range("3.10", "3.13"),
-    "NumPy": Range("1.24", "2.4"),
+    "NumPy": Range("1.24", "2.5"),
     "Paddle": Range(
         "2.6", "3.3", {"hr.device": "3.0", "hr.op": "3.0", "fluid": "3.0", "hr.op in a graph": "3.3"}
     ),
-    "torch": Range("2.4", "2.14", {"hr.op in a graph": "2.8"}),
-    "JAX": Range("0.4.35", "0.10"),
+    "torch": Range("2.4", "2.14", {"hr.op in a graph": "2.13"}),
+    "JAX": Range("0.4.35", "0.12"),
 }
 
 
