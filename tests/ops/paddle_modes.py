@@ -65,7 +65,17 @@ def old_ir(function, arrays):
         return static(function, arrays)
 
 
-MODES = [eager, to_static, full_graph, static, old_ir]
+HAS_PYTHON_OPS = hasattr(paddle.static, "register_op")
+in_pir = pytest.mark.skipif(not HAS_PYTHON_OPS, reason="this Paddle's new IR has no Python ops")
+MODES = [eager, to_static, pytest.param(full_graph, marks=in_pir), pytest.param(static, marks=in_pir), old_ir]
+
+
+@pytest.mark.parametrize("mode", [full_graph, static])
+def test_a_paddle_without_python_ops_names_the_version_that_has_them(mode, monkeypatch):
+    if HAS_PYTHON_OPS:
+        monkeypatch.setattr(paddle, "__version__", "3.2.2")
+    with pytest.raises(hr.OpError, match=r"in a graph needs Paddle 3\.3 or later"):
+        mode(CASES["product"].ours, CASES["product"].inputs)
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -81,6 +91,7 @@ def test_slips_are_explained(slip, mode):
     assert_explained(mode, slip, mode is old_ir)
 
 
+@in_pir
 def test_an_exception_under_paddle_grad_comes_through_and_no_later_error_is_blamed_on_it():
     case, kind, words = SLIPS["exception in backward"]
     x = paddle.to_tensor(floats(3), stop_gradient=False)
@@ -131,6 +142,12 @@ def test_an_output_may_be_empty(mode):
     large = hr.op(lambda x: x[x > 5], out=lambda x: hr.Spec([None], x.dtype))
     large.backward(lambda x, out, grad: None)
     x = floats(12)
+    try:
+        mode(lambda lib, x: paddle.concat([2 * paddle.masked_select(x, x > 5), x]), [x])
+    except RuntimeError as error:
+        if "holds no memory" in str(error):
+            pytest.skip("in this mode, this Paddle's own operations fail on an empty tensor")
+        raise
     assert_same(mode(lambda lib, x: paddle.concat([2 * large(x), x]), [x]), [x, x / 6])
 
 
@@ -146,7 +163,7 @@ class Linear(paddle.nn.Layer):
 X = floats(8, 1)
 
 
-@pytest.mark.parametrize("full", [None, False, True])
+@pytest.mark.parametrize("full", [None, False, pytest.param(True, marks=in_pir)])
 def test_a_layer_learns(full):
     model = Linear() if full is None else paddle.jit.to_static(Linear(), full_graph=full)
     optimizer = paddle.optimizer.SGD(1.0, model.parameters())
@@ -157,6 +174,7 @@ def test_a_layer_learns(full):
     assert model.weight.item() == pytest.approx(3, abs=1e-3)
 
 
+@in_pir
 def test_a_static_program_learns():
     paddle.enable_static()
     try:
