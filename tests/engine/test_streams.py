@@ -1,3 +1,4 @@
+import gc
 import itertools
 import queue
 import tempfile
@@ -97,6 +98,8 @@ def test_a_window_that_does_not_fit_spills_without_changing_the_order(tmp_path, 
     assert order == list(hr.Loader(plan, memory="1GiB"))
     assert sorted(order) == [(i, i) for i in range(200)]
     assert tight.stats().peak_bytes <= 2 << 20
+    tight.close()
+    gc.collect()  # on Windows, the files of both loaders' workers have names until then
     assert not list(tmp_path.iterdir())
 
 

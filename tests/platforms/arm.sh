@@ -7,7 +7,7 @@ site=$work/python/lib/python3.11/site-packages
 install_programs qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross libstdc++6-arm64-cross
 install_python linux-aarch64
 platforms="--platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 --platform manylinux2014_aarch64"
-install_wheels wheels "$site" "$platforms" $(requirements) pytest pytest-timeout pytest-xdist hypothesis \
+install_wheels wheels "$site" "$platforms" $(requirements) pytest pytest-timeout hypothesis \
   tifffile imagecodecs pycocotools opencv-python-headless matplotlib filelock fsspec jinja2 networkx sympy
 # pip would choose their dependencies for this machine, which include CUDA.
 install_wheels torch "$site" "$platforms --no-deps" torch==2.9.1 torchvision==0.24.1 timm
@@ -25,4 +25,4 @@ if [ $# = 0 ]; then
   compare_batches "$python"
   set -- tests/vision tests/engine
 fi
-HEADRACE_TEST_EMULATOR=qemu "$python" -m pytest --numprocesses 2 --dist loadfile --timeout 1800 -o faulthandler_timeout=0 "$@"
+HEADRACE_TEST_EMULATOR=qemu "$python" -m pytest --timeout 1800 -o faulthandler_timeout=0 "$@"

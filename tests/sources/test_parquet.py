@@ -60,6 +60,12 @@ def test_rows_are_what_arrow_reads(tmp_path, codec, options):
     assert [row["blob"] for row in last] == table["blob"].to_pylist()[200:]
 
 
+def test_an_arrow_that_can_give_wrong_bytes_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(pa, "__version__", "17.0.0")
+    with pytest.raises(ImportError, match=r"pyarrow 24 or later, and this is 17\.0\.0"):
+        hr.sources.parquet(tmp_path)
+
+
 def test_what_datasets_writes_loads_with_its_classes(tmp_path):
     write_photos(tmp_path / "a.parquet", 5, label="labels")
     rows = hr.sources.parquet(tmp_path / "*.parquet")

@@ -12,6 +12,8 @@ from headrace.sources.records import StrPath
 from headrace.sources.shards.names import shards_named
 
 SUFFIXES = ".parquet", ".parq", ".pq"
+# Arrow's issues 43949 and 48311.
+_OLDEST_ARROW = 24
 
 
 def names_parquet(path: str) -> bool:
@@ -37,6 +39,11 @@ def parquet(
     """
     if importlib.util.find_spec("pyarrow") is None:
         raise ModuleNotFoundError("Parquet needs pyarrow: pip install pyarrow", name="pyarrow")
+    if int((version := importlib.import_module("pyarrow").__version__).partition(".")[0]) < _OLDEST_ARROW:
+        raise ImportError(
+            f"Parquet needs pyarrow {_OLDEST_ARROW} or later, and this is {version}, whose buffered reads "
+            "can give wrong bytes: pip install --upgrade pyarrow"
+        )
     from headrace.sources.tables.shards import ParquetShards
 
     if columns is not None and (isinstance(columns, str) or not columns):
