@@ -25,8 +25,10 @@ EMULATOR = os.environ.get("HEADRACE_TEST_EMULATOR")
 # Tests that wait give an emulator that many times as long.
 PATIENCE = 10 if EMULATOR else 1
 
-linux_only = pytest.mark.skipif(
-    sys.platform != "linux" or bool(EMULATOR), reason="reads Linux's own figures and signals"
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's own calls")
+measures_memory = pytest.mark.skipif(
+    sys.platform != "linux" or bool(EMULATOR),
+    reason="reads Linux's memory figures",
 )
 
 # Children measure themselves, and die rather than take the machine with them.

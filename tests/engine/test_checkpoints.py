@@ -1,5 +1,6 @@
 """A checkpoint at every step of three epochs resumes to the unbroken run's batches."""
 
+import importlib.util
 import json
 
 import pytest
@@ -43,6 +44,8 @@ def test_in_a_plain_loop(name, epoch_from):
 
 
 def test_in_lightning(tmp_path):
+    if not importlib.util.find_spec("lightning"):
+        pytest.skip("no Lightning")
     script = """
     import logging, warnings, lightning, torch
     from lightning.pytorch.callbacks import ModelCheckpoint

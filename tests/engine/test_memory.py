@@ -10,7 +10,7 @@ import time
 import numpy as np
 import psutil
 import pytest
-from support import MiB, linux_only, photo, run_script, save, wait_until
+from support import MiB, linux_only, measures_memory, photo, run_script, save, wait_until
 
 import headrace as hr
 from headrace import vision
@@ -23,7 +23,7 @@ def megabyte(x):
     return np.full(MiB // 8, x)
 
 
-@linux_only
+@measures_memory
 @pytest.mark.parametrize("pause", [0, 0.3])
 def test_case_a_stays_under_its_cap(tmp_path, pause):
     for i in range(8):
@@ -81,7 +81,7 @@ def growth_under(folder, plan, **variables):
     return run_script(folder, script, env=os.environ | variables)
 
 
-@linux_only
+@measures_memory
 def test_records_cost_little_more_than_their_text_and_epochs_add_nothing(tmp_path):
     (tmp_path / "train.list").write_text("".join(f"images/{i:08d}.jpg {i % 10}\n" for i in range(400_000)))
     script = """
@@ -103,7 +103,7 @@ def test_records_cost_little_more_than_their_text_and_epochs_add_nothing(tmp_pat
     assert figures["later"] < 4 * MiB
 
 
-@linux_only
+@measures_memory
 def test_short_epochs_and_abandoned_iterators_leave_everything_flat(tmp_path):
     script = """
     plan = hr.Pipeline(range(16)).shuffle().map(lambda x: np.full(20_000, x)).batch(4)
@@ -123,7 +123,7 @@ def test_short_epochs_and_abandoned_iterators_leave_everything_flat(tmp_path):
     assert figures["after"][1:] == figures["before"][1:]
 
 
-@linux_only
+@measures_memory
 def test_keeping_every_label_pins_no_image_and_no_descriptor(tmp_path):
     save(tmp_path / "a.jpg", photo(64, 64))
     script = """
@@ -303,7 +303,7 @@ def test_views_of_a_large_array_are_charged_as_the_copies_that_they_become():
         assert [batch.base for batch in hr.Loader(plan, memory="2MiB", executor="threads")] == [None] * 8
 
 
-@linux_only
+@measures_memory
 def test_full_size_images_between_ops_are_in_the_budget(tmp_path):
     save(tmp_path / "a.jpg", np.zeros((3000, 4000, 3), np.uint8))
     script = """

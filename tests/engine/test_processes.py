@@ -21,6 +21,7 @@ from support import (
     finish,
     kill_if_there,
     linux_only,
+    measures_memory,
     notes,
     run_command,
     run_script,
@@ -249,7 +250,7 @@ TREE = """
 """
 
 
-@linux_only
+@measures_memory
 def test_concurrency_drops_when_scratch_would_not_fit(tmp_path):
     script = """
     import os
@@ -279,7 +280,7 @@ def test_concurrency_drops_when_scratch_would_not_fit(tmp_path):
     assert 380 * MiB < figures["counted"] <= 1024 * MiB
 
 
-@linux_only
+@measures_memory
 @pytest.mark.parametrize(
     "plan", ["big.batch(8)", "big.batch(8, collate=np.stack)", "big", "slices.batch(64)"]
 )
@@ -301,7 +302,7 @@ def test_the_process_tree_stays_within_the_budget(tmp_path, plan):
     assert figures["growth"] < (40 + 2 * 8 + 2 * 16) * MiB  # the user's batches, and what malloc keeps
 
 
-@linux_only
+@measures_memory
 def test_five_million_records_stay_flat_and_are_not_copied_to_workers(tmp_path):
     script = """
     from headrace.sources.records import ImageRecords
@@ -321,7 +322,7 @@ def test_five_million_records_stay_flat_and_are_not_copied_to_workers(tmp_path):
     assert figures["later"] < 8 * MiB
 
 
-@linux_only
+@measures_memory
 def test_short_epochs_abandoned_iterators_and_kept_batches_leave_everything_flat(tmp_path):
     script = """
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from support import MiB, linux_only, photo, plain, run_script, save
+from support import MiB, measures_memory, photo, plain, run_script, save
 
 import headrace as hr
 from headrace.core.footprint import weigh
@@ -141,7 +141,7 @@ def test_containers_of_any_kind_are_weighed():
         assert MiB < weigh(sample)[1] < 1.1 * MiB
 
 
-@linux_only
+@measures_memory
 def test_what_pillow_frees_after_a_large_image_goes_back_to_the_system(tmp_path):
     large = np.tile(photo(100, 100), (30, 30, 1))
     save(tmp_path / "0.tif", large), save(tmp_path / "1.webp", large, method=0)
@@ -225,7 +225,7 @@ def epoch(x): return EPOCH.value
     assert result == {"loaded": [31, True], "named": [6, True, True], "epoch": 7}
 
 
-@linux_only
+@measures_memory
 def test_large_arrays_are_not_copied_for_each_worker(tmp_path):
     script = """
     class Tokens:

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Linux on 64-bit Arm, under QEMU. Arguments replace the list of tests.
+# Linux on 64-bit Arm, under QEMU. Arguments replace the list of test files.
 source "$(dirname "$0")/common.sh"
 work=$PWD/.venv-arm
 site=$work/python/lib/python3.11/site-packages
@@ -23,6 +23,8 @@ chmod +x "$python"
 
 if [ $# = 0 ]; then
   compare_batches "$python"
-  set -- tests/vision tests/engine
+  set -- tests/vision/test_*.py tests/engine/test_*.py
 fi
-HEADRACE_TEST_EMULATOR=qemu "$python" -m pytest --timeout 1800 -o faulthandler_timeout=0 "$@"
+# One process for each, since QEMU slows down with every thread that a process has had.
+printf '%s\0' "$@" | HEADRACE_TEST_EMULATOR=qemu xargs -0 -n 1 -P "${JOBS:-2}" \
+  "$python" -m pytest --quiet -p no:cacheprovider --timeout 1800 -o faulthandler_timeout=0

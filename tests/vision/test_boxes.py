@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageFilter
-from support import MiB, largest_difference, linux_only, photo, run_script, save
+from support import MiB, largest_difference, measures_memory, photo, run_script, save
 
 import headrace as hr
 from headrace.vision import (
@@ -253,7 +253,7 @@ def test_a_function_that_leaves_them_in_place_keeps_the_boxes(record, function):
     assert np.array_equal(Load(function)(record)["boxes"], BOXES)
 
 
-@linux_only
+@measures_memory
 def test_ssd_on_large_photos_stays_small_and_flat(tmp_path):
     save(tmp_path / "a.jpg", Image.fromarray(photo(300, 400)).resize((4000, 3000)), quality=50)
     (tmp_path / "faces.list").write_text("a.jpg\t1\t900,700,1900,2000\n")

@@ -91,6 +91,7 @@ def assert_alike(found, expected):
 
 
 def read(plan, **options):
+    pytest.importorskip(options.get("to", "numpy"))
     with hr.Loader(plan, **{"executor": "threads", "workers": 2} | options) as loader:
         return list(loader)
 
