@@ -23,7 +23,8 @@ chmod +x "$python"
 
 if [ $# = 0 ]; then
   compare_batches "$python"
-  set -- tests/vision/test_*.py tests/engine/test_*.py
+  # The one that is left out needs Paddle.
+  set -- $(ls tests/vision/test_*.py tests/engine/test_*.py | grep -v test_from_transforms)
 fi
 # One process for each, since QEMU slows down with every thread that a process has had.
 printf '%s\0' "$@" | HEADRACE_TEST_EMULATOR=qemu xargs -0 -n 1 -P "${JOBS:-2}" \
