@@ -8,7 +8,7 @@ install_programs wine wine64 gcc-mingw-w64-x86-64 iproute2
 install_python win-64
 # NumPy 1's integers have 32 bits on Windows, which is the harder case. Wine 8 cannot load recent Rust wheels.
 install_wheels wheels "$site" "--platform win_amd64" $(requirements) 'numpy<2' typer==0.16.1 colorama \
-  pytest pytest-timeout hypothesis==6.130.0 tifffile pycocotools pyarrow httpx protobuf opt_einsum==3.3.0 networkx safetensors==0.4.2 \
+  pytest pytest-timeout hypothesis==6.130.0 tifffile pycocotools pyarrow==24 httpx protobuf opt_einsum==3.3.0 networkx safetensors==0.4.2 \
   filelock fsspec jinja2 sympy setuptools soundfile soxr
 install_wheels frameworks "$site" "--platform win_amd64 --no-deps" paddlepaddle==3.3.1 torch==2.4.1
 install_headrace "$site" x86_64-w64-mingw32-gcc "$work/python/include" --library-dirs "$work/python/libs" --libraries python3

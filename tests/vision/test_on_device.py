@@ -138,6 +138,7 @@ def test_the_noise_is_standard_normal_in_the_hosts_patches_and_the_same_in_every
         pairs = inside & np.roll(inside, 1, axis)
         assert abs(np.corrcoef(found[pairs], np.roll(found, 1, axis)[pairs])[0, 1]) < 0.02
     for to in FRAMEWORKS[1:]:
+        pytest.importorskip(to)
         assert largest_difference(as_numpy(hr.Loader(ours, to=to).peek()["image"]), found[:4]) < 1e-5
     halves = [hr.Loader(ours, rank=rank, world_size=2).peek()["image"] for rank in range(2)]
     assert sorted(map(bytes, np.concatenate(halves))) == sorted(map(bytes, found[:8]))
