@@ -30,8 +30,7 @@ HIDDEN = {
         "fn = lambda n: n * read()"
     ),
     "another program": (
-        "import functools\nshow = 'type fact*' if os.name == 'nt' else 'cat fact*'\n"
-        "ask = functools.cache(lambda: int(os.popen(show).read()))\n"
+        "import functools\nask = functools.cache(lambda: int(os.popen('cat fact*').read()))\n"
         "fn = lambda n: n * ask()"
     ),
 }
@@ -52,6 +51,8 @@ def one_epoch(pipeline, **options):
     ("change", "executor"), [*((name, "threads") for name in HIDDEN), ("another program", "processes")]
 )
 def test_a_change_that_only_the_results_show(tmp_path, change, executor):
+    if change == "another program" and os.name == "nt":
+        pytest.skip("it runs cat")
     source = HIDDEN[change].replace(
         "functools.cache", "(lambda f: f)" if executor == "processes" else "functools.cache"
     )

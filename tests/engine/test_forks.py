@@ -1,7 +1,7 @@
 """A training script that forks, to save a checkpoint or to evaluate."""
 
 import pytest
-from support import linux_only, run_script
+from support import EMULATOR, linux_only, run_script
 
 pytestmark = [linux_only, pytest.mark.parametrize("executor", ["threads", "auto"])]
 
@@ -32,6 +32,7 @@ answer(own=own, child=has_passed())
     assert run_script(tmp_path, START + script, executor) == {"own": list(range(60)), "child": True}
 
 
+@pytest.mark.skipif(bool(EMULATOR), reason="QEMU 7 aborts when a forked child starts a thread")
 def test_a_child_gets_its_own_run_but_not_the_parents_iterator(tmp_path, executor):
     script = """
 def child():

@@ -370,6 +370,7 @@ ENDLESS = """
     signal.signal(signal.SIGTERM, save)
     for batch in loader:
         print(batch[0], flush=True)
+        while not os.path.exists("counted"): time.sleep(0.01)
         assert batch[0] < 36 or sys.argv[1] != "raises"
 """
 
@@ -381,6 +382,7 @@ def test_however_the_parent_ends_no_worker_is_left(tmp_path, ending):
     child.stdout.readline()
     assert wait_until(lambda: len(psutil.Process(child.pid).children(recursive=True)) == 3)
     workers = psutil.Process(child.pid).children(recursive=True)  # with the server that forks them
+    (tmp_path / "counted").touch()
     while child.stdout.readline() != "36\n":
         assert child.poll() is None
     if ending != "raises":

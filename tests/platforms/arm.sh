@@ -8,7 +8,7 @@ install_programs qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross libstdc++
 install_python linux-aarch64
 platforms="--platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 --platform manylinux2014_aarch64"
 install_wheels wheels "$site" "$platforms" $(requirements) pytest pytest-timeout hypothesis \
-  tifffile imagecodecs pycocotools opencv-python-headless matplotlib scipy filelock fsspec jinja2 networkx sympy
+  tifffile imagecodecs pycocotools opencv-python-headless matplotlib pyarrow scipy filelock fsspec jinja2 networkx sympy
 # pip would choose their dependencies for this machine, which include CUDA.
 install_wheels torch "$site" "$platforms --no-deps" torch==2.9.1 torchvision==0.24.1 timm
 install_headrace "$site" aarch64-linux-gnu-gcc "$work/python/include/python3.11"
