@@ -15,9 +15,6 @@ from headrace.engine.memory.shared_file import Mapping, MemoryFile, TemporaryFil
 
 
 class SharedMemory(Protocol):
-    # Whether a block is freed even while a worker still has it mapped.
-    frees_mapped_blocks: bool
-
     @property
     def address(self) -> int | str:
         """What a worker needs to reach it: a descriptor or a name."""
@@ -28,8 +25,6 @@ class SharedMemory(Protocol):
 
 class Sections:
     """Windows cannot free part of a file that is mapped, so each block is a section of its own."""
-
-    frees_mapped_blocks = False
 
     def __init__(self) -> None:
         self.address, self._numbers = f"headrace-{secrets.token_hex(8)}", count()

@@ -74,8 +74,6 @@ class Mapping:
 
 
 class _File:
-    frees_mapped_blocks = True
-
     def __init__(self, descriptor: int) -> None:
         self.address, self._end, self._lock = descriptor, 0, threading.Lock()
         weakref.finalize(self, os.close, descriptor)

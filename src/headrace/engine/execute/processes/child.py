@@ -62,7 +62,7 @@ class _Child:
         self._connection, self._forked = connection, forked
         self._hello: Hello = connection.recv()
         shared = self._hello.shared_name or receive_file(connection)
-        self._context = ChildContext(connection, shared, self._hello.keeps_mappings)
+        self._context = ChildContext(connection, shared)
         self._context.progress = attach(shared, self._hello.progress_offset, mmap.PAGESIZE).data.cast("q")
         self._watch = containment.MemoryWatch(self._hello.headroom)
         containment.report_stacks_to(receive_file(connection), self._context.progress)

@@ -27,11 +27,10 @@ _KEPT_MAPPINGS = 64
 
 
 class ChildContext(TaskContext):
-    def __init__(self, connection: Connection, shared: int | str, keeps_mappings: bool) -> None:
+    def __init__(self, connection: Connection, shared: int | str) -> None:
         super().__init__(0, 0)
         self._connection, self._shared, self.storage = connection, shared, self
         self._mappings: OrderedDict[tuple[int, int], NDArray[np.uint8]] = OrderedDict()
-        self._keeps_mappings = keeps_mappings
         self._notes_place: tuple[int, int] | None = None
         self._table: memoryview | None = None
         self.forget_job()
@@ -42,7 +41,7 @@ class ChildContext(TaskContext):
         self.columns, self.result, self._held = None, None, 0  # type: ignore[assignment]
         # The address and size of each of the job's columns, by its offset in the shared file.
         self._granted: dict[int, tuple[int, int]] = {}
-        if not self._keeps_mappings:
+        if isinstance(self._shared, str):  # a named section lasts while anyone has it mapped
             self._mappings.clear()
 
     def adopt(self, request: Request) -> None:

@@ -27,7 +27,6 @@ class Hello(NamedTuple):
 
     number: int
     shared_name: str | None
-    keeps_mappings: bool
     progress_offset: int
     headroom: int
 

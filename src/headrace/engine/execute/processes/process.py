@@ -78,9 +78,9 @@ class WorkerProcess:
         """Send it what it lacks."""
         if not self._is_greeted:
             self._is_greeted = True
-            address, keeps = self._shared.address, self._shared.frees_mapped_blocks
+            address = self._shared.address
             name = address if isinstance(address, str) else None
-            self.connection.send(Hello(number, name, keeps, self._offset, headroom))
+            self.connection.send(Hello(number, name, self._offset, headroom))
             for descriptor in (self._stacks,) if isinstance(address, str) else (address, self._stacks):
                 files.send_file(self.connection, descriptor, self._process.pid)
         if shipment and shipment.data is not self._code:

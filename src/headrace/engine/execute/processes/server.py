@@ -22,7 +22,7 @@ from headrace.engine.execute.processes.files import receive_file, send_file
 from headrace.engine.execute.processes.interpreter import Interpreter
 
 # On macOS, the system's own libraries do not outlast a fork.
-CAN_FORK = sys.platform == "linux"
+CAN_FORK = containment.LINUX
 _NUMBER = struct.Struct("q")
 
 
