@@ -112,8 +112,8 @@ class Pictures:
 
     def _scratch_for(self, program: Program) -> tuple[int, int]:
         """The bytes of its scratch, and of what libraries allocate meanwhile."""
-        buffer = unseen = 0
         is_native = self.pixel == RGB and kernels.IN_USE != "fallback"
+        buffer, unseen = 0, 0 if is_native else _FALLBACK_SHARE * program.given_bytes
         for segment in program.segments:
             if picture := segment.picture:
                 source, own = picture.source, 0
@@ -127,7 +127,7 @@ class Pictures:
                         * self.pixel.itemsize
                         // segment.reduction**2
                     )
-                unseen = max(unseen, own + (0 if isinstance(source, np.ndarray) else source.unseen_bytes()))
+                unseen = max(unseen, own + source.unseen_bytes())
         written = (
             program.scratch_bytes + sum(array.nbytes for array in program.arrays[1:]) if not is_native else 0
         )
@@ -143,7 +143,7 @@ class Pictures:
                 kernels.run(segment.calls, program.arrays, pixels, origin)
             else:
                 fallback.run(segment.calls, program.arrays, pixels, origin, self.pixel)
-            if segment.picture and pixels is not segment.picture.source:
+            if segment.picture:
                 context.spent("decode", decoded - began)
             context.spent("transform", perf_counter() - decoded)
             del pixels
@@ -151,9 +151,7 @@ class Pictures:
     def _read(self, segment: Segment, buffer: Pixels) -> Source | None:
         if (picture := segment.picture) is None:
             return None
-        if isinstance(source := picture.source, np.ndarray):
-            return Source(source)
-        if isinstance(source, (Bands, TiffBands)):
+        if isinstance(source := picture.source, (Bands, TiffBands)):
             return Source(np.ascontiguousarray(source.read()))
         found, outcome = self._decoder.decode(source, buffer, segment.reduction, segment.area, self._context)
         self._outcomes.append((outcome, source.file.name))

@@ -3,7 +3,17 @@
 from __future__ import annotations
 
 from headrace.vision.render.geometry import Axis, View
-from headrace.vision.render.kernels.types import COPY, FILL, MIX, NEAREST, RESAMPLE, TRANSPOSE, Levels, Region
+from headrace.vision.render.kernels.types import (
+    COPY,
+    FILL,
+    MIX,
+    NEAREST,
+    RESAMPLE,
+    TRANSPOSE,
+    Levels,
+    Pixels,
+    Region,
+)
 from headrace.vision.render.program import Picture, Program
 from headrace.vision.render.recipe import Canvas, Recipe
 
@@ -32,7 +42,7 @@ def _draw(
         if isinstance(source, Canvas):
             _paint(picture, source, program, pixels)
         else:
-            given = None if isinstance(source, Picture) else source
+            given = source.pixels if isinstance(source, Picture) else source
             _resample(picture, given, reduction, program, pixels, levels if is_plain else None)
         if view.adjustments:
             for adjustment in view.adjustments:
@@ -59,7 +69,12 @@ def _move(program: Program, image: Region, out: Region, levels: Levels | None) -
 
 
 def _resample(
-    view: View, source: Region | None, reduction: int, program: Program, out: Region, levels: Levels | None
+    view: View,
+    source: Region | Pixels | None,
+    reduction: int,
+    program: Program,
+    out: Region,
+    levels: Levels | None,
 ) -> None:
     (down, across), numbers = view.stored_axes, levels.numbers if levels else ()
     if view.transposed:

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from headrace.vision.render.geometry import View
-from headrace.vision.render.kernels.types import Area, Call, Region
+from headrace.vision.render.kernels.types import Area, Call, Pixels, Region
 
 _SCRATCH = 0
 
@@ -25,10 +26,14 @@ class Picture:
     # Its pixels, or what decodes them.
     source: Any = None
 
+    @property
+    def pixels(self) -> Pixels | None:
+        return self.source if isinstance(self.source, np.ndarray) else None
+
 
 @dataclass(slots=True)
 class Segment:
-    """Calls whose input is an area of a picture, made `reduction` times smaller."""
+    """Calls whose input is a decoded area of a picture, made `reduction` times smaller."""
 
     picture: Picture | None
     reduction: int
@@ -43,13 +48,21 @@ class Program:
         # The first is the scratch, which is set just before the calls are run.
         self.arrays: list[Any] = [None]
         self.scratch_bytes = 0
+        # Of the largest picture that needs no decoding.
+        self.given_bytes = 0
         # The numbers of each `Erase` that is left to the device.
         self.erasures_left: list[tuple[float, ...]] = []
         # The ranges of the scratch that are in use, in order.
         self._taken: list[tuple[int, int]] = []
 
     def read(self, picture: Picture, views: Sequence[View]) -> int:
-        """Make it the input, unless it is already. Returns its reduction."""
+        """Make it the input, unless it is already. Returns its reduction.
+
+        Calls name pixels in memory themselves. Several then share a segment, and so one release of the GIL.
+        """
+        if (pixels := picture.pixels) is not None:
+            self.given_bytes = max(self.given_bytes, pixels.nbytes)
+            return 1
         if not (self.segments and self.segments[-1].picture is picture):
             reduction = min([view.allowed_reduction() for view in views]) if picture.may_reduce else 1
             tops, bottoms, lefts, rights = zip(*[view.area_read(reduction) for view in views], strict=True)
@@ -57,7 +70,7 @@ class Program:
             self.segments.append(Segment(picture, reduction, area))
         return self.segments[-1].reduction
 
-    def add(self, kernel: int, source: Region | None, target: Region, *numbers: float) -> None:
+    def add(self, kernel: int, source: Region | Pixels | None, target: Region, *numbers: float) -> None:
         if not self.segments:
             self.segments.append(Segment(None, 1, Area(0, 1, 0, 1)))
         self.segments[-1].calls.append((kernel, source, target, numbers))

@@ -11,8 +11,9 @@
 typedef struct {
     Call *calls;
     size_t count;
+    /* Those that regions lie in come first, and then the images that are sources themselves. */
     Py_buffer *views;
-    Py_ssize_t view_count;
+    Py_ssize_t array_count, view_count;
 } Program;
 
 int refuse(const char *message);

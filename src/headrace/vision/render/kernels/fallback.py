@@ -38,7 +38,7 @@ def run(
         if kind == types.ERASE:
             _erase(arrays[target[0]], *numbers)
             continue
-        pixels: Any = input if source is None else image_at(source)
+        pixels: Any = input if source is None else image_at(source) if isinstance(source, tuple) else source
         top, left = origin if source is None else (0, 0)
         if kind == types.RESAMPLE:
             y, x = (Span(*numbers[at : at + 5]) for at in (0, 5))  # type: ignore[arg-type]

@@ -1,6 +1,4 @@
 /* Colour: each pixel by itself. */
-#include <math.h>
-
 #include "kernels.h"
 
 /* Compilers vectorise planes of floats well, and packed bytes badly, except on Arm. So pixels are unpacked a block at a time. */
@@ -126,14 +124,38 @@ INLINE void shift_hue(uint8_t *p, size_t count, float turns) {
                r = top - chroma * dimming(sector + 5), g = top - chroma * dimming(sector + 3), b = top - chroma * dimming(sector + 1))
 }
 
-/* 0 within a sector of a primary colour, and 1 from two sectors on. */
-INLINE float ramp(float distance) { return least(greatest(fabsf(distance) - 1, 0), 1); }
+INLINE uint8_t brighter(uint8_t a, uint8_t b) { return a > b ? a : b; }
+INLINE uint8_t darker(uint8_t a, uint8_t b) { return a < b ? a : b; }
 
-INLINE void scale_hsv(uint8_t *p, size_t count, float turns, float saturation, float value) {
-    EACH_PIXEL(p, count, float top = greatest(r, greatest(g, b)), chroma = top - least(r, least(g, b));
-               float sector = sector_of(r, g, b, top, chroma, turns), share = least(chroma * saturation / greatest(top, 1), 1);
-               top = least(top * value, 255), chroma = top * share, sector -= 6 * (float)(int)(sector * (1.0f / 6));
-               r = top - chroma + chroma * ramp(sector - 3), g = top - chroma * ramp(sector - 2), b = top - chroma * ramp(sector - 4))
+/* A channel, from its primary colour's distance to the hue. A turn is 2^16, and levels have 7 fractional bits. */
+INLINE uint8_t channel_at(uint16_t distance, uint16_t top, uint16_t chroma) {
+    enum { SECTOR = (1 << 15) / 6 };
+    int16_t half = (int16_t)distance >> 1, ramp = (int16_t)((half < 0 ? -half : half) - SECTOR);
+    ramp = ramp < 0 ? 0 : ramp > SECTOR ? SECTOR : ramp;
+    return (uint8_t)((uint16_t)(top + 64 - ((uint32_t)(uint16_t)(12 * ramp) * chroma >> 16)) >> 7);
+}
+
+/* Each loop has the narrowest numbers that will do, so that a vector holds the most. */
+INLINE void scale_hsv(uint8_t *restrict p, size_t count, float turns, float saturation, float value) {
+    const uint16_t turn = (uint16_t)(int)(turns * 65536 + 0.5f);
+    uint16_t hues[BLOCK], tops[BLOCK], chromas[BLOCK];
+    for (size_t held; count; p += 3 * held, count -= held) {
+        held = count < BLOCK ? count : BLOCK;
+        for (size_t i = 0; i < held; i++) {
+            uint8_t r = p[3 * i], g = p[3 * i + 1], b = p[3 * i + 2];
+            uint8_t top = brighter(r, brighter(g, b)), chroma = top - darker(r, darker(g, b));
+            uint8_t next = top == r ? g : top == g ? b : r, last = top == r ? b : top == g ? r : g;
+            uint8_t sector = top == r ? 6 : top == g ? 2 : 4;
+            hues[i] = (uint16_t)(sector * chroma + next - last), tops[i] = top, chromas[i] = chroma;
+        }
+        for (size_t i = 0; i < held; i++) {
+            float top = tops[i], chroma = chromas[i], scaled = least(top * (128 * value), 128 * 255);
+            hues[i] = (uint16_t)(int)(hues[i] * (65536.0f / 6) / greatest(chroma, 1));
+            tops[i] = (uint16_t)(int)scaled, chromas[i] = (uint16_t)(int)(scaled * least(chroma * saturation / greatest(top, 1), 1));
+        }
+        for (size_t i = 0; i < held; i++)
+            for (int c = 0; c < 3; c++) p[3 * i + c] = channel_at((uint16_t)(hues[i] + turn - c * 65536 / 3), tops[i], chromas[i]);
+    }
 }
 
 INLINE void normalise(const Image *source, const Output *out) {

@@ -46,7 +46,7 @@ ERASE = 10  # top, left, height, width, a value, whether to use noise instead, a
 # The number of an array, an offset in it, a height, a width, and a stride in bytes.
 Region = tuple[int, int, int, int, int]
 # A kernel, its source or None for the input, its target, and its numbers.
-Call = tuple[int, Region | None, Region, tuple[float, ...]]
+Call = tuple[int, Region | Pixels | None, Region, tuple[float, ...]]
 
 
 class Span(NamedTuple):
