@@ -156,6 +156,28 @@ def test_large_samples_that_take_no_time_to_make_still_go_into_the_batchs_buffer
     assert all(lease_of(batch) for batch in loader)
 
 
+def test_a_short_last_batch_takes_the_place_of_an_idle_buffer():
+    def peak(length):
+        with hr.Loader(hr.Pipeline(range(length)).map(megabyte).batch(4), executor="inline") as loader:
+            assert sum(map(len, loader)) == length
+            return loader.stats().peak_bytes
+
+    assert peak(23) == peak(20)
+
+
+@measures_memory
+def test_the_copy_of_a_shared_batch_that_was_held_over_a_fork_is_freed_with_it(tmp_path):
+    script = """
+    plan = hr.Pipeline(range(2)).map(lambda x: np.full(1 << 21, x)).batch(2)
+    (held,) = loader = hr.Loader(plan, executor="processes", workers=1, memory="1GiB")
+    os.waitpid(os.fork() or os._exit(0), 0)
+    before = resident()
+    del held
+    answer(freed=before - resident())
+    """
+    assert run_script(tmp_path, script)["freed"] > 30 * MiB
+
+
 def test_buffers_are_recycled():
     loader = hr.Loader(hr.Pipeline(range(40)).map(megabyte).batch(2), executor="inline")
     assert len({batch.ctypes.data for batch in loader}) <= 3

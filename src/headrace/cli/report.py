@@ -10,8 +10,6 @@ from typing import NoReturn
 
 import psutil
 import typer
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 from headrace.core.errors import printable
 
@@ -26,6 +24,9 @@ def fail(error: BaseException, status: int) -> NoReturn:
 @contextmanager
 def progress_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
     """Gives the function that advances it. It shows only on a terminal."""
+    from rich.console import Console  # not above, since `headrace run` shares the script's process
+    from rich.progress import MofNCompleteColumn, Progress
+
     console = Console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:

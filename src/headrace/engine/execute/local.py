@@ -127,10 +127,9 @@ class LocalContext(TaskContext):
                 account.unneeded += block.size - size
                 account.use_at_once(block.size)
             else:
-                block = pool.take_idle(block_size(size)) if is_pooled else None
+                use = key if is_field else None
+                block = pool.take_for_batch(use, block_size(size)) if is_pooled else None
                 account.use(size)
-                if is_pooled:
-                    block = block or pool.new_block(block_size(size))
             into[key] = pool.lease(block, shape, dtype, delivery.__len__) if block else np.empty(shape, dtype)
 
         size, delivery = block_size(size) if size >= SMALLEST_POOLED else size, self.job.delivery

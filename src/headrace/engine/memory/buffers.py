@@ -45,6 +45,8 @@ class Block:
     # Set if it is kept for one field of the batches that go to a device. Only such a block is pinned.
     field: Hashable | None = None
     pin: Pin | None = None
+    # The field of a batch that it last held.
+    last_use: Hashable | None = None
 
     def __init__(self, memory: NDArray[np.uint8], offset: int | None = None) -> None:
         self.bytes = memory
@@ -122,6 +124,16 @@ class Pool:
             (block for block in self._idle_of(None) if block.size == size and self._remove(block)), None
         )
 
+    def take_for_batch(self, use: Hashable | None, size: int) -> Block:
+        """A batch of another size, such as an epoch's last, takes the place of an earlier one."""
+        if not (block := self.take_idle(size)):
+            earlier = (each for each in self._idle_of(None) if each.last_use == use)
+            if use is not None and (replaced := next(earlier, None)):
+                self._remove(replaced)
+            block = self.new_block(size)
+        block.last_use = use
+        return block
+
     def take_for_field(self, field: Hashable, size: int, most: int) -> Block:
         """A block of `size` to `most` bytes. Pinning is slow, so batches of unequal size share blocks."""
         idle = sorted(self._idle_of(field), key=lambda block: (not block.pin, block.size))
@@ -138,10 +150,11 @@ class Pool:
 
     def _idle_of(self, field: Hashable | None) -> Iterator[Block]:
         """From the latest."""
-        is_private = self.shared is None
-        return (
-            each for each in self._idle[::-1] if each.field == field and (each.offset is None) == is_private
-        )
+        return (each for each in self._idle[::-1] if each.field == field and self._can_reuse(each))
+
+    def _can_reuse(self, block: Block) -> bool:
+        """Workers cannot reach one from before they started, or one that a fork has made private."""
+        return (block.offset is None) == (self.shared is None)
 
     def new_block(self, size: int) -> Block:
         if self.shared:
@@ -161,7 +174,7 @@ class Pool:
 
     def put(self, block: Block) -> None:
         _leases.pop(block, None)
-        if not self._closed and block.size <= self._free_bytes():
+        if not self._closed and self._can_reuse(block) and block.size <= self._free_bytes():
             self._idle.append(block)
             # A large budget is no reason to keep much more than was ever needed at once.
             self.trim(self._busiest + max(block.size, self._busiest // 2) + _IDLE_SLACK - self.used)

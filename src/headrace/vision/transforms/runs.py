@@ -51,7 +51,7 @@ def is_rgb(value: Any) -> bool:
 
 
 def is_composition(value: Any) -> bool:
-    return (name := name_of(value)) is not None and name[1] == "Compose"
+    return type(value).__name__ == "Compose" and name_of(value) is not None
 
 
 def flattened(transform: Any) -> Iterator[Any]:
