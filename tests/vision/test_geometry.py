@@ -22,7 +22,7 @@ from headrace.vision import (
     Rotate,
 )
 from headrace.vision.render.kernels import _native
-from headrace.vision.render.kernels.types import ADJUST, RESAMPLE, Levels, Span
+from headrace.vision.render.kernels.types import ADJUST, COPY, FILL, RESAMPLE, Levels, Span
 
 PIXELS = photo(150, 211)
 IMAGE = Image.fromarray(PIXELS)
@@ -100,6 +100,18 @@ def test_the_native_kernels_refuse_what_would_read_out_of_bounds():
         resample(whole, region=(0, 1, 4, 4, 12))
     with pytest.raises(ValueError, match="uint8 array"):
         resample(whole, pixels=PIXELS[..., :2].copy())
+
+
+def test_a_calls_own_source_is_checked_and_can_never_be_written():
+    source, out = PIXELS[:4, :4].copy(), np.zeros((4, 4, 3), np.uint8)
+    source.flags.writeable = False
+    copy = COPY, source, (0, 0, 4, 4, 12), (0, 0)
+    _native.run([copy], [out], None, (0, 0))
+    assert np.array_equal(out, source)
+    with pytest.raises(ValueError, match="outside its array"):
+        _native.run([copy, (FILL, None, (1, 0, 4, 4, 12), (0, 0, 0))], [out], None, (0, 0))
+    with pytest.raises(ValueError, match="do not fit"):
+        _native.run([(COPY, source[:3], *copy[2:])], [out], None, (0, 0))
 
 
 @pytest.mark.usefixtures("either_kernels")

@@ -113,7 +113,7 @@ def test_blur(sigma, size):
 def test_grey_solarize_and_hsv():
     assert largest_difference(apply(v.Grey()), IMAGE.convert("L").convert("RGB")) <= 1
     assert largest_difference(apply(v.Solarize(128)), v2.functional.solarize(IMAGE, 128)) == 0
-    for hue, saturation, value in ((0.015, 1.7, 0.6), (-0.3, 0.3, 1.4)):
+    for hue, saturation, value in ((0.015, 1.7, 0.6), (-0.3, 0.3, 1.4), (1, 0, 1), (0.5, 900, 900)):
         h, s, level = cv2.split(cv2.cvtColor(PIXELS / np.float32(255), cv2.COLOR_RGB2HSV))
         changed = cv2.merge([(h + 360 * hue) % 360, (s * saturation).clip(0, 1), (level * value).clip(0, 1)])
         op = v.Hsv(*([amount] * 2 for amount in (hue, saturation, value)))
