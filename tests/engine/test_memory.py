@@ -178,6 +178,12 @@ def test_the_copy_of_a_shared_batch_that_was_held_over_a_fork_is_freed_with_it(t
     assert run_script(tmp_path, script)["freed"] > 30 * MiB
 
 
+def test_buffers_of_several_shapes_are_each_recycled():
+    plan = hr.Pipeline(range(120)).map(lambda x: np.full(20_000 + x // 2 % 3 * 1000, x)).batch(2)
+    blocks = {lease_of(batch).block for batch in hr.Loader(plan, executor="inline")}
+    assert len(blocks) == 3
+
+
 def test_buffers_are_recycled():
     loader = hr.Loader(hr.Pipeline(range(40)).map(megabyte).batch(2), executor="inline")
     assert len({batch.ctypes.data for batch in loader}) <= 3

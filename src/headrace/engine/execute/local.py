@@ -127,7 +127,7 @@ class LocalContext(TaskContext):
                 account.unneeded += block.size - size
                 account.use_at_once(block.size)
             else:
-                use = key if is_field else None
+                use = (key, shape[1:]) if is_field else None
                 block = pool.take_for_batch(use, block_size(size)) if is_pooled else None
                 account.use(size)
             into[key] = pool.lease(block, shape, dtype, delivery.__len__) if block else np.empty(shape, dtype)

@@ -45,7 +45,7 @@ class Block:
     # Set if it is kept for one field of the batches that go to a device. Only such a block is pinned.
     field: Hashable | None = None
     pin: Pin | None = None
-    # The field of a batch that it last held.
+    # The field of a batch that it last held, and the shape of its rows.
     last_use: Hashable | None = None
 
     def __init__(self, memory: NDArray[np.uint8], offset: int | None = None) -> None:
@@ -125,7 +125,7 @@ class Pool:
         )
 
     def take_for_batch(self, use: Hashable | None, size: int) -> Block:
-        """A batch of another size, such as an epoch's last, takes the place of an earlier one."""
+        """A batch with another number of rows, such as an epoch's last, takes the place of an earlier one."""
         if not (block := self.take_idle(size)):
             earlier = (each for each in self._idle_of(None) if each.last_use == use)
             if use is not None and (replaced := next(earlier, None)):
