@@ -81,6 +81,7 @@ def become(tmp_path, monkeypatch):
             return range(parents if process and parents else cores)
 
         monkeypatch.setattr(os, "sched_getaffinity", affinity, raising=False)
+        monkeypatch.setattr(os, "getppid", lambda: 1)  # Wine's first process has no parent
         return host.default_budget(tmp_path), host.default_workers(tmp_path)
 
     return become

@@ -20,7 +20,7 @@ from headrace.engine.memory.buffers import lease_of
 
 
 def megabyte(x):
-    return np.full(MiB // 8, x)
+    return np.full(MiB // 8, x, np.int64)
 
 
 @measures_memory
@@ -179,7 +179,7 @@ def test_the_copy_of_a_shared_batch_that_was_held_over_a_fork_is_freed_with_it(t
 
 
 def test_buffers_of_several_shapes_are_each_recycled():
-    plan = hr.Pipeline(range(120)).map(lambda x: np.full(20_000 + x // 2 % 3 * 1000, x)).batch(2)
+    plan = hr.Pipeline(range(120)).map(lambda x: np.zeros(20_000 + x // 2 % 3 * 1000)).batch(2)
     blocks = {lease_of(batch).block for batch in hr.Loader(plan, executor="inline")}
     assert len(blocks) == 3
 
