@@ -40,7 +40,8 @@ def test_batches_of_changing_sizes_come_through_shared_memory_that_stays_small()
         for batch, expected in zip(loader, hr.Loader(plan, executor="inline"), strict=True):
             assert np.array_equal(batch, expected) and lease_of(batch).block.offset is not None
         if sys.platform != "win32":
-            assert os.fstat(loader._resources.pool.shared.address).st_size < 64 * MiB  # of 118 in all
+            # Each of three sizes of range may hold up to twice the budget. Without reuse it is about 170.
+            assert os.fstat(loader._resources.pool.shared.address).st_size < 110 * MiB
         kept = list(loader)
     gc.collect()
     assert [int(batch[-1, -1]) for batch in kept] == list(range(3, 240, 4))
