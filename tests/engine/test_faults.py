@@ -325,3 +325,34 @@ def test_threads_switching_all_the_time_change_nothing():
             assert threaded == [inline, inline]
     finally:
         sys.setswitchinterval(interval)
+
+
+def test_reading_the_stacks_of_threads_that_end_meanwhile_does_not_crash(tmp_path):
+    script = """
+    import gc
+    from headrace.engine.schedule.failures import current_frames
+
+    class Garbage:
+        def __init__(self): self.me = self
+        def __del__(self): time.sleep(0.0002)
+
+    def deep(n):
+        deep(n - 1) if n else time.sleep(0)
+
+    def work():
+        while time.time() < end:
+            (thread := threading.Thread(target=deep, args=[300])).start()
+            thread.join()
+
+    end, deepest = time.time() + 2, 0
+    threading.Thread(target=work).start()
+    gc.set_threshold(20)
+    while time.time() < end or not deepest:
+        time.sleep(0), Garbage()
+        for frame in current_frames().values():
+            depth = 0
+            while frame: frame, depth = frame.f_back, depth + 1
+            deepest = max(deepest, depth)
+    answer(deepest=deepest)
+    """
+    assert run_script(tmp_path, script)["deepest"] > 0

@@ -122,11 +122,19 @@ class Limit:
 
 
 def current_frames() -> dict[int, FrameType]:
-    # Before Python 3.12, a collection that starts inside `_current_frames` can deadlock the interpreter.
+    """With their callers' frame objects made already, so that `f_back` need not make them.
+
+    Before Python 3.12, making one can start a collection, which deadlocks or lets that thread free the frame.
+    """
     collecting = gc.isenabled()
     gc.disable()
     try:
-        return sys._current_frames()
+        frames = sys._current_frames()
+        for innermost in frames.values():
+            frame: FrameType | None = innermost
+            while frame:
+                frame = frame.f_back
+        return frames
     finally:
         if collecting:
             gc.enable()
