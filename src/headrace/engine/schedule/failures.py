@@ -122,7 +122,7 @@ class Limit:
 
 
 def current_frames() -> dict[int, FrameType]:
-    """With their callers' frame objects made already, so that `f_back` need not make them.
+    """The other threads', with their callers' frame objects made already, so that `f_back` need not make them.
 
     Before Python 3.12, making one can start a collection, which deadlocks or lets that thread free the frame.
     """
@@ -130,6 +130,7 @@ def current_frames() -> dict[int, FrameType]:
     gc.disable()
     try:
         frames = sys._current_frames()
+        del frames[threading.get_ident()]  # this frame would form a cycle that keeps the others' locals alive
         for innermost in frames.values():
             frame: FrameType | None = innermost
             while frame:
