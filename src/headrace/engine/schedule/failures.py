@@ -122,7 +122,7 @@ class Limit:
 
 
 def current_frames() -> dict[int, FrameType]:
-    """The other threads', with their callers' frame objects made already, so that `f_back` need not make them.
+    """The other threads', with their callers' frame objects made already, so that `f_back` makes none.
 
     Before Python 3.12, making one can start a collection, which deadlocks or lets that thread free the frame.
     """
