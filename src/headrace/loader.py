@@ -128,7 +128,8 @@ class Loader:
         if self._resources.closed:
             raise RuntimeError("this loader is closed")
         self._share()
-        return Epoch(self._take_turn, self._resources, watch_generators=not self._settings.inline)
+        begin = partial(self._take_turn, [])
+        return Epoch(begin, self._resources, watch_generators=not self._settings.inline)
 
     def __len__(self) -> int:
         """The steps that each rank makes in a whole epoch."""
@@ -255,10 +256,13 @@ class Loader:
 
     def _go_to(self, start: Start, keeps_started: bool = False) -> None:
         self._next_start, self._may_be_over = start, False
-        if self._started and not keeps_started:
-            run, self._started = self._started.run, None
-            if run:
-                run.close(wait=False)
+        if not keeps_started:
+            self._replace_started(None)
+
+    def _replace_started(self, progress: Progress | None) -> None:
+        if self._started and self._started.run:
+            self._started.run.close(wait=False)
+        self._started = progress
 
     def _follow_trainer(self, epoch: int) -> None:
         """Without a length to go by, a trainer reads the first batch before it names the epoch."""
@@ -266,7 +270,10 @@ class Loader:
         if has_length or not latest or latest.completed or latest.place.epoch != epoch:
             self.set_epoch(epoch)
 
-    def _take_turn(self) -> Progress:
+    def _take_turn(self, taken: list[Progress]) -> Progress:
+        """An iterator asks again if an interrupt cost it the answer, so `taken` keeps that."""
+        if taken:
+            return taken[0]
         self._pass_over_finished_epoch()
         progress = self._started or self._next_pass(counted=True)
         if self._share().world_size > 1:
@@ -275,7 +282,7 @@ class Loader:
         following = self._next_start if is_padding else Start(Place(progress.place.epoch + 1))
         # No call from here on, and so no interrupt.
         self._latest, self._started, self._loaded = progress, None, None
-        self._next_start = following
+        self._next_start, taken[:] = following, [progress]
         return progress
 
     def _plan_from(self, start: Start) -> RunPlan:
@@ -323,8 +330,8 @@ class Loader:
         elif isinstance(origin, Node) and not self._plan.sections:
             has_more = Schedule(origin, EpochKey(), progress.place.position, self._share()).steps_left > 0
         else:  # only reading a stream can tell, and that is not done twice
+            self._replace_started(progress)
             has_more = progress.look_ahead()
-            self._started = progress
         if has_more:
             self._may_be_over = False
         else:

@@ -73,3 +73,49 @@ def test_no_batch_is_lost_or_repeated(tmp_path, kind, executor):
     wanted = int(os.environ.get("HEADRACE_TEST_INTERRUPTS", 200))
     result = run_script(tmp_path, SCRIPT, kind, executor, wanted)
     assert result["interrupts"] >= wanted and result["reserved"] == 0
+
+
+# Python 3.10 looks for signals after each function returns, before its result is stored.
+SWEEP = """
+import itertools
+
+plans = {
+    "batches": hr.Pipeline(range(6)).shuffle().map(abs).batch(2),
+    "stream": hr.Stream(lambda: range(6)).shuffle(3).map(abs).batch(2),
+}
+plan, done = plans[sys.argv[1]], int(sys.argv[2])
+reference = hr.Loader(plan, executor="inline")
+batches = iter(reference)
+for _ in range(done):
+    next(batches)
+state, expected = reference.state_dict(), [batch.tolist() for batch in batches]
+loader, home = hr.Loader(plan, executor="threads", workers=1), os.path.dirname(hr.__file__)
+
+def interrupt(frame, event, _):
+    global left
+    if event == "return" and frame.f_back.f_code.co_filename.startswith(home) and (left := left - 1) < 0:
+        raise KeyboardInterrupt
+
+sys.unraisablehook = lambda _: None
+for moment in itertools.count():
+    loader.load_state_dict(state)
+    batches, seen, left = iter(loader), [], moment
+    try:
+        sys.setprofile(interrupt)
+        seen.append(next(batches).tolist())
+    except KeyboardInterrupt:
+        pass
+    sys.setprofile(None)
+    assert seen + [batch.tolist() for batch in batches] == expected, moment
+    assert loader.epoch == 1, moment
+    assert not any(not run.closed for run in loader._resources.runs), moment
+    if left >= 0:
+        break
+answer(moments=moment)
+"""
+
+
+@pytest.mark.parametrize("done", [0, 1])
+@pytest.mark.parametrize("kind", ["batches", "stream"])
+def test_an_interrupt_as_any_function_returns_in_a_first_step_loses_nothing(tmp_path, kind, done):
+    assert run_script(tmp_path, SWEEP, kind, done)["moments"] > 100
