@@ -244,3 +244,26 @@ def test_large_arrays_are_not_copied_for_each_worker(tmp_path):
     """
     result = run_script(tmp_path, script)
     assert result["values"] == [list(range(5, 85, 2)), list(range(6, 86, 2))] and result["most"] < 50 * MiB
+
+
+def test_workers_run_a_modules_code_as_it_was_imported_and_under_its_wrappers(tmp_path):
+    source = """
+import functools
+
+def generated(function):  # as NumPy 1 wraps its own
+    wrapper = lambda x: function(x) + 1
+    wrapper.__code__ = wrapper.__code__.replace(co_name=function.__name__, co_filename="<generated>")
+    return functools.update_wrapper(wrapper, function)
+
+@generated
+def scale(x):
+    return x * 10
+"""
+    (tmp_path / "own.py").write_text(source)
+    script = """
+    import own, pathlib
+    file = pathlib.Path(own.__file__)
+    file.write_text(file.read_text().replace("x * 10", "x * 2000"))
+    answer(values=list(hr.Loader(hr.Pipeline(range(3)).map(own.scale), executor="processes", workers=1)))
+    """
+    assert run_script(tmp_path, script)["values"] == [1, 11, 21]

@@ -90,7 +90,8 @@ def _restore(module: str, name: str, body: CodeType) -> None:
     with contextlib.suppress(KeyError, AttributeError):  # it came by value, or cannot be found by name
         function: Any = inspect.unwrap(reduce(getattr, name.split("."), sys.modules[module]))  # type: ignore[arg-type]
         function = getattr(function, "__func__", function)
-        if function.__code__.co_name == body.co_name and function.__code__ != body:
+        found = function.__code__  # a wrapper may go by the name of what it wraps
+        if (found.co_filename, found.co_name) == (body.co_filename, body.co_name) and found != body:
             function.__code__ = body
 
 
