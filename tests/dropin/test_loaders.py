@@ -238,10 +238,11 @@ def test_a_shuffled_epoch_resumes_from_every_step_and_leaves_the_generators_alon
 
 
 def test_an_ended_worker_can_be_polled_as_a_start_in_another_thread_would(kit):
+    earlier = set(multiprocessing.active_children())
     batches = iter(kit.loader(4, int, num_workers=1))
-    children = multiprocessing.active_children()
+    children = set(multiprocessing.active_children()) - earlier
     assert len(list(batches)) == 4 and children
-    assert wait_until(lambda: not worker_processes())
+    assert wait_until(lambda: not any(psutil.pid_exists(child.pid) for child in children))
     assert not any(child.is_alive() for child in children)
 
 

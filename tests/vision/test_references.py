@@ -250,9 +250,11 @@ def test_mix_draws_and_mixes_as_timms_does():
 
 def test_sizes_and_places_are_drawn_as_the_references_draw_them():
     jitter, crop = v2.ScaleJitter((200, 200), (0.1, 2)), v2.RandomCrop(100, pad_if_needed=True)
-    theirs = [jitter.make_params([IMAGE])["size"][::-1] for _ in range(2000)]
+    draw = "make_params" if hasattr(jitter, "make_params") else "_get_params"  # as in torchvision 0.19
+    jitter, crop = getattr(jitter, draw), getattr(crop, draw)
+    theirs = [jitter([IMAGE])["size"][::-1] for _ in range(2000)]
     assert all(map(are_alike, numbers_in(v.ScaleJitter(200)).T, np.transpose(theirs)))
-    theirs = [[drawn["left"], drawn["top"]] for drawn in (crop.make_params([IMAGE]) for _ in range(2000))]
+    theirs = [[drawn["left"], drawn["top"]] for drawn in (crop([IMAGE]) for _ in range(2000))]
     assert all(map(are_alike, numbers_in(v.RandomCrop(100, pad=True))[:, -2:].T, np.transpose(theirs)))
     for size, longest in ((80, 133), (80, 100), (200, 201)):
         assert (
