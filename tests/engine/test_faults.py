@@ -340,14 +340,14 @@ def test_reading_the_stacks_of_threads_that_end_meanwhile_does_not_crash(tmp_pat
         deep(n - 1) if n else time.sleep(0)
 
     def work():
-        while time.time() < end:
+        while time.time() < end or deepest < 300:
             (thread := threading.Thread(target=deep, args=[300])).start()
             thread.join()
 
     end, deepest = time.time() + 2, 0
     threading.Thread(target=work).start()
     gc.set_threshold(20)
-    while time.time() < end or not deepest:
+    while time.time() < end or deepest < 300:
         time.sleep(0), Garbage()
         for frame in current_frames().values():
             depth = 0
@@ -355,4 +355,4 @@ def test_reading_the_stacks_of_threads_that_end_meanwhile_does_not_crash(tmp_pat
             deepest = max(deepest, depth)
     answer(deepest=deepest)
     """
-    assert run_script(tmp_path, script)["deepest"] > 0
+    assert run_script(tmp_path, script)["deepest"] >= 300

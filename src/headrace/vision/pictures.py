@@ -71,7 +71,7 @@ class Pictures:
 
     def as_stored(self, picture: Picture) -> tuple[tuple[int, int], int]:
         """The size of the pixels that are stored, and the orientation that is applied to them."""
-        if isinstance(picture.source, np.ndarray):
+        if picture.pixels is not None:
             return (picture.height, picture.width), 1
         stored, orientation = as_stored(picture.source)
         return stored, orientation if self._exif else 1
