@@ -24,7 +24,9 @@ from headrace.engine.run.resources import Census
 from headrace.engine.schedule.failures import current_frames
 
 STALL_SECONDS = 60.0
-_TICK_SECONDS, _SHOWN_LINES = 0.03, 3
+_SHORTEST_TICK, _LONGEST_TICK, _SHOWN_LINES = 0.03, 0.1, 3
+# Each of the two threads pauses this many times as long as it works.
+_REST = 100
 _HOME = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # A thread whose innermost frame is in one of these is waiting.
 _WAITING = tuple(os.sep + name for name in ("threading.py", "selectors.py", "connection.py", "signal.py"))
@@ -65,12 +67,14 @@ class Watch:
         return [f"headrace: the script {text}" for text in (*grown, *stalls[:_SHOWN_LINES])]
 
     def _watch(self) -> None:
-        while not self._ended.wait(_TICK_SECONDS):
-            frames = current_frames()
+        tick = _SHORTEST_TICK
+        while not self._ended.wait(tick):
+            began, frames = time.thread_time(), current_frames()
             places = {thread: _place_of(frame) for thread, frame in frames.items()}
-            self._note_standing(places, frames.get(threading.main_thread().ident or 0))
+            self._note_standing(places, frames.get(threading.main_thread().ident or 0), tick)
             del frames  # they would keep the script's arrays alive
             self._note_growth(places)
+            tick = min(max(_SHORTEST_TICK, _REST * (time.thread_time() - began)), _LONGEST_TICK)
 
     def _own_size(self) -> int:
         """Without mapped files, and without what the loaders hold."""
@@ -114,7 +118,7 @@ class Watch:
             [f"grew by {format_size(peak)} outside the loaders, where no budget reaches:", *rows]
         )
 
-    def _note_standing(self, places: dict[int, _Place], main: FrameType | None) -> None:
+    def _note_standing(self, places: dict[int, _Place], main: FrameType | None, tick: float) -> None:
         """Time is counted in ticks, so a suspended process has not stood."""
         own = [place for place in places.values() if place.line]
         now = [place.instruction for place in own], sum(meter.samples for meter in self._census.meters)
@@ -123,7 +127,7 @@ class Watch:
             self._standing = now, 0.0, None
             return
         # Only the frame itself tells one long call from many. Holding it sooner would delay freeing.
-        self._standing = now, seconds + _TICK_SECONDS, main if seconds > STALL_SECONDS / 20 else None
+        self._standing = now, seconds + tick, main if seconds > STALL_SECONDS / 20 else None
         if seconds >= STALL_SECONDS:
             where = "\n".join(dict.fromkeys(f"  {_show(place.line)}" for place in reversed(own)))
             if where not in self._stalls:
@@ -139,7 +143,7 @@ class Watch:
                     sizes = [member.memory_full_info() for member in (self._process, *children)]
                     total = sum(getattr(size, "pss", size.uss) for size in sizes)
                     self._tree_peak = max(self._tree_peak, total)
-            pause = max(1.0, 100 * (time.perf_counter() - began))  # large processes are slow to measure
+            pause = max(1.0, _REST * (time.perf_counter() - began))  # large processes are slow to measure
 
 
 def _place_of(innermost: FrameType) -> _Place:
