@@ -256,13 +256,10 @@ class Loader:
 
     def _go_to(self, start: Start, keeps_started: bool = False) -> None:
         self._next_start, self._may_be_over = start, False
-        if not keeps_started:
-            self._replace_started(None)
-
-    def _replace_started(self, progress: Progress | None) -> None:
-        if self._started and self._started.run:
-            self._started.run.close(wait=False)
-        self._started = progress
+        if self._started and not keeps_started:
+            run, self._started = self._started.run, None
+            if run:
+                run.close(wait=False)
 
     def _follow_trainer(self, epoch: int) -> None:
         """Without a length to go by, a trainer reads the first batch before it names the epoch."""
@@ -271,7 +268,7 @@ class Loader:
             self.set_epoch(epoch)
 
     def _take_turn(self, taken: list[Progress]) -> Progress:
-        """An iterator asks again if an interrupt cost it the answer, so `taken` keeps that."""
+        """`taken` holds the answer, for an iterator that an interrupt makes ask again."""
         if taken:
             return taken[0]
         self._pass_over_finished_epoch()
@@ -323,14 +320,14 @@ class Loader:
         """A state that was saved after an epoch's last batch starts the next."""
         if not self._may_be_over:
             return
-        progress, origin = self._next_pass(counted=True), self._plan.origin
+        progress, origin = self._started or self._next_pass(counted=True), self._plan.origin
         # Alone and without padding, a stream ends early by the samples that failed.
         if progress.parts and (not self._settings.has_gaps or self._plan_from(self._next_start).fills):
             has_more = progress.place.position < progress.parts[-1].steps
         elif isinstance(origin, Node) and not self._plan.sections:
             has_more = Schedule(origin, EpochKey(), progress.place.position, self._share()).steps_left > 0
         else:  # only reading a stream can tell, and that is not done twice
-            self._replace_started(progress)
+            self._started = progress
             has_more = progress.look_ahead()
         if has_more:
             self._may_be_over = False

@@ -88,8 +88,9 @@ reference = hr.Loader(plan, executor="inline")
 batches = iter(reference)
 for _ in range(done):
     next(batches)
-state, expected = reference.state_dict(), [batch.tolist() for batch in batches]
-loader, home = hr.Loader(plan, executor="threads", workers=1), os.path.dirname(hr.__file__)
+state = reference.state_dict()
+expected = [batch.tolist() for batch in list(batches) or reference]
+loader, home = hr.Loader(plan, executor=sys.argv[3], workers=1), os.path.dirname(hr.__file__)
 
 def interrupt(frame, event, _):
     global left
@@ -107,7 +108,7 @@ for moment in itertools.count():
         pass
     sys.setprofile(None)
     assert seen + [batch.tolist() for batch in batches] == expected, moment
-    assert loader.epoch == 1, moment
+    assert loader.epoch == reference.epoch, moment
     assert not any(not run.closed for run in loader._resources.runs), moment
     if left >= 0:
         break
@@ -115,7 +116,10 @@ answer(moments=moment)
 """
 
 
-@pytest.mark.parametrize("done", [0, 1])
-@pytest.mark.parametrize("kind", ["batches", "stream"])
-def test_an_interrupt_as_any_function_returns_in_a_first_step_loses_nothing(tmp_path, kind, done):
-    assert run_script(tmp_path, SWEEP, kind, done)["moments"] > 100
+# Inline, the moments are the same in every attempt, so none is skipped.
+@pytest.mark.parametrize(
+    ("kind", "done", "executor"),
+    [("batches", 0, "threads"), ("stream", 1, "inline"), ("stream", 3, "inline")],
+)
+def test_an_interrupt_as_any_function_returns_in_a_first_step_loses_nothing(tmp_path, kind, done, executor):
+    assert run_script(tmp_path, SWEEP, kind, done, executor)["moments"] > 100

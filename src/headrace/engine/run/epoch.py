@@ -38,6 +38,8 @@ class Progress:
 
     def look_ahead(self) -> bool:
         """Whether anything is left. An error counts, and comes up again when the pass is read."""
+        if self.run:  # an interrupt cut the last look short
+            self.run.close(wait=False)
         run = self.run = self.start_run(self.place)
         try:
             return run.has_more()
