@@ -264,6 +264,7 @@ def scale(x):
     import own, pathlib
     file = pathlib.Path(own.__file__)
     file.write_text(file.read_text().replace("x * 10", "x * 2000"))
+    os.mkdir("inner"), sys.path.insert(0, os.path.join(file.parent, "inner", ".."))
     answer(values=list(hr.Loader(hr.Pipeline(range(3)).map(own.scale), executor="processes", workers=1)))
     """
     assert run_script(tmp_path, script)["values"] == [1, 11, 21]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import os
 import pickle
 import sys
 from collections.abc import Iterable
@@ -90,9 +91,13 @@ def _restore(module: str, name: str, body: CodeType) -> None:
     with contextlib.suppress(KeyError, AttributeError):  # it came by value, or cannot be found by name
         function: Any = inspect.unwrap(reduce(getattr, name.split("."), sys.modules[module]))  # type: ignore[arg-type]
         function = getattr(function, "__func__", function)
-        found = function.__code__  # a wrapper may go by the name of what it wraps
-        if (found.co_filename, found.co_name) == (body.co_filename, body.co_name) and found != body:
+        if _name_of(function.__code__) == _name_of(body) and function.__code__ != body:
             function.__code__ = body
+
+
+def _name_of(code: CodeType) -> tuple[str, str]:
+    """A generated wrapper may have the name of what it wraps. A worker may find a file by another path."""
+    return os.path.basename(code.co_filename), code.co_name
 
 
 def _is_state(owner: Any, name: str, value: Any) -> bool:
