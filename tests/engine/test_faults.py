@@ -340,19 +340,20 @@ def test_reading_the_stacks_of_threads_that_end_meanwhile_does_not_crash(tmp_pat
         deep(n - 1) if n else time.sleep(0)
 
     def work():
-        while time.time() < end or deepest < 300:
+        while is_reading:
             (thread := threading.Thread(target=deep, args=[300])).start()
             thread.join()
 
-    end, deepest = time.time() + 2, 0
+    end, deepest, is_reading = time.time() + 2, 0, True
     threading.Thread(target=work).start()
     gc.set_threshold(20)
-    while time.time() < end or deepest < 300:
+    while time.time() < end + 30 * (deepest < 300):
         time.sleep(0), Garbage()
         for frame in current_frames().values():
             depth = 0
             while frame: frame, depth = frame.f_back, depth + 1
             deepest = max(deepest, depth)
+    is_reading = False
     answer(deepest=deepest)
     """
     assert run_script(tmp_path, script)["deepest"] >= 300
