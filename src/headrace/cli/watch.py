@@ -25,7 +25,7 @@ from headrace.engine.schedule.failures import current_frames
 
 STALL_SECONDS = 60.0
 _SHORTEST_TICK, _LONGEST_TICK, _SHOWN_LINES = 0.03, 0.1, 3
-# Each of the two threads pauses this many times as long as it works.
+# Each of the two threads pauses this many times as long as it works, within its limits.
 _REST = 100
 _HOME = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # A thread whose innermost frame is in one of these is waiting.
