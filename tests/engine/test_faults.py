@@ -329,31 +329,38 @@ def test_threads_switching_all_the_time_change_nothing():
 
 def test_reading_the_stacks_of_threads_that_end_meanwhile_does_not_crash(tmp_path):
     script = """
-    import gc
+    import gc, traceback
     from headrace.engine.schedule.failures import current_frames
 
     class Garbage:
         def __init__(self): self.me = self
-        def __del__(self): time.sleep(0.0002)
+        def __del__(self): time.time() < end and time.sleep(0.0002)  # what piles up must not delay the exit
 
-    def deep(n):
-        deep(n - 1) if n else time.sleep(0)
+    def deep(n, wait=lambda: time.sleep(0)):
+        deep(n - 1, wait) if n else wait()
 
     def work():
-        while is_reading:
+        while time.time() < end:
             (thread := threading.Thread(target=deep, args=[300])).start()
             thread.join()
 
-    end, deepest, is_reading = time.time() + 2, 0, True
+    meeting = threading.Barrier(2)
+    threading.Thread(target=deep, args=[400, lambda: (meeting.wait(), meeting.wait())]).start()
+    meeting.wait()
+    (frame,) = current_frames().values()
+    parked = sum(each.f_code.co_name == "deep" for each, _ in traceback.walk_stack(frame))
+    del frame
+    meeting.wait()
+
+    end, deepest = time.time() + 2, 0
     threading.Thread(target=work).start()
     gc.set_threshold(20)
-    while time.time() < end + 30 * (deepest < 300):
+    while time.time() < end or not deepest:
         time.sleep(0), Garbage()
         for frame in current_frames().values():
             depth = 0
             while frame: frame, depth = frame.f_back, depth + 1
             deepest = max(deepest, depth)
-    is_reading = False
-    answer(deepest=deepest)
+    answer(parked=parked)
     """
-    assert run_script(tmp_path, script)["deepest"] >= 300
+    assert run_script(tmp_path, script)["parked"] == 401
