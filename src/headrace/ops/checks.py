@@ -96,7 +96,9 @@ class Checks:
         if declared and value.shape != declared.shape and not fits(value.shape, declared.shape):
             what = f"{self.output(number)} has shape {value.shape}, expected {declared.shape}"
             raise self.origin.error(what, advice)
-        if declared and (value := _narrowed(value, declared.dtype)).dtype != declared.dtype:
+        if declared and value.dtype != declared.dtype and _was_widened(value, declared.dtype):
+            value = value.astype(declared.dtype)
+        elif declared and value.dtype != declared.dtype:
             what = f"{self.output(number)} has dtype {value.dtype}, expected {declared.dtype}"
             raise self.origin.error(what, f"Convert it with .astype({declared.dtype.name!r}). {advice}")
         if self.finite:
@@ -112,7 +114,9 @@ class Checks:
             raise self.origin.error(what, self._shape_advice(name, value.shape, like.shape))
         if not is_differentiable(like):
             return None
-        if (value := _narrowed(value, like.dtype)).dtype != like.dtype:
+        if value.dtype != like.dtype and _was_widened(value, like.dtype):
+            value = value.astype(like.dtype)
+        elif value.dtype != like.dtype:
             what = f"the gradient for `{name}` has dtype {value.dtype}, expected {like.dtype}"
             raise self.origin.error(what, f"Convert it with .astype({name}.dtype).")
         if self.finite:
@@ -163,11 +167,10 @@ def index_of(position: int, shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(map(int, np.unravel_index(position, shape)))
 
 
-def _narrowed(value: Array, wanted: np.dtype[Any]) -> Array:
-    """Undoes how a Python number may have widened a scalar, in code that is sound on NumPy 2."""
-    if _WIDENS_SCALARS and value.ndim == 0 and value.dtype.kind == wanted.kind and wanted.kind in "fc":
-        return value.astype(wanted) if value.itemsize > wanted.itemsize else value
-    return value
+def _was_widened(value: Array, wanted: np.dtype[Any]) -> bool:
+    """Whether a Python number may have widened this scalar, in code that is sound on NumPy 2."""
+    is_wider = value.dtype.kind == wanted.kind and value.itemsize > wanted.itemsize
+    return _WIDENS_SCALARS and value.ndim == 0 and is_wider and wanted.kind in "fc"
 
 
 def _made_own(values: list[Any]) -> list[Any]:
