@@ -361,6 +361,7 @@ def test_reading_the_stacks_of_threads_that_end_meanwhile_does_not_crash(tmp_pat
             depth = 0
             while frame: frame, depth = frame.f_back, depth + 1
             deepest = max(deepest, depth)
-    answer(parked=parked)
+    answer(parked=parked, deepest=deepest)
     """
-    assert run_script(tmp_path, script)["parked"] == 401
+    found = run_script(tmp_path, script)
+    assert found["parked"] == 401 and found["deepest"] > 0
